@@ -1,0 +1,57 @@
+#pragma once
+
+// The rows of the op table, as the generator compiles them.
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+
+#include <optional>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "aten_ops/rule.h"
+
+namespace torch_ort::aten_ops {
+
+using Arguments = c10::ArrayRef<c10::IValue>;
+
+class Outputs;
+
+// An argument that a rule reads.
+struct Parameter {
+  size_t position;
+  // Whether a number in this place becomes an input of the graph, so that it can change freely.
+  bool lifted;
+  // The values for which it is a constant all the same, because the rule can then do less.
+  std::vector<double> fixed;
+
+  bool is_fixed(double number) const {
+    return std::find(fixed.begin(), fixed.end(), number) != fixed.end();
+  }
+};
+
+struct Operator {
+  std::string_view name;  // such as "aten::add.Tensor"
+  size_t arity;           // without out arguments
+  std::vector<Parameter> parameters;
+  Rule rule;
+  // Whether the rule covers these arguments. If not, PyTorch computes the op or raises its error.
+  bool (*covers)(Arguments);
+  // Checks the arguments and sets up the outputs, or returns false to leave the call to PyTorch.
+  bool (*infer)(Arguments, Outputs&);
+};
+
+enum class Variant : uint8_t { Functional, InPlace, Out };
+
+// One of an operator's entry points on the device.
+struct Kernel {
+  const char* name;
+  Variant variant;
+  const Operator* op;
+};
+
+std::span<const Operator> operators();
+std::span<const Kernel> kernels();
+
+}  // namespace torch_ort::aten_ops

@@ -1,0 +1,48 @@
+#include "aten_ops/outputs.h"
+
+#include <ATen/native/Resize.h>
+
+namespace torch_ort::aten_ops {
+
+const at::Tensor& Outputs::at(size_t index) {
+  static const at::Tensor undefined;
+  return index < tensors_.size() ? tensors_[index] : undefined;
+}
+
+void Outputs::set(size_t index, at::IntArrayRef sizes, at::IntArrayRef strides,
+                  at::ScalarType dtype) {
+  if (variant_ == Variant::Functional) {
+    if (index >= tensors_.size()) tensors_.resize(index + 1);
+    tensors_[index] = allocate_(sizes, strides, dtype, device_);
+    return;
+  }
+  const at::Tensor& tensor = tensors_[index];
+  const caffe2::TypeMeta type = c10::scalarTypeToTypeMeta(dtype);
+  if (variant_ == Variant::InPlace) {
+    TORCH_CHECK(tensor.dtype() == type, "Bad in-place call: input tensor dtype ", tensor.dtype(),
+                " and output tensor dtype ", type, " should match");
+    TORCH_CHECK(tensor.sizes() == sizes, "Bad in-place call: input tensor size ", tensor.sizes(),
+                " and output tensor size ", sizes, " should match");
+    return;
+  }
+  TORCH_CHECK(tensor.dtype() == type, "Expected out tensor to have dtype ", type, ", but got ",
+              tensor.dtype(), " instead");
+  if (at::native::resize_output(tensor, sizes) && !strides.empty()) {
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  }
+}
+
+bool Outputs::set_all(const Results& results) {
+  if (results.empty()) return false;
+  for (size_t index = 0; index < tensors_.size(); ++index) {
+    const at::Tensor& given = tensors_[index];
+    if (given.scalar_type() != results[index].dtype) return false;
+    if (variant_ == Variant::InPlace && given.sizes() != results[index].sizes) return false;
+  }
+  for (size_t index = 0; index < results.size(); ++index) {
+    set(index, results[index].sizes, results[index].strides, results[index].dtype);
+  }
+  return true;
+}
+
+}  // namespace torch_ort::aten_ops

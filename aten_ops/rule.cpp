@@ -1,0 +1,82 @@
+#include "aten_ops/rule.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+namespace torch_ort::aten_ops {
+namespace {
+
+int category(DType dtype) {
+  if (dtype == DType::Bool) return 0;
+  return is_floating(dtype) ? 2 : 1;
+}
+
+DType promote_types(DType a, DType b) {
+  const auto [low, high] = std::minmax(a, b);
+  if (low == DType::UInt8 && high == DType::Int8) return DType::Int16;
+  if (low == DType::Float16 && high == DType::BFloat16) return DType::Float32;
+  return high;
+}
+
+}  // namespace
+
+Check Call::check(Check::Kind kind, std::string_view problem) const {
+  return {kind, fmt::format("{} (in {})", problem, op_)};
+}
+
+// As torch.result_type: tensors with axes outrank 0-dim tensors, which outrank Python numbers, and
+// a lower rank counts only if it is of a higher category.
+DType Call::result_type(std::initializer_list<size_t> operands) const {
+  std::array<std::optional<DType>, 3> by_rank;
+  for (const size_t index : operands) {
+    const auto value = get_optional<Value>(index);
+    if (!value) continue;
+    const bool is_number = std::holds_alternative<PythonNumber>(arguments_[index]);
+    const DType dtype = is_number && is_floating(value->dtype()) ? default_dtype_ : value->dtype();
+    auto& joined = by_rank.at(is_number ? 2 : static_cast<size_t>(value->rank() == 0));
+    joined = promote_types(joined.value_or(dtype), dtype);
+  }
+  DType result = DType::Bool;
+  for (const auto& dtype : by_rank) {
+    if (dtype && category(*dtype) > category(result)) result = *dtype;
+  }
+  return result;
+}
+
+void Call::promote(Promotion promotion, std::initializer_list<size_t> operands,
+                   std::initializer_list<size_t> coefficients) {
+  DType common =
+      promotion == Promotion::Self ? get<Value>(*operands.begin()).dtype() : result_type(operands);
+  if (promotion == Promotion::Float && !is_floating(common)) common = default_dtype_;
+  common_dtype_ = common;
+  const DType compute = promotion == Promotion::Exact ? common : compute_type(common);
+
+  for (const auto& indices : {operands, coefficients}) {
+    for (const size_t index : indices) {
+      const auto value = get_optional<Value>(index);
+      if (!value) continue;
+      // A scalar keeps its digits in half-precision arithmetic.
+      const bool is_scalar = value->rank() == 0 && is_half(common);
+      arguments_[index] = cast(is_scalar ? *value : cast(*value, common), compute);
+    }
+  }
+}
+
+Values Call::conform(const Values& computed) const {
+  ensure(computed.size() == results_.size(), "a rule returned the wrong number of results");
+  Values conformed;
+  for (size_t i = 0; i < computed.size(); ++i) {
+    Value value = computed[i];
+    const auto& [dtype, shape] = results_[i];
+    if (common_dtype_ && value.dtype() == compute_type(*common_dtype_)) {
+      value = cast(value, *common_dtype_);
+    }
+    ensure(broadcast_shapes(shape, value.shape()).size() == shape.size(), "a result has extra axes");
+    conformed.push_back(expand(cast(value, dtype), shape));
+  }
+  return conformed;
+}
+
+}  // namespace torch_ort::aten_ops

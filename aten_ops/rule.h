@@ -1,0 +1,115 @@
+#pragma once
+
+// What a lowering rule is given, by the device's tape and by an FX graph alike.
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "runtime/graph/ops.h"
+
+namespace torch_ort::aten_ops {
+
+using namespace graph;
+
+// A Python number. It takes a smaller part in type promotion than a tensor does.
+struct PythonNumber {
+  Value value;
+};
+
+using OptionalValues = std::vector<std::optional<Value>>;
+
+// One argument of an ATen op. Integers and bools are Dims.
+using Argument =
+    std::variant<std::monostate, Value, PythonNumber, Dim, double, std::string, Shape, OptionalValues>;
+
+// The value of a tensor or a number. None has no value.
+inline std::optional<Value> value_of(const Argument& argument) {
+  if (std::holds_alternative<std::monostate>(argument)) return std::nullopt;
+  const auto* number = std::get_if<PythonNumber>(&argument);
+  return number != nullptr ? number->value : std::get<Value>(argument);
+}
+
+// How the operands of a pointwise op are brought to one dtype.
+enum class Promotion : uint8_t {
+  Exact,   // the common dtype
+  Common,  // the common dtype, computed in float32 if it is a half type
+  Float,   // like Common, with the default dtype in place of integers
+  Self,    // like Common, with the dtype of the first operand
+};
+
+// One call of an op: its arguments in schema order, and the types that its results must have.
+class Call {
+ public:
+  Call(Builder& builder, std::string_view op, std::vector<Argument> arguments,
+       std::vector<TensorType> results, DType default_dtype)
+      : builder_(builder),
+        op_(op),
+        arguments_(std::move(arguments)),
+        results_(std::move(results)),
+        default_dtype_(default_dtype) {}
+
+  Builder& builder() const { return builder_; }
+  const TensorType& result(size_t index = 0) const { return results_.at(index); }
+  const std::vector<TensorType>& results() const { return results_; }
+  // A check whose message names this op.
+  Check check(Check::Kind kind, std::string_view problem) const;
+
+  template <class T>
+  T get(size_t index) const;
+
+  template <class T>
+  std::optional<T> get_optional(size_t index) const {
+    if (std::holds_alternative<std::monostate>(arguments_[index])) return std::nullopt;
+    return get<T>(index);
+  }
+
+  // Casts `operands` to the dtype that they promote to, and `coefficients` along with them.
+  void promote(Promotion promotion, std::initializer_list<size_t> operands,
+               std::initializer_list<size_t> coefficients);
+  // The dtype that the operands promoted to, before any widening.
+  DType common_dtype() const { return common_dtype_.value_or(result().dtype); }
+
+  // Rounds and broadcasts what a rule computed to the types of the results.
+  Values conform(const Values& computed) const;
+  Values conform(Value computed) const { return conform(Values{computed}); }
+
+ private:
+  DType result_type(std::initializer_list<size_t> operands) const;
+
+  Builder& builder_;
+  std::string_view op_;
+  std::vector<Argument> arguments_;
+  std::vector<TensorType> results_;
+  DType default_dtype_;
+  std::optional<DType> common_dtype_;
+};
+
+template <class T>
+T Call::get(size_t index) const {
+  const Argument& argument = arguments_[index];
+  if constexpr (std::is_same_v<T, Value>) {
+    return value_of(argument).value();
+  } else if constexpr (std::is_integral_v<T>) {
+    return static_cast<T>(std::get<Dim>(argument).number());
+  } else if constexpr (std::is_same_v<T, Ints>) {
+    return to_ints(std::get<Shape>(argument));
+  } else {
+    return std::get<T>(argument);
+  }
+}
+
+// The op table's `rule` expressions, compiled. It returns one value for each result.
+using Rule = Values (*)(Call&);
+
+// An axis as PyTorch takes it: negative from the end, and with one axis on a 0-dim tensor.
+inline int64_t wrap_axis(int64_t axis, int64_t rank) {
+  return axis < 0 ? axis + std::max<int64_t>(rank, 1) : axis;
+}
+
+inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
+}  // namespace torch_ort::aten_ops

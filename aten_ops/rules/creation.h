@@ -1,0 +1,43 @@
+#pragma once
+
+#include "aten_ops/rule.h"
+
+namespace torch_ort::aten_ops {
+
+inline Value literal(const Call& call, int64_t number) {
+  return call.builder().constant(call.result().dtype, number);
+}
+
+// PyTorch's CPU kernel works in 64 bits, whatever the dtype.
+inline Value arange(const Call& call, Value start, Value step) {
+  const DType wide = is_floating(call.result().dtype) ? DType::Float64 : DType::Int64;
+  const Value steps = cast(iota(call.builder(), call.result().shape[0]), wide);
+  return cast(start, wide) + steps * cast(step, wide);
+}
+
+inline Value concatenate(const Call& call, const OptionalValues& tensors, int64_t dim) {
+  const auto& [dtype, shape] = call.result();
+  Values parts;
+  for (const auto& tensor : tensors) {
+    // An empty vector may stand among tensors of any rank.
+    if (tensor && tensor->shape() != Shape{0}) parts.push_back(cast(*tensor, dtype));
+  }
+  if (parts.empty()) return literal(call, 0);
+  return concat(parts, wrap_axis(dim, std::ssize(shape)));
+}
+
+// How far each element of a matrix is above the diagonal.
+inline Value diagonal_of_elements(Value x) {
+  Builder& g = x.builder();
+  return coordinates(g, x.shape(), x.rank() - 1) - coordinates(g, x.shape(), x.rank() - 2);
+}
+
+inline Value lower_triangle(Value x, const Dim& diagonal) {
+  return where(diagonal_of_elements(x) <= x.builder().size(diagonal), x, 0);
+}
+
+inline Value upper_triangle(Value x, const Dim& diagonal) {
+  return where(diagonal_of_elements(x) >= x.builder().size(diagonal), x, 0);
+}
+
+}  // namespace torch_ort::aten_ops

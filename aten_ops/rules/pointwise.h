@@ -1,0 +1,95 @@
+#pragma once
+
+#include "aten_ops/rule.h"
+#include "runtime/graph/simplify.h"
+
+namespace torch_ort::aten_ops {
+
+struct Division {
+  Value quotient;  // rounded toward zero
+  Value remainder;
+  Value divisor;
+};
+
+// Hardware traps on a divisor of 0, and on the lowest integer divided by -1.
+inline Division divide_integers(const Call& call, Value a, Value b) {
+  const Value divisor = guard(b != 0, b, 1, call.check(Check::Kind::Runtime, "ZeroDivisionError"));
+  Value quotient = a / divisor;
+  if (a.dtype() != DType::UInt8) {
+    const Value negate = divisor == -1;
+    quotient = where(negate, -a, a / where(negate, 1, divisor));
+  }
+  return {quotient, a - quotient * divisor, divisor};
+}
+
+// Whether rounding toward zero left a remainder of the wrong sign for floor division.
+inline Value signs_disagree(Value remainder, Value divisor) {
+  return (remainder != 0) & ((remainder < 0) ^ (divisor < 0));
+}
+
+inline Value truncate(Value x) { return where(x < 0, ceil(x), floor(x)); }
+
+inline Value floor_divide(const Call& call, Value a, Value b) {
+  if (!is_floating(a.dtype())) {
+    const auto [quotient, remainder, divisor] = divide_integers(call, a, b);
+    return quotient - cast(signs_disagree(remainder, divisor), a.dtype());
+  }
+  // As in Python: floor(a / b) is off by one when the division rounds up to an integer.
+  const Value remainder = fmod(a, b);
+  const Value nearly = (a - remainder) / b - cast(signs_disagree(remainder, b), a.dtype());
+  const Value rounded = where(nearly - floor(nearly) > 0.5, floor(nearly) + 1, floor(nearly));
+  return where(b == 0, a / b, where(nearly == 0, a / b * 0, rounded));
+}
+
+inline Value divide(const Call& call, Value a, Value b, const std::optional<std::string>& mode) {
+  if (!mode) return a / b;
+  if (*mode == "floor") return floor_divide(call, a, b);
+  if (!is_floating(a.dtype())) return divide_integers(call, a, b).quotient;
+  return truncate(widen(cast(a / b, call.common_dtype())));
+}
+
+inline Value truncated_remainder(const Call& call, Value a, Value b) {
+  return is_floating(a.dtype()) ? fmod(a, b) : divide_integers(call, a, b).remainder;
+}
+
+inline Value floored_remainder(const Call& call, Value a, Value b) {
+  const Value remainder = truncated_remainder(call, a, b);
+  return where(signs_disagree(remainder, b), remainder + b, remainder);
+}
+
+// PyTorch computes these exponents without pow(), which differs at -0.0 and -infinity.
+inline Value power(Value x, Value exponent) {
+  const auto is = [&](double number) { return is_constant(exponent, number); };
+  if (is(1)) return x;
+  if (is(2)) return x * x;
+  if (is(3)) return x * x * x;
+  if (is(0.5)) return sqrt(x);
+  if (is(-0.5)) return 1 / sqrt(x);
+  if (is(-1)) return 1 / x;
+  if (is(-2)) return 1 / (x * x);
+  return apply(Op::Pow, {x, exponent});
+}
+
+inline Value clamp(Value x, std::optional<Value> low, std::optional<Value> high) {
+  if (low) x = maximum(x, *low);
+  return high ? minimum(x, *high) : x;
+}
+
+// Starts from the nearer end, so that weights of 0 and 1 are exact.
+inline Value interpolate(Value start, Value end, Value weight) {
+  const Value near_start = abs(weight) < 0.5;
+  return where(near_start, start, end) + where(near_start, weight, weight - 1) * (end - start);
+}
+
+inline Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+
+inline Value gelu(Value x, const std::string& approximate) {
+  return x.builder().add(Op::Gelu, {x}, x.type(), {{"approximate", approximate}});
+}
+
+inline Value truth(Value x) { return cast(x, DType::Bool); }
+
+// Applies a rounding op, which leaves integers as they are.
+inline Value to_integer(Op op, Value x) { return is_floating(x.dtype()) ? apply(op, {x}) : x; }
+
+}  // namespace torch_ort::aten_ops

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+
+#include "aten_ops/rule.h"
+
+namespace torch_ort::aten_ops {
+
+// The axes that a `dim` argument names. None, or an empty list, means all of them.
+inline Ints reduced_axes(Value x, const std::optional<Ints>& dim) {
+  if (!dim || dim->empty() || x.rank() == 0) return axis_range(0, x.rank());
+  Ints axes = *dim;
+  for (int64_t& axis : axes) axis = wrap_axis(axis, x.rank());
+  return axes;
+}
+
+inline Value reduce_to_result(const Call& call, Op op, Value x, const std::optional<Ints>& dim) {
+  return reshape(reduce(op, x, reduced_axes(x, dim)), call.result().shape);
+}
+
+// Sums are taken of values that are already in the result's dtype.
+inline Value summand(const Call& call, Value x) { return widen(cast(x, call.result().dtype)); }
+
+inline Value total(const Call& call, Value x, const std::optional<Ints>& dim) {
+  return reduce_to_result(call, Op::ReduceSum, summand(call, x), dim);
+}
+
+inline Value average(const Call& call, Value x, const std::optional<Ints>& dim) {
+  const Value wide = cast(x, compute_type(call.result().dtype));
+  return reshape(mean(wide, reduced_axes(x, dim)), call.result().shape);
+}
+
+inline Value position_of(const Call& call, Op op, Value x, std::optional<int64_t> dim) {
+  if (!dim) return reduce_to_result(call, op, flatten(x), {});
+  return reduce_to_result(call, op, at_least_1d(x), Ints{*dim});
+}
+
+inline Value any_true(const Call& call, Value x, const std::optional<Ints>& dim) {
+  // Unlike other reductions, any() and all() take an empty list to mean no axis.
+  const Ints axes = dim && dim->empty() ? Ints{} : reduced_axes(x, dim);
+  return reshape(any(cast(x, DType::Bool), axes), call.result().shape);
+}
+
+inline Value all_true(const Call& call, Value x, const std::optional<Ints>& dim) {
+  return ~any_true(call, ~cast(x, DType::Bool), dim);
+}
+
+inline Value running_sum(const Call& call, Value x, int64_t dim) {
+  const Value terms = at_least_1d(summand(call, x));
+  const Attributes attributes{{"axis", wrap_axis(dim, x.rank())}};
+  return reshape(x.builder().add(Op::CumSum, {terms}, terms.type(), attributes), x.shape());
+}
+
+inline Value softmax(Op op, Value x, int64_t dim) {
+  const Value logits = at_least_1d(widen(x));
+  const Attributes attributes{{"axis", wrap_axis(dim, x.rank())}};
+  return reshape(x.builder().add(op, {logits}, logits.type(), attributes), x.shape());
+}
+
+inline Value is_among(Value elements, Value candidates, bool invert) {
+  const int64_t last = elements.rank();
+  const Value found = any(unsqueeze(elements, last) == flatten(candidates), {last});
+  return reshape(invert ? ~found : found, elements.shape());
+}
+
+}  // namespace torch_ort::aten_ops

@@ -1,0 +1,84 @@
+// What the Python package calls, as torch.library ops and classes, so that one build serves every
+// version of Python.
+
+#include <torch/csrc/autograd/engine.h>
+#include <torch/library.h>
+
+#include "backend/compiled_graph.h"
+#include "backend/device.h"
+#include "backend/dispatch.h"
+#include "backend/generator.h"
+#include "backend/stats.h"
+#include "backend/torch_ort.h"
+
+namespace torch_ort::backend {
+namespace {
+
+using Counts = c10::Dict<std::string, int64_t>;
+
+Counts to_dict(const std::map<std::string, int64_t>& counts) {
+  Counts dict;
+  for (const auto& [name, count] : counts) dict.insert(name, count);
+  return dict;
+}
+
+std::tuple<Counts, Counts> stats_as_dicts() {
+  const Stats current = stats();
+  return {to_dict(current.counters), to_dict(current.fallbacks)};
+}
+
+void bind_device(int64_t index, const std::string& executor,
+                 const c10::Dict<std::string, std::string>& given) {
+  runtime::Options options;
+  for (const auto& entry : given) options.emplace(entry.key(), entry.value());
+  set_device(index, executor, options);
+}
+
+at::Generator generator_of(int64_t index) {
+  check_device_index(index);
+  return default_generator(static_cast<c10::DeviceIndex>(index));
+}
+
+// Autograd makes its queues at the first backward(), for the devices that exist by then.
+struct AutogradQueues : torch::autograd::Engine {
+  static bool leave_out_the_device() {
+    const Engine& engine = get_default_engine();
+    return engine.*&AutogradQueues::thread_pool_shared_ != nullptr &&
+           (engine.*&AutogradQueues::device_ready_queues_).size() < kMaxDevices;
+  }
+};
+
+TORCH_LIBRARY(torch_ort, m) {
+  m.def("claim", claim);
+  m.def("set_onnxruntime_library", set_onnxruntime_library);
+  m.def("autograd_started_without_device", AutogradQueues::leave_out_the_device);
+  m.def("set_device", bind_device);
+  m.def("executor", executor);
+  m.def("check_executor_name", check_executor_name);
+  m.def("max_devices", []() -> int64_t { return kMaxDevices; });
+  m.def("device_count", device_count);
+  m.def("current_device", []() -> int64_t { return current_device(); });
+  m.def("set_current_device", set_current_device);
+  m.def("default_generator", generator_of);
+  m.def("synchronize", synchronize);
+  m.def("flush", flush_all_devices);
+  m.def("stats", stats_as_dicts);
+  m.def("reset_stats", reset_stats);
+  m.def("note_fallback", [](const std::string& op) {
+    check_fallback_allowed(op);
+    count_fallback(op);
+  });
+  m.def("has_rule", [](const std::string& op) { return find_operator(op) != nullptr; });
+
+  m.class_<FxLowering>("Lowering")
+      .def(torch::init<std::vector<int64_t>>())
+      .def("input", &FxLowering::input)
+      .def("call", &FxLowering::call)
+      .def("output", &FxLowering::output);
+  m.class_<CompiledGraph>("CompiledGraph")
+      .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string>())
+      .def("run", &CompiledGraph::run);
+}
+
+}  // namespace
+}  // namespace torch_ort::backend

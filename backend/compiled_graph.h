@@ -1,0 +1,49 @@
+#pragma once
+
+#include <torch/custom_class.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "backend/engine.h"
+#include "backend/fx_lowering.h"
+#include "runtime/lru_cache.h"
+
+namespace torch_ort::backend {
+
+// A lowered FX graph, which runs on cpu, cuda or ort tensors at any sizes.
+class CompiledGraph : public torch::CustomClassHolder {
+ public:
+  // Each of `returns` is (base, dtype, sizes, strides, offset, the strides of the base): a view of
+  // one of the inputs or, counting on from those, of one of the lowering's outputs. An empty
+  // `executor` means the default for the device.
+  CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& returns,
+                c10::Device device, const std::string& executor);
+
+  std::vector<at::Tensor> run(std::vector<at::Tensor> inputs, const std::vector<int64_t>& symbols);
+
+ private:
+  struct Return {
+    size_t base;
+    at::ScalarType dtype;
+    graph::Shape sizes;
+    graph::Shape strides;
+    graph::Dim offset;
+    graph::Shape base_strides;
+  };
+
+  at::Tensor in_engine_memory(const at::Tensor& input) const;
+  std::shared_ptr<const Executable> executable_for(const std::vector<at::Tensor>& inputs,
+                                                   const std::vector<int64_t>& symbols);
+
+  graph::Graph graph_;
+  std::vector<Return> returns_;
+  c10::Device device_;
+  Engine& engine_;
+  std::mutex mutex_;
+  runtime::WordsCache<std::shared_ptr<const Executable>> executables_;  // by sizes and layouts
+};
+
+}  // namespace torch_ort::backend

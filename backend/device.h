@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "backend/tape.h"
+
+namespace torch_ort::backend {
+
+void check_device_index(int64_t index);
+
+// This thread's.
+c10::DeviceIndex current_device();
+void set_current_device(int64_t index);
+// One for each GPU, or one if there is none, and more if a higher index has been used.
+int64_t device_count();
+
+// The first call for a device binds it to its executor.
+Tape& tape_of(int64_t index);
+inline Tape& tape_of(const at::Tensor& tensor) { return tape_of(tensor.device().index()); }
+
+void flush_all_devices();
+void empty_caches();
+
+// Brings an "ort" tensor up to date, and returns a cpu or cuda tensor on the same memory.
+at::Tensor materialize(const at::Tensor& tensor, Access access = Access::Read);
+
+// An "ort" tensor that takes over a cpu or cuda one. It copies only memory that is shared.
+at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device);
+
+}  // namespace torch_ort::backend

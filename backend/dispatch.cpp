@@ -1,0 +1,169 @@
+// The kernels of the op table: each checks a call, sets up its outputs and records it.
+
+#include "backend/dispatch.h"
+
+#include <ATen/SDPBackend.h>
+#include <ATen/native/transformers/attention.h>
+#include <torch/library.h>
+
+#include <algorithm>
+
+#include "aten_ops/outputs.h"
+#include "backend/device.h"
+
+namespace torch_ort::backend {
+
+using aten_ops::Variant;
+
+bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments) {
+  bool traceable = true;
+  for (const c10::IValue& argument : arguments) {
+    const bool exceeds_int64 = argument.isUnsigned() && !argument.isInt();
+    if (argument.isComplexDouble() || exceeds_int64) return false;
+    for_each_tensor(argument, [&](const at::Tensor& x) { traceable = traceable && is_traceable(x); });
+  }
+  return traceable && (op.covers == nullptr || op.covers(arguments));
+}
+
+bool has_distinct_elements(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return true;
+  c10::SmallVector<std::pair<int64_t, int64_t>, 6> axes;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.size(axis) > 1) axes.emplace_back(tensor.stride(axis), tensor.size(axis));
+  }
+  std::sort(axes.begin(), axes.end());
+  int64_t reach = 0;
+  for (const auto& [stride, size] : axes) {
+    if (stride <= reach) return false;
+    reach += stride * (size - 1);
+  }
+  return true;
+}
+
+const aten_ops::Operator* find_operator(std::string_view name) {
+  const auto table = aten_ops::operators();
+  const auto found =
+      std::find_if(table.begin(), table.end(), [&](const auto& op) { return op.name == name; });
+  return found == table.end() ? nullptr : &*found;
+}
+
+namespace {
+
+// The first "ort" device among the arguments, and whether any tensor is somewhere else.
+std::pair<c10::Device, bool> survey_devices(aten_ops::Arguments arguments) {
+  std::optional<c10::Device> found;
+  bool mixed = false;
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isDevice() && !found && argument.toDevice().is_privateuseone()) {
+      if (argument.toDevice().has_index()) found = argument.toDevice();
+    }
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (!found && tensor.is_privateuseone()) found = tensor.device();
+      mixed = mixed || tensor.device() != found;
+    });
+  }
+  return {found ? *found : c10::Device(kOrt, current_device()), mixed};
+}
+
+c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
+  c10::List<std::optional<at::Tensor>> moved;
+  for (std::optional<at::Tensor> index : indices.toOptionalTensorList()) {
+    if (index && index->defined() && index->is_cpu()) index = index->to(device);
+    moved.push_back(std::move(index));
+  }
+  return moved;
+}
+
+class RecordingKernel final : public c10::OperatorKernel {
+ public:
+  explicit RecordingKernel(const aten_ops::Kernel& kernel) : op_(*kernel.op), variant_(kernel.variant) {}
+
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack* stack) {
+    if (!record(handle.schema(), *stack)) fall_back(handle, stack);
+  }
+
+ private:
+  aten_ops::Outputs::Tensors targets(aten_ops::Arguments arguments) const {
+    aten_ops::Outputs::Tensors tensors;
+    if (variant_ == Variant::InPlace) tensors.push_back(arguments[0].toTensor());
+    for (const c10::IValue& out : arguments.slice(op_.arity)) tensors.push_back(out.toTensor());
+    return tensors;
+  }
+
+  bool record(const c10::FunctionSchema& schema, torch::jit::Stack& stack) const {
+    const c10::Device device = settle_device(schema, stack);
+    const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
+    if (!is_lowerable(op_, arguments)) return false;
+
+    aten_ops::Outputs outputs(variant_, targets(arguments), device, new_tensor);
+    auto& results = outputs.tensors();
+    if (!std::all_of(results.begin(), results.end(), has_distinct_elements)) return false;
+    if (!op_.infer(arguments, outputs)) return false;
+    if (!std::all_of(results.begin(), results.end(), is_traceable)) return false;
+    if (!tape_of(device.index()).record(op_, arguments, {results.data(), results.size()})) return false;
+
+    torch::jit::drop(stack, arguments.size());
+    push_results(schema, std::move(results), stack);
+    return true;
+  }
+
+  // Returns that are not tensors are sizes that only another backend's backward kernel would read.
+  static void push_results(const c10::FunctionSchema& schema, aten_ops::Outputs::Tensors results,
+                           torch::jit::Stack& stack) {
+    auto* next = results.begin();
+    for (const c10::Argument& returned : schema.returns()) {
+      const bool is_tensor = returned.type()->kind() == c10::TypeKind::TensorType;
+      stack.push_back(is_tensor ? c10::IValue(std::move(*next++)) : c10::IValue(0));
+    }
+  }
+
+  const aten_ops::Operator& op_;
+  Variant variant_;
+};
+
+// PyTorch's composite of matmul and softmax takes the calls that the Attention op does not cover.
+int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
+                         const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
+                         std::optional<double> /*scale*/, bool enable_gqa) {
+  // A bool mask becomes an additive one before the op is called.
+  const bool is_bool = mask && mask->scalar_type() == at::kBool;
+  const auto additive =
+      is_bool ? new_tensor(mask->sizes(), {}, query.scalar_type(), query.device()) : mask;
+  const bool needs_gradient = at::GradMode::is_enabled() &&
+                              (query.requires_grad() || key.requires_grad() || value.requires_grad());
+  const bool fused = aten_ops::plain_attention(query, key, value, additive, dropout) &&
+                     (enable_gqa || query.size(1) == key.size(1)) && !(mask && is_causal) &&
+                     !needs_gradient;
+  return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  for (const aten_ops::Kernel& kernel : aten_ops::kernels()) {
+    m.impl(kernel.name,
+           torch::CppFunction::makeFromBoxedFunctor(std::make_unique<RecordingKernel>(kernel)));
+  }
+  m.impl("_fused_sdp_choice", choose_attention);
+  at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
+}
+
+}  // namespace
+
+c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
+  const size_t count = schema.arguments().size();
+  const auto [surveyed, mixed] = survey_devices(torch::jit::last(stack, count));
+  const c10::Device device = surveyed;
+  for (size_t i = 0; mixed && i < count; ++i) {
+    c10::IValue& argument = torch::jit::peek(stack, i, count);
+    if (argument.isOptionalTensorList()) argument = upload_indices(argument, device);
+    const bool written = is_written(schema.arguments()[i]);
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      TORCH_CHECK(tensor.device() == device || (tensor.is_cpu() && tensor.dim() == 0 && !written),
+                  "Expected all tensors to be on the same device, but found at least two devices, ",
+                  device, " and ", tensor.device(), "!");
+    });
+  }
+  return device;
+}
+
+}  // namespace torch_ort::backend

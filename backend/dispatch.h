@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+
+#include "aten_ops/operator.h"
+
+namespace torch_ort::backend {
+
+// Calls `action` on each defined tensor in an argument, which may be a list.
+template <class Action>
+void for_each_tensor(const c10::IValue& argument, const Action& action) {
+  if (argument.isTensor()) {
+    if (argument.toTensor().defined()) action(argument.toTensor());
+  } else if (argument.isList()) {
+    for (const c10::IValue& item : argument.toListRef()) for_each_tensor(item, action);
+  }
+}
+
+inline bool is_written(const c10::Argument& argument) {
+  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+}
+
+// Whether the op table's `when` column, and the graph's dtypes, allow these arguments.
+bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments);
+
+// Whether no two elements of the tensor share an address, so that a graph can write it.
+bool has_distinct_elements(const at::Tensor& tensor);
+
+const aten_ops::Operator* find_operator(std::string_view name);
+
+// Runs PyTorch's cpu or cuda kernel on the memory of the "ort" arguments, and counts that.
+void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+// The device of a call. As on CUDA, 0-dim tensors that are only read and indices may be on the CPU;
+// the indices are moved.
+c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack);
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,110 @@
+#include "backend/engine.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <algorithm>
+#include <mutex>
+#include <tuple>
+
+#include "backend/settings.h"
+#include "runtime/counters.h"
+#include "runtime/cuda/executor.h"
+#include "runtime/ort/executor.h"
+
+namespace torch_ort::backend {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+void check_option_names(const std::string& executor, const runtime::Options& options,
+                        const std::vector<std::string>& valid) {
+  for (const auto& [name, value] : options) {
+    TORCH_CHECK_VALUE(contains(valid, name), "the executor '", executor, "' has no option '", name,
+                      "'; it takes ", valid.empty() ? "none" : c10::Join(", ", valid));
+  }
+}
+
+Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
+  if (name == "cuda") {
+    check_option_names(name, options, {});
+    TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu}, ", but PyTorch sees ",
+                gpu_count(), "; 'cuda-host' runs the same kernels without one");
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    return {name, {c10::kCUDA, gpu}, runtime::cuda::make_gpu_executor(gpu, settings().cache_dir)};
+  }
+  if (name == "cuda-host") {
+    check_option_names(name, options, {"nvrtc"});
+    const std::string architecture = options.contains("nvrtc") ? options.at("nvrtc") : "";
+    return {name, c10::kCPU, runtime::cuda::make_host_executor(architecture, settings().cache_dir)};
+  }
+  const std::string provider = name == "cpu" ? runtime::ort::kCpuProvider : name;
+  if (provider == runtime::ort::kCpuProvider) check_option_names(name, options, {});
+  return {name, c10::kCPU, runtime::ort::make_executor(provider, options, at::get_num_threads())};
+}
+
+}  // namespace
+
+c10::Storage Engine::allocate(size_t bytes) const {
+  c10::OptionalDeviceGuard guard;
+  if (memory.is_cuda()) guard.reset_device(memory);
+  return {c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
+          c10::GetAllocator(memory.type()), /*resizable=*/true};
+}
+
+int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
+
+void check_executor_name(const std::string& name) {
+  std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
+  if (contains(valid, name)) return;
+  for (std::string& provider : runtime::ort::available_providers()) {
+    valid.push_back(std::move(provider));
+  }
+  TORCH_CHECK_VALUE(contains(valid, name), "unknown executor '", name, "'; the valid ones are ",
+                    c10::Join(", ", valid));
+}
+
+Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
+  using Key = std::tuple<std::string, c10::DeviceIndex, runtime::Options>;
+  static std::mutex mutex;
+  // Never destroyed, because the CUDA driver may shut down first.
+  static auto* engines = new std::map<Key, Engine>();
+
+  const std::lock_guard lock(mutex);
+  const Key key{name, name == "cuda" ? gpu : c10::DeviceIndex{0}, options};
+  if (const auto found = engines->find(key); found != engines->end()) return found->second;
+  check_executor_name(name);
+  return engines->emplace(key, make_engine(name, gpu, options)).first->second;
+}
+
+Executable::Executable(Engine& engine, graph::Graph graph)
+    : engine_(engine),
+      graph_(std::make_shared<const graph::Graph>(std::move(graph))),
+      program_(engine.executor->compile(*graph_)) {
+  for (const graph::ValueId id : graph_->outputs) {
+    output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
+  }
+}
+
+Executable::Results Executable::run(std::span<void* const> inputs,
+                                    std::span<const int64_t> scalars) const {
+  Results results;
+  std::vector<void*> outputs;
+  outputs.reserve(output_bytes_.size());
+  for (const int64_t bytes : output_bytes_) {
+    outputs.push_back(results.outputs.emplace_back(engine_.allocate(bytes)).mutable_data());
+  }
+  void* status = nullptr;
+  if (!graph_->checks.empty()) {
+    results.status = engine_.allocate(graph_->checks.size() * sizeof(int32_t));
+    status = results.status.mutable_data();
+  }
+  program_->run({inputs, outputs, scalars, status});
+  ++runtime::counters().graphs_run;
+  return results;
+}
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <c10/core/Device.h>
+#include <c10/core/Storage.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/executor.h"
+
+namespace torch_ort::backend {
+
+// An executor, with the device whose memory it computes in. Engines last as long as the process.
+struct Engine {
+  std::string name;
+  c10::Device memory;
+  std::unique_ptr<runtime::Executor> executor;
+
+  // From PyTorch's own allocator for that device.
+  c10::Storage allocate(size_t bytes) const;
+};
+
+int64_t gpu_count();
+
+// Raises an error that lists the valid names, unless this is one.
+void check_executor_name(const std::string& name);
+
+// `gpu` is the one that the "cuda" executor is to use.
+Engine& engine_for(const std::string& name, c10::DeviceIndex gpu,
+                   const runtime::Options& options = {});
+
+// A graph that an engine has compiled.
+class Executable {
+ public:
+  struct Results {
+    std::vector<c10::Storage> outputs;
+    c10::Storage status;  // null if the graph has no checks
+  };
+
+  Executable(Engine& engine, graph::Graph graph);
+
+  Results run(std::span<void* const> inputs, std::span<const int64_t> scalars) const;
+  const std::shared_ptr<const graph::Graph>& graph() const { return graph_; }
+
+ private:
+  Engine& engine_;
+  std::shared_ptr<const graph::Graph> graph_;
+  std::unique_ptr<runtime::Program> program_;
+  std::vector<int64_t> output_bytes_;
+};
+
+}  // namespace torch_ort::backend

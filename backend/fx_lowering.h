@@ -1,0 +1,47 @@
+#pragma once
+
+#include <torch/custom_class.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "aten_ops/operator.h"
+
+namespace torch_ort::backend {
+
+// Feeds the nodes of an FX graph to the rules. torch_ort/_fx/segment.py drives it, and writes each
+// operand as a plain constant or as one of these tuples:
+//
+//   ("value", handle)     a tensor
+//   ("list", item...)
+//   ("symbol", index)     a symbolic integer, as are ("add" | "mul" | "floordiv" | "min" | "max", a, b)
+class FxLowering : public torch::CustomClassHolder {
+ public:
+  // `hints` has an example of each symbol's value.
+  explicit FxLowering(std::vector<int64_t> hints) : hints_(std::move(hints)) {}
+
+  // Types are (dtype, list of sizes). Each of these returns nothing if the graph cannot take it.
+  std::optional<int64_t> input(const c10::IValue& type);
+  std::optional<std::vector<int64_t>> call(const std::string& name, const c10::IValue& operands,
+                                           const c10::IValue& result_types);
+  // The output's memory holds the value with its axes in this order.
+  void output(int64_t handle, std::vector<int64_t> order);
+
+  graph::Graph finish() { return std::move(g_).finish(); }
+
+ private:
+  graph::Value value(const c10::IValue& operand);
+  aten_ops::Argument argument(const c10::IValue& operand, const aten_ops::Parameter& parameter);
+  aten_ops::Argument number(const c10::IValue& operand);
+  c10::IValue example(const c10::IValue& operand, const c10::TypePtr& type);
+  bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands);
+
+  std::vector<int64_t> hints_;
+  graph::Builder g_;
+};
+
+graph::Dim parse_dim(const c10::IValue& operand);
+graph::Shape parse_shape(const c10::IValue& operand);
+
+}  // namespace torch_ort::backend

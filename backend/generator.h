@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <optional>
+
+namespace torch_ort::backend {
+
+// An index of -1 means the current device.
+const at::Generator& default_generator(c10::DeviceIndex index);
+at::Generator new_generator(c10::DeviceIndex index);
+
+// One draw's place in a generator's sequence. Each draw is a stream of random numbers of its own.
+struct Draw {
+  uint64_t seed;
+  uint64_t offset;
+};
+
+// Takes the next draw from `generator`, or from the device's default one.
+Draw next_draw(const std::optional<at::Generator>& generator, c10::DeviceIndex index);
+
+// A cpu or cuda generator for PyTorch's own kernels, seeded from a draw.
+at::Generator generator_for_fallback(Draw draw, c10::Device memory);
+
+}  // namespace torch_ort::backend

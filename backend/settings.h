@@ -1,0 +1,18 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace torch_ort::backend {
+
+// The TORCH_ORT_* environment variables, read once.
+struct Settings {
+  std::string executor;  // empty for the default
+  std::filesystem::path cache_dir;
+  bool strict = false;
+  bool sync = false;
+};
+
+const Settings& settings();
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,133 @@
+#include "backend/storage.h"
+
+#include <ATen/EmptyTensor.h>
+#include <c10/core/CachingDeviceAllocator.h>
+
+#include <array>
+#include <utility>
+
+#include "backend/device.h"
+
+namespace torch_ort::backend {
+namespace {
+
+// Addresses come from a range that no process can map, and repeat only after 4 EiB.
+void* reserve_addresses(size_t bytes) {
+  constexpr uint64_t kFirst = uint64_t{1} << 60;
+  constexpr uint64_t kSpan = uint64_t{1} << 62;
+  constexpr uint64_t kGranule = 512;
+  static std::atomic<uint64_t> used;
+  const uint64_t start = used.fetch_add((bytes / kGranule + 1) * kGranule, std::memory_order_relaxed);
+  return reinterpret_cast<void*>(kFirst + start % kSpan);  // NOLINT(performance-no-int-to-ptr)
+}
+
+void release(void* context) {
+  const auto storage = c10::intrusive_ptr<LazyStorage>::reclaim(static_cast<LazyStorage*>(context));
+  storage->referenced = false;
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override { return new_data_ptr(current_device(), bytes); }
+
+  void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
+    TORCH_CHECK(false, "the ort device has no copy-on-write storages");
+  }
+
+  bool initialized() override { return true; }
+  void emptyCache(c10::MempoolId_t /*pool*/) override { empty_caches(); }
+  void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
+  void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+
+  void resetPeakStats(c10::DeviceIndex device) override {
+    memory_use(device).peak = memory_use(device).current.load();
+  }
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    for (auto* bytes : {&stats.allocated_bytes, &stats.reserved_bytes}) {
+      bytes->front().current = memory_use(device).current;
+      bytes->front().peak = memory_use(device).peak;
+    }
+    return stats;
+  }
+};
+
+Allocator& allocator() {
+  static Allocator instance;
+  return instance;
+}
+
+const c10::AllocatorRegisterer<kOrt> kRegistered(&allocator());
+
+int64_t size_of(const c10::Storage& buffer, size_t bytes) {
+  return buffer ? static_cast<int64_t>(bytes) : 0;
+}
+
+}  // namespace
+
+c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
+  const int64_t change = size_of(buffer, bytes) - size_of(buffer_, bytes);
+  if (change != 0) {
+    MemoryUse& use = memory_use(device);
+    const int64_t now = use.current += change;
+    if (now > use.peak) use.peak = now;
+  }
+  return std::exchange(buffer_, std::move(buffer));
+}
+
+LazyStorage& lazy_storage(const c10::Storage& storage) {
+  auto* lazy = storage.data_ptr().cast_context<LazyStorage>(release);
+  TORCH_CHECK(lazy != nullptr,
+              "this ort tensor was made from a raw pointer, but ort pointers lead to no memory");
+  return *lazy;
+}
+
+c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
+  check_device_index(device);
+  return {reserve_addresses(bytes), c10::make_intrusive<LazyStorage>(device, bytes).release(),
+          release, c10::Device(kOrt, device)};
+}
+
+c10::Storage new_storage(c10::DeviceIndex device, size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, new_data_ptr(device, bytes),
+          &allocator(), /*resizable=*/true};
+}
+
+c10::Storage adopt_buffer(c10::DeviceIndex device, c10::Storage buffer) {
+  c10::Storage storage = new_storage(device, buffer.nbytes());
+  lazy_storage(storage).exchange_buffer(std::move(buffer));
+  return storage;
+}
+
+at::Tensor new_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype,
+                      at::Device device) {
+  at::detail::check_size_nonnegative(sizes);
+  const size_t item = c10::elementSize(dtype);
+  const size_t bytes = strides.empty() ? at::detail::computeStorageNbytesContiguous(sizes, item)
+                                       : at::detail::computeStorageNbytes(sizes, strides, item);
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(
+      new_storage(device.has_index() ? device.index() : current_device(), bytes),
+      c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), c10::scalarTypeToTypeMeta(dtype));
+  if (strides.empty()) {
+    tensor.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
+  } else {
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides);
+  }
+  return tensor;
+}
+
+size_t extent_in_bytes(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  if (tensor.is_contiguous()) return (tensor.storage_offset() + tensor.numel()) * tensor.itemsize();
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                          tensor.storage_offset());
+}
+
+MemoryUse& memory_use(c10::DeviceIndex device) {
+  static std::array<MemoryUse, kMaxDevices> uses;
+  check_device_index(device);
+  return uses.at(device);
+}
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "backend/verdict.h"
+
+namespace torch_ort::backend {
+
+inline constexpr c10::DeviceType kOrt = c10::DeviceType::PrivateUse1;
+inline constexpr c10::DeviceIndex kMaxDevices = 8;
+
+// What stands behind the data pointer of an "ort" storage. That pointer is unique and stable, for
+// those who tell storages apart by it, but there is no memory at its address.
+class LazyStorage : public c10::intrusive_ptr_target {
+ public:
+  static constexpr int32_t kNoSlot = -1;
+
+  LazyStorage(c10::DeviceIndex device, size_t bytes) : device(device), bytes(bytes) {}
+  LazyStorage(const LazyStorage&) = delete;
+  LazyStorage& operator=(const LazyStorage&) = delete;
+  ~LazyStorage() override { exchange_buffer({}); }
+
+  // The real memory. It is null until something needs it, and stale while a write is pending.
+  const c10::Storage& buffer() const { return buffer_; }
+  c10::Storage exchange_buffer(c10::Storage buffer);
+
+  const c10::DeviceIndex device;
+  const size_t bytes;
+  std::atomic<bool> referenced = true;  // by a tensor, as opposed to only by the tape
+
+  // These, and the buffer, are guarded by the lock of the device's tape.
+  Origin origin;
+  int32_t slot = kNoSlot;  // in the pending trace
+
+ private:
+  c10::Storage buffer_;
+};
+
+LazyStorage& lazy_storage(const c10::Storage& storage);
+inline LazyStorage& lazy_storage(const at::Tensor& tensor) { return lazy_storage(tensor.storage()); }
+
+c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);
+c10::Storage new_storage(c10::DeviceIndex device, size_t bytes);
+// A storage whose contents are `buffer`, which nothing else may write.
+c10::Storage adopt_buffer(c10::DeviceIndex device, c10::Storage buffer);
+
+// Empty strides mean contiguous.
+at::Tensor new_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype,
+                      at::Device device);
+
+// How much of its storage a tensor needs.
+size_t extent_in_bytes(const at::Tensor& tensor);
+
+// The bytes in the buffers of a device's storages.
+struct MemoryUse {
+  std::atomic<int64_t> current;
+  std::atomic<int64_t> peak;
+};
+
+MemoryUse& memory_use(c10::DeviceIndex device);
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,158 @@
+#include "backend/tape.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "backend/settings.h"
+#include "runtime/counters.h"
+
+namespace torch_ort::backend {
+namespace {
+
+// A trace is cut at this many ops. On a GPU, the first cut after a read comes sooner, to give it
+// work while the host records, and each one after that is twice as long.
+constexpr size_t kLongestTrace = 2048;
+constexpr size_t kFirstGpuTrace = 128;
+constexpr size_t kMaxHeldBytes = size_t{1} << 30;
+constexpr size_t kCachedPlans = 512;
+
+}  // namespace
+
+Tape::Tape(Engine& engine)
+    : engine_(engine),
+      first_cut_(engine.memory.is_cuda() ? kFirstGpuTrace : kLongestTrace),
+      next_cut_(first_cut_),
+      plans_(kCachedPlans) {}
+
+bool Tape::record(const aten_ops::Operator& op, aten_ops::Arguments arguments,
+                  std::span<const at::Tensor> results) {
+  Locked locked(mutex_);
+  if (!trace_.append(op, arguments, results)) {
+    cut(locked);
+    if (!trace_.append(op, arguments, results)) return false;
+  }
+  runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+  if (settings().sync) {
+    cut(locked);
+    for (const at::Tensor& result : results) {
+      if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
+    }
+  } else if (trace_.op_count() >= next_cut_) {
+    next_cut_ = std::min(2 * next_cut_, kLongestTrace);
+    cut(locked);
+  }
+  return true;
+}
+
+void Tape::flush() {
+  Locked locked(mutex_);
+  restart(locked);
+}
+
+c10::Storage Tape::materialize(LazyStorage& storage, Access access) {
+  Locked locked(mutex_);
+  if (storage.slot != LazyStorage::kNoSlot &&
+      (access == Access::Write || trace_.slots()[storage.slot].written || !storage.buffer())) {
+    restart(locked);
+  }
+  if (const graph::Check* fault = storage.origin.fault()) raise(*fault);
+  storage.origin = {};
+  return buffer_of(storage);
+}
+
+const c10::Storage& Tape::buffer_of(LazyStorage& storage) {
+  if (!storage.buffer()) storage.exchange_buffer(engine_.allocate(storage.bytes));
+  return storage.buffer();
+}
+
+bool Tape::try_replace(LazyStorage& storage, c10::Storage buffer) {
+  Locked locked(mutex_);
+  if (storage.slot != LazyStorage::kNoSlot) return false;
+  locked.buffers.push_back(storage.exchange_buffer(std::move(buffer)));
+  storage.origin = {};
+  return true;
+}
+
+bool Tape::is_blank(LazyStorage& storage) {
+  const Locked locked(mutex_);
+  return storage.slot == LazyStorage::kNoSlot && !storage.buffer() && storage.origin.is_sound();
+}
+
+void Tape::note_held(size_t bytes) {
+  Locked locked(mutex_);
+  if (trace_.op_count() == 0) return;
+  held_bytes_ += bytes;
+  if (held_bytes_ > kMaxHeldBytes) cut(locked);
+}
+
+void Tape::restart(Locked& locked) {
+  next_cut_ = first_cut_;
+  cut(locked);
+}
+
+void Tape::cut(Locked& locked) {
+  const auto cleanup = c10::make_scope_exit([&] {
+    std::move(trace_.slots().begin(), trace_.slots().end(), std::back_inserter(locked.slots));
+    trace_.clear();
+    held_bytes_ = 0;
+  });
+  if (!trace_.close()) return;
+  try {
+    run(plan_for_trace(), locked);
+  } catch (const c10::Error& error) {
+    fail_trace(error.what_without_backtrace());
+    throw;
+  } catch (const std::exception& error) {
+    fail_trace(error.what());
+    throw;
+  }
+}
+
+const Tape::Plan& Tape::plan_for_trace() {
+  if (const auto* cached = plans_.find(trace_.words())) return **cached;
+  ++runtime::counters().graphs_lowered;
+  auto [graph, input_slots, output_slots] = lower_trace(trace_.words());
+  auto plan = std::make_unique<Plan>(
+      Plan{Executable(engine_, std::move(graph)), std::move(input_slots), std::move(output_slots)});
+  return *plans_.insert(trace_.words(), std::move(plan));
+}
+
+void Tape::run(const Plan& plan, Locked& locked) {
+  std::vector<void*> inputs;
+  std::vector<Origin> origins(plan.input_slots.size());
+  bool in_doubt = false;
+  for (const size_t slot : plan.input_slots) {
+    LazyStorage& storage = *trace_.slots()[slot].storage;
+    if (storage.origin.is_sound()) {
+      storage.origin = {};
+    } else {
+      origins[inputs.size()] = storage.origin;
+      in_doubt = true;
+    }
+    inputs.push_back(buffer_of(storage).mutable_data());
+  }
+
+  auto [outputs, status] = plan.executable.run(inputs, trace_.scalars());
+  std::shared_ptr<Verdict> verdict;
+  if (status || in_doubt) {
+    verdict = std::make_shared<Verdict>(plan.executable.graph(), status, std::move(origins));
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;
+    locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
+    storage.origin = {verdict, i};
+  }
+}
+
+// What the trace was to write must not pass for a result.
+void Tape::fail_trace(const std::string& reason) {
+  const auto verdict = std::make_shared<Verdict>(graph::Check{
+      graph::Check::Kind::Runtime, "this tensor has no value, because its graph failed: " + reason});
+  for (const Trace::Slot& slot : trace_.slots()) {
+    if (slot.written) slot.storage->origin = {verdict, 0};
+  }
+}
+
+}  // namespace torch_ort::backend

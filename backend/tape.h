@@ -1,0 +1,70 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "backend/engine.h"
+#include "backend/trace.h"
+#include "runtime/lru_cache.h"
+
+namespace torch_ort::backend {
+
+enum class Access : uint8_t { Read, Write };
+
+// Records a device's ops, and runs them when a value is needed. Any thread may call it.
+class Tape {
+ public:
+  explicit Tape(Engine& engine);
+
+  Engine& engine() const { return engine_; }
+
+  // Returns false if a trace cannot express the call.
+  bool record(const aten_ops::Operator& op, aten_ops::Arguments arguments,
+              std::span<const at::Tensor> results);
+  // Runs what is pending, and starts counting toward the next cut afresh.
+  void flush();
+
+  // The storage's buffer, up to date. Raises if its contents depend on a failed check. With
+  // Access::Write, no pending op reads it either.
+  c10::Storage materialize(LazyStorage& storage, Access access);
+  // Gives a storage new contents. Returns false, and does nothing, if a pending op uses it.
+  bool try_replace(LazyStorage& storage, c10::Storage buffer);
+  // Whether the storage has never held anything.
+  bool is_blank(LazyStorage& storage);
+  // Counts memory that pending ops may keep alive, and cuts the trace if there is too much.
+  void note_held(size_t bytes);
+
+ private:
+  struct Plan {
+    Executable executable;
+    std::vector<size_t> input_slots;
+    std::vector<size_t> output_slots;
+  };
+
+  // Holds the lock, and what is to be freed after it: freeing a buffer can call into Python.
+  struct Locked {
+    explicit Locked(std::mutex& mutex) : lock(mutex) {}
+
+    std::vector<Trace::Slot> slots;
+    std::vector<c10::Storage> buffers;
+    std::lock_guard<std::mutex> lock;
+  };
+
+  const c10::Storage& buffer_of(LazyStorage& storage);
+  void restart(Locked& locked);
+  void cut(Locked& locked);
+  const Plan& plan_for_trace();
+  void run(const Plan& plan, Locked& locked);
+  void fail_trace(const std::string& reason);
+
+  Engine& engine_;
+  const size_t first_cut_;
+  std::mutex mutex_;
+  Trace trace_;
+  size_t next_cut_;
+  size_t held_bytes_ = 0;
+  runtime::WordsCache<std::unique_ptr<Plan>> plans_;
+};
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,38 @@
+#pragma once
+
+// The C++ interface of the "ort" device. A libtorch program links torch_ort and calls claim().
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#define TORCH_ORT_API __attribute__((visibility("default")))
+
+namespace torch_ort {
+
+// Claims the name "ort" for PyTorch's PrivateUse1 device. After that, backward() on plain CUDA
+// tensors fails in this process, because autograd allows one kind of accelerator.
+TORCH_ORT_API void claim();
+
+// Where libonnxruntime is. Without this, the dynamic loader looks for it.
+TORCH_ORT_API void set_onnxruntime_library(const std::string& path);
+
+// Binds a device, before its first use, to "cuda", "cpu", "cuda-host" or a provider's name.
+TORCH_ORT_API void set_device(int64_t index, const std::string& executor,
+                              const std::map<std::string, std::string>& options = {});
+TORCH_ORT_API std::string executor(int64_t index = 0);
+
+// Runs what has been recorded on a device, and waits for it.
+TORCH_ORT_API void synchronize(int64_t index = 0);
+
+struct Stats {
+  std::map<std::string, int64_t> counters;
+  std::map<std::string, int64_t> fallbacks;  // by op name
+};
+
+TORCH_ORT_API Stats stats();
+TORCH_ORT_API void reset_stats();
+
+}  // namespace torch_ort

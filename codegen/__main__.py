@@ -1,0 +1,29 @@
+import sys
+from pathlib import Path
+
+from codegen.kernels import emit_kernels
+from codegen.rules import emit_rules
+from codegen.table import TableError, load_table
+
+NOTICE = "// Generated from codegen/ops.yaml. Do not edit.\n\n"
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    """Leaves an unchanged file alone, so that the build does not compile it again."""
+    if not path.exists() or path.read_text(encoding="utf-8") != text:
+        path.write_text(text, encoding="utf-8")
+
+
+def main(folder: Path) -> None:
+    try:
+        rows = load_table(Path(__file__).with_name("ops.yaml"))
+    except TableError as error:
+        sys.exit(f"codegen/ops.yaml: {error}")
+    folder.mkdir(parents=True, exist_ok=True)
+    write_if_changed(folder / "kernels.cpp", NOTICE + emit_kernels(rows))
+    for family in {row.family for row in rows}:
+        write_if_changed(folder / f"{family}_rules.cpp", NOTICE + emit_rules(family, rows))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

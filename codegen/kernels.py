@@ -1,0 +1,117 @@
+"""Emits each op's checks and shape inference, and the lists of operators and device kernels."""
+
+from torchgen.api.meta import name as meta_name
+from torchgen.model import Argument, NativeFunctionsGroup, SchemaKind
+
+from codegen.rules import plain_type, signature
+from codegen.table import Row
+
+# How to get an argument of each schema type out of an IValue.
+UNBOXERS = {
+    "Tensor": "{}.toTensor()",
+    "Tensor?": "{}.toOptional<at::Tensor>()",
+    "Tensor[]": "{}.toTensorVector()",
+    "Tensor?[]": "{}.toOptionalTensorList()",
+    "Scalar": "{}.toScalar()",
+    "Scalar?": "{}.toOptional<at::Scalar>()",
+    "ScalarType?": "{}.toOptional<at::ScalarType>()",
+    "int": "{}.toInt()",
+    "int?": "{}.toOptional<int64_t>()",
+    "int[]": "{}.toDimVector()",
+    "int[]?": "{}.to<c10::OptionalArray<int64_t>>()",
+    "bool": "{}.toBool()",
+    "bool[]": "{}.toBoolList()",
+    "float": "{}.toDouble()",
+    "float?": "{}.toOptional<double>()",
+    "str": "{}.toStringView()",
+    "str?": "{}.toOptional<std::string_view>()",
+}
+
+# Where a meta class takes another type than the one that holds the argument.
+META_ADAPTERS = {
+    "Tensor?": "optional_ref({})",
+    "Scalar?": "optional_ref({})",
+    "Tensor[]": "at::TensorList({})",
+}
+
+VARIANTS = {SchemaKind.functional: "Functional", SchemaKind.inplace: "InPlace", SchemaKind.out: "Out"}
+
+
+def unboxed(arguments: list[tuple[int, Argument]]) -> str:
+    lines = []
+    for position, argument in arguments:
+        unboxer = UNBOXERS[plain_type(argument).replace("SymInt", "int")]
+        lines.append(f"  auto&& {argument.name} = {unboxer.format(f'arguments[{position}]')};\n")
+    return "".join(lines)
+
+
+def structured_group(row: Row) -> NativeFunctionsGroup:
+    group = NativeFunctionsGroup.from_dict({f.func.kind(): f for f in row.relatives})
+    assert group is not None
+    return group
+
+
+def inference(row: Row) -> str | None:
+    if row.shape:
+        return unboxed(row.read_by(row.shape)) + f"  return outputs.set_all({row.shape});\n"
+    if not row.is_structured:
+        return None
+    passed = ", ".join(META_ADAPTERS.get(plain_type(a), "{}").format(a.name) for a in row.arguments)
+    meta = f"at::meta::structured_{meta_name(structured_group(row))}"
+    return (
+        unboxed(list(enumerate(row.arguments)))
+        + f"  Structured<{meta}>(outputs).meta({passed});\n  return true;\n"
+    )
+
+
+def functions(row: Row) -> str:
+    text = f"{signature(row)};\n"
+    if row.when:
+        body = unboxed(row.read_by(row.when)) + f"  return {row.when};\n"
+        text += f"static bool covers_{row.identifier}(Arguments arguments) {{\n{body}}}\n"
+    if inferred := inference(row):
+        head = f"static bool infer_{row.identifier}(Arguments arguments, Outputs& outputs)"
+        text += f"{head} {{\n{inferred}}}\n"
+    return text
+
+
+def parameter(row: Row, position: int, argument: Argument) -> str:
+    is_scalar = plain_type(argument).startswith("Scalar")
+    fixed = list(row.fixed.get(argument.name, []))
+    if is_scalar and argument.default not in (None, "None"):
+        fixed.append(float(argument.default))
+    lifted = is_scalar or plain_type(argument).startswith("Tensor") or argument.name in row.lift
+    return f"{{{position}, {str(lifted).lower()}, {{{', '.join(map(str, fixed))}}}}}"
+
+
+def operator_entry(row: Row) -> str:
+    parameters = ", ".join(parameter(row, *entry) for entry in row.read_by(row.rule, row.promote))
+    covers = f"covers_{row.identifier}" if row.when else "nullptr"
+    infer = f"infer_{row.identifier}" if inference(row) else "nullptr"
+    return (
+        f'      {{"aten::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
+        f"lower_{row.identifier}, {covers}, {infer}}},\n"
+    )
+
+
+def emit_kernels(rows: list[Row]) -> str:
+    headers = sorted({structured_group(row).root_name for row in rows if row.is_structured})
+    kernels = [
+        f'      {{"{form.func.name}", Variant::{VARIANTS[form.func.kind()]}, &operators()[{index}]}},\n'
+        for index, row in enumerate(rows)
+        for form in row.kernels
+    ]
+    return "".join(
+        [
+            '#include "aten_ops/outputs.h"\n\n#include <ATen/core/IListRef.h>\n',
+            *(f"#include <ATen/ops/{header}_meta.h>\n" for header in headers),
+            "\nnamespace torch_ort::aten_ops {\n\n",
+            "\n".join(functions(row) for row in rows),
+            "\nstd::span<const Operator> operators() {\n  static const Operator table[] = {\n",
+            *(operator_entry(row) for row in rows),
+            "  };\n  return table;\n}\n",
+            "\nstd::span<const Kernel> kernels() {\n  static const Kernel table[] = {\n",
+            *kernels,
+            "  };\n  return table;\n}\n\n}  // namespace torch_ort::aten_ops\n",
+        ]
+    )

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+namespace torch_ort::runtime {
+
+// What stats() reports, apart from fallbacks. docs/device.md defines each.
+struct Counters {
+  std::atomic<int64_t> ops_recorded;
+  std::atomic<int64_t> graphs_run;
+  std::atomic<int64_t> graphs_lowered;
+  std::atomic<int64_t> graphs_compiled;
+  std::atomic<int64_t> graphs_specialized;
+  std::atomic<int64_t> kernels_compiled;
+  std::atomic<int64_t> kernel_launches;
+  std::atomic<int64_t> library_calls;
+};
+
+inline Counters& counters() {
+  static Counters instance;
+  return instance;
+}
+
+}  // namespace torch_ort::runtime

@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <vector>
+
+#include "runtime/cuda/device/driver.h"
+#include "runtime/cuda/device/fibers.h"
+#include "runtime/cuda/device/host_shim.h"
+#include "runtime/graph/ensure.h"
+#include "runtime/shared_library.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+// What a GPU allows, from compute capability 7.0 on.
+constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
+constexpr int64_t kMaxThreads = 1024;
+constexpr int64_t kMaxSharedBytes = int64_t{48} * 1024;
+constexpr size_t kMaxParameterBytes = 32764;
+
+void check_limits(const Geometry& geometry, size_t parameter_bytes) {
+  ensure(geometry.blocks >= 1 && geometry.blocks <= kMaxBlocks, "a GPU would refuse this grid");
+  ensure(geometry.threads_x >= 1 && geometry.threads_y >= 1 &&
+             geometry.threads_x * geometry.threads_y <= kMaxThreads,
+         "a GPU would refuse this block");
+  ensure(geometry.shared_bytes <= kMaxSharedBytes, "a GPU would refuse this much shared memory");
+  ensure(parameter_bytes <= kMaxParameterBytes, "a GPU would refuse this many parameters");
+}
+
+class HostKernel final : public Kernel {
+ public:
+  explicit HostKernel(const std::filesystem::path& binary)
+      : library_(binary, "a compiled kernel cannot be loaded"),
+        entry_(library_.function<void(HostThread*, const void*)>("fused")),
+        parameter_bytes_(library_.function<size_t()>("parameter_bytes")()) {}
+
+  void launch(const Geometry& geometry, std::span<const int64_t> parameters) const override {
+    check_limits(geometry, parameters.size_bytes());
+    ensure(parameters.size_bytes() == parameter_bytes_, "a kernel got the wrong parameters");
+    // The fibers, and each kernel's idea of the current thread, are global.
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+
+    const auto width = static_cast<unsigned>(geometry.threads_x);
+    const auto height = static_cast<unsigned>(geometry.threads_y);
+    const auto threads = static_cast<int>(width * height);
+    constexpr char kUntouched = 0x5a;
+    std::vector<char> shared(geometry.shared_bytes + kMaxSharedBytes, kUntouched);
+    std::vector<unsigned> mailboxes(threads);
+    HostThread state{{}, {}, {width, height}, shared.data(), mailboxes.data(), sync_warp, sync_block, false};
+    const auto select = [&](int thread) { state.thread = {thread % width, thread / width}; };
+    const auto body = [&] { entry_(&state, parameters.data()); };
+
+    // Backwards, since a GPU promises no order and forwards is the one that hides mistakes.
+    for (int64_t block = geometry.blocks - 1; block >= 0; --block) {
+      state.block = {static_cast<unsigned>(block), 0};
+      if (geometry.shared_bytes != 0) {
+        run_block(threads, select, body);
+        continue;
+      }
+      for (state.thread = {0, 0}; state.thread.x < width; ++state.thread.x) body();
+    }
+    ensure(!state.misaligned, "a kernel made a misaligned vector access");
+    ensure(std::all_of(shared.begin() + geometry.shared_bytes, shared.end(),
+                       [](char byte) { return byte == kUntouched; }),
+           "a kernel wrote past its shared memory");
+  }
+
+ private:
+  SharedLibrary library_;
+  void (*entry_)(HostThread*, const void*);
+  size_t parameter_bytes_;
+};
+
+// The work holds the addresses that it was made with, just as a CUDA graph does.
+class HostCapture final : public Capture {
+ public:
+  explicit HostCapture(std::function<void()> work) : work_(std::move(work)) {}
+  void replay() override { work_(); }
+
+ private:
+  std::function<void()> work_;
+};
+
+class HostDriver final : public Driver {
+ public:
+  std::string architecture() const override { return "host"; }
+  void begin_run() override {}
+
+  std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) override {
+    return std::make_shared<HostKernel>(binary);
+  }
+
+  std::unique_ptr<Capture> run_and_capture(std::function<void()> work) override {
+    work();
+    return std::make_unique<HostCapture>(std::move(work));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> make_host_driver() { return std::make_unique<HostDriver>(); }
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,72 @@
+#include <fmt/format.h>
+
+#include <array>
+#include <memory>
+
+#include "generated/device_sources.h"
+#include "runtime/cuda/device/compiler.h"
+#include "runtime/cuda/device/files.h"
+#include "runtime/graph/ensure.h"
+#include "runtime/shared_library.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+constexpr int kInvalidOption = 5;  // an nvrtcResult
+
+// A CUDA build of PyTorch has already loaded its NVRTC, which the loader then finds by name.
+const SharedLibrary& library() {
+  static const auto* instance = [] {
+    const bool is_12 = dlopen("libnvrtc.so.12", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+    return new SharedLibrary(is_12 ? "libnvrtc.so.12" : "libnvrtc.so.13",
+                             "NVRTC, which comes with CUDA builds of PyTorch, cannot be loaded");
+  }();
+  return *instance;
+}
+
+template <class... Arguments>
+int call(const char* name, Arguments... arguments) {
+  return library().function<int(Arguments...)>(name)(arguments...);
+}
+
+std::string fetch(void* program, const char* get_size, const char* get_data) {
+  size_t size = 0;
+  ensure(call(get_size, program, &size) == 0, get_size);
+  std::string data(size, '\0');
+  ensure(call(get_data, program, data.data()) == 0, get_data);
+  return data;
+}
+
+std::string compile(const std::string& text, const std::string& architecture) {
+  void* program = nullptr;
+  const char* const* no_headers = nullptr;
+  ensure(call("nvrtcCreateProgram", &program, text.c_str(), "fused.cu", 0, no_headers, no_headers) == 0,
+         "nvrtcCreateProgram");
+  const auto destroy = [](void** handle) { call("nvrtcDestroyProgram", handle); };
+  const std::unique_ptr<void*, decltype(destroy)> owner(&program, destroy);
+
+  const std::string target = "--gpu-architecture=" + architecture;
+  const std::array options{target.c_str(), "--std=c++17"};
+  const int result = call("nvrtcCompileProgram", program, int{options.size()}, options.data());
+  if (result == kInvalidOption) {
+    throw std::runtime_error(fmt::format("NVRTC cannot compile for '{}'", architecture));
+  }
+  if (result != 0) {
+    internal_error(fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog") + text);
+  }
+  return fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
+}
+
+}  // namespace
+
+Compiler nvrtc_compiler(const std::string& architecture) {
+  int major = 0;
+  int minor = 0;
+  call("nvrtcVersion", &major, &minor);
+  return {fmt::format("// NVRTC {}.{} for {:?}\n{}\n", major, minor, architecture, kPrelude),
+          [architecture](const std::string& text, const std::filesystem::path& binary) {
+            write_file(binary, compile(text, architecture));
+          }};
+}
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,200 @@
+// What every generated kernel is compiled with. It includes no header, because NVRTC has none.
+
+#ifdef __CUDACC_RTC__
+#define DEVICE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define KERNEL(Parameters)                                                 \
+  extern "C" __global__ void fused(const __grid_constant__ Parameters p) { \
+    enter(p);                                                              \
+  }
+
+DEVICE void* shared_memory() {
+  extern __shared__ __align__(16) unsigned char bytes[];
+  return bytes;
+}
+
+DEVICE void check_alignment(const void* /*address*/, int /*bytes*/) {}
+
+DEVICE unsigned short float_to_half(float value) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+DEVICE float half_to_float(unsigned short bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+#endif
+
+using u8 = unsigned char;
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+DEVICE float infinity() { return __uint_as_float(0x7f800000); }
+DEVICE float not_a_number() { return __uint_as_float(0x7fc00000); }
+
+struct Half {
+  Half() = default;
+  DEVICE explicit Half(float value) : bits(float_to_half(value)) {}
+  DEVICE operator float() const { return half_to_float(bits); }
+
+  unsigned short bits;
+};
+
+struct BFloat16 {
+  BFloat16() = default;
+  DEVICE explicit BFloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+#else
+    const unsigned wide = __float_as_uint(value);
+    bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+#endif
+  }
+  DEVICE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+
+  unsigned short bits;
+};
+
+// Its alignment is what makes the compiler move it 16 bytes at a time.
+template <class T, int kCount>
+struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {
+  T lanes[kCount];
+};
+
+template <int kCount, class T>
+DEVICE Vector<T, kCount> load(const T* address) {
+  check_alignment(address, alignof(Vector<T, kCount>));
+  return *reinterpret_cast<const Vector<T, kCount>*>(address);
+}
+
+template <class T, int kCount>
+DEVICE void store(T* address, const Vector<T, kCount>& vector) {
+  check_alignment(address, alignof(Vector<T, kCount>));
+  *reinterpret_cast<Vector<T, kCount>*>(address) = vector;
+}
+
+template <class T>
+DEVICE T fail(T safe, i32* status) {
+  *status = 1;
+  return safe;
+}
+
+struct ReduceSum {
+  template <class T>
+  static DEVICE T combine(T a, T b) {
+    return a + b;
+  }
+};
+
+struct ReduceProd {
+  template <class T>
+  static DEVICE T combine(T a, T b) {
+    return a * b;
+  }
+};
+
+// As in PyTorch, NaN beats every number, and of equals the first one wins.
+template <bool kGreatest>
+struct Extremum {
+  template <class T>
+  static DEVICE T combine(T a, T b) {
+    return (kGreatest ? b > a : b < a) || b != b ? b : a;
+  }
+};
+
+template <class T, class Index>
+struct Candidate {
+  T value;
+  Index index;
+};
+
+template <class T, class Index>
+DEVICE Candidate<T, Index> candidate(T value, Index index) {
+  return {value, index};
+}
+
+template <bool kGreatest>
+struct ArgExtremum {
+  template <class C>
+  static DEVICE C combine(C a, C b) {
+    const bool a_is_nan = a.value != a.value;
+    const bool b_is_nan = b.value != b.value;
+    const bool tie = a.value == b.value || (a_is_nan && b_is_nan);
+    const bool better = (kGreatest ? b.value > a.value : b.value < a.value) || b_is_nan;
+    return (tie ? b.index < a.index : better) ? b : a;
+  }
+};
+
+using ReduceMax = Extremum<true>;
+using ReduceMin = Extremum<false>;
+using ArgMax = ArgExtremum<true>;
+using ArgMin = ArgExtremum<false>;
+
+template <class T>
+DEVICE T exchange(T value, int distance) {
+  unsigned words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  UNROLL for (unsigned& word : words) word = __shfl_xor_sync(0xffffffff, word, distance);
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// Each thread of a team gets the combination of the `count` slots from `first`, `stride` apart.
+template <class Op, class T>
+DEVICE T combine_in_shared_memory(T value, int first, int count, int stride) {
+  T* slots = static_cast<T*>(shared_memory());
+  slots[threadIdx.y * blockDim.x + threadIdx.x] = value;
+  __syncthreads();
+  value = slots[first];
+  for (int i = 1; i < count; ++i) value = Op::combine(value, slots[first + i * stride]);
+  __syncthreads();
+  return value;
+}
+
+// Both axes of a block are powers of two, and it is made of whole warps.
+template <class Op, class T>
+DEVICE T combine_along_x(T value) {
+  for (int distance = (blockDim.x < 32 ? blockDim.x : 32) / 2; distance > 0; distance /= 2) {
+    value = Op::combine(value, exchange(value, distance));
+  }
+  if (blockDim.x <= 32) return value;
+  return combine_in_shared_memory<Op>(value, threadIdx.y * blockDim.x, blockDim.x / 32, 32);
+}
+
+template <class Op, class T>
+DEVICE T combine_along_y(T value) {
+  if (blockDim.y == 1) return value;
+  return combine_in_shared_memory<Op>(value, threadIdx.x, blockDim.y, blockDim.x);
+}
+
+// Several parts in one launch. The entries past the last part start at a block that no grid has.
+template <class Args, int kCapacity>
+struct Batch {
+  i64 first_block[kCapacity];
+  Args parts[kCapacity];
+};
+
+template <class Args>
+DEVICE void enter(const Args& args) {
+  run(args, blockIdx.x);
+}
+
+template <class Args, int kCapacity>
+DEVICE void enter(const Batch<Args, kCapacity>& batch) {
+  int low = 0;
+  for (int high = kCapacity; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    if (batch.first_block[middle] <= blockIdx.x) {
+      low = middle;
+    } else {
+      high = middle;
+    }
+  }
+  run(batch.parts[low], blockIdx.x - unsigned(batch.first_block[low]));
+}

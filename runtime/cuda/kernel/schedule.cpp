@@ -1,0 +1,137 @@
+#include "runtime/cuda/kernel/schedule.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+constexpr int64_t kBlockThreads = 256;
+constexpr int64_t kWarpThreads = 32;
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kMaxLanes = 8;
+constexpr int64_t kLargestAccumulator = 16;  // a float64 with a 64-bit index
+
+struct MemoryAccess {
+  const Position* position;
+  int64_t item_bytes;
+};
+
+int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+int64_t power_of_two(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
+
+// A pointwise kernel lists its stores first, and a reduction its loads.
+std::vector<MemoryAccess> accesses_of(const Body& body) {
+  std::vector<MemoryAccess> accesses;
+  for (const Statement& statement : body.statements) {
+    if (statement.kind != Statement::Kind::Load) continue;
+    accesses.push_back({&statement.position, graph::info(statement.dtype).bytes});
+  }
+  const auto loads = std::ssize(accesses);
+  for (const Store& store : body.stores) {
+    accesses.push_back({&store.position, graph::info(body.statements[store.statement].dtype).bytes});
+  }
+  if (!body.domain.reduces()) std::rotate(accesses.begin(), accesses.begin() + loads, accesses.end());
+  return accesses;
+}
+
+// The axes in the memory order of the first access that moves along the most of them.
+std::vector<size_t> axis_order(const std::vector<MemoryAccess>& accesses) {
+  const auto fixed_axes = [](const MemoryAccess& access) {
+    return std::count(access.position->steps.begin(), access.position->steps.end(), 0);
+  };
+  const graph::Ints& steps =
+      std::min_element(accesses.begin(), accesses.end(), [&](const auto& a, const auto& b) {
+        return fixed_axes(a) < fixed_axes(b);
+      })->position->steps;
+  std::vector<size_t> order;
+  for (size_t axis = 0; axis < steps.size(); ++axis) order.push_back(axis);
+  const auto rank = [&](size_t axis) {
+    return steps[axis] == 0 ? std::numeric_limits<int64_t>::max() : steps[axis];
+  };
+  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) > rank(b); });
+  return order;
+}
+
+int64_t choose_lanes(const Body& body, const std::vector<MemoryAccess>& accesses, size_t inner) {
+  int64_t lanes = 1;
+  for (const auto& [position, item_bytes] : accesses) {
+    if (position->steps[inner] == 1) lanes = std::max(lanes, kVectorBytes / item_bytes);
+  }
+  // Each choice is another kernel to compile, so there are few.
+  for (const int64_t candidate : {std::min(lanes, kMaxLanes), std::min<int64_t>(lanes, 4)}) {
+    if (body.domain.axes[inner].size % candidate == 0) return candidate;
+  }
+  return 1;
+}
+
+// A dynamic term is 64 bits wide in any case.
+bool needs_wide_indices(const Body& body) {
+  int64_t furthest = body.domain.total();
+  const auto reach = [&](const Position& position) {
+    int64_t last = position.offset;
+    for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+      last += position.steps[axis] * (body.domain.axes[axis].size - 1);
+    }
+    furthest = std::max(furthest, last);
+  };
+  for (const Statement& statement : body.statements) reach(statement.position);
+  for (const Store& store : body.stores) reach(store.position);
+  return furthest > std::numeric_limits<int32_t>::max();
+}
+
+Geometry geometry_for(const Domain& domain, Schedule::Family family, int64_t lanes) {
+  if (family == Schedule::Family::Pointwise) {
+    return {divide_up(domain.total() / lanes, kBlockThreads), kBlockThreads, 1, 0};
+  }
+  const int64_t vectors = domain.columns() / lanes;
+  const int64_t shared = kBlockThreads * kLargestAccumulator;
+  if (family == Schedule::Family::Rows) {
+    // About four vectors for each thread, but a whole warp as soon as there is work for one.
+    const int64_t team = std::min(
+        power_of_two(vectors), std::clamp(power_of_two(vectors / 4), kWarpThreads, kBlockThreads));
+    return {divide_up(domain.rows(), kBlockThreads / team), team, kBlockThreads / team, shared};
+  }
+  const int64_t fewest_rows = std::min(power_of_two(domain.rows()), kWarpThreads / 2);
+  const int64_t team = std::min(power_of_two(vectors / 16), kBlockThreads / fewest_rows);
+  return {divide_up(domain.rows(), kBlockThreads / team), kBlockThreads / team, team, shared};
+}
+
+}  // namespace
+
+std::optional<size_t> Schedule::inner_axis() const {
+  const auto& axes = family == Family::Pointwise ? kept : reduced;
+  return axes.empty() ? std::nullopt : std::optional(axes.back());
+}
+
+bool Schedule::is_vector(const Body& body, const Position& position) const {
+  const auto inner = inner_axis();
+  if (lanes == 1 || !inner || position.steps[*inner] != 1 || position.offset % lanes != 0) return false;
+  for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+    if (axis != *inner && position.steps[axis] % lanes != 0) return false;
+  }
+  if (position.dynamic == Position::kNone) return true;
+  return position.multiple % lanes == 0 && (body.statements[position.dynamic].varies >> *inner & 1) == 0;
+}
+
+Schedule make_schedule(const Body& body) {
+  Schedule schedule;
+  const std::vector<MemoryAccess> accesses = accesses_of(body);
+  const std::vector<size_t> order = axis_order(accesses);
+  for (const size_t axis : order) {
+    (body.domain.axes[axis].reduced ? schedule.reduced : schedule.kept).push_back(axis);
+  }
+  if (body.domain.reduces()) {
+    const bool by_rows = body.domain.axes[order.back()].reduced;
+    schedule.family = by_rows ? Schedule::Family::Rows : Schedule::Family::Columns;
+  }
+  if (!order.empty() && schedule.family != Schedule::Family::Columns) {
+    schedule.lanes = choose_lanes(body, accesses, order.back());
+  }
+  schedule.wide_indices = needs_wide_indices(body);
+  schedule.geometry = geometry_for(body.domain, schedule.family, schedule.lanes);
+  return schedule;
+}
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,276 @@
+#include "runtime/cuda/kernel/source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/cuda/kernel/expressions.h"
+#include "runtime/cuda/kernel/schedule.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using graph::DType;
+using graph::Op;
+using Family = Schedule::Family;
+using Kind = Statement::Kind;
+
+// A reduction kernel has this form. A pointwise one is the same without the loop over columns.
+//
+//   coordinates of the row
+//   for each pass:
+//     row statements
+//     for each of this thread's vectors of columns:
+//       coordinates of the column; vector statements
+//       for each lane: lane statements
+//       vector stores
+//     combine the threads' accumulators
+//   stores of row values
+class Printer {
+ public:
+  Printer(const Body& body, BufferId status)
+      : body_(body), schedule_(make_schedule(body)), status_(status), printed_(body.statements.size()) {
+    for (const size_t axis : schedule_.reduced) reduced_mask_ |= uint64_t{1} << axis;
+    if (const auto inner = schedule_.inner_axis()) inner_mask_ = uint64_t{1} << *inner;
+  }
+
+  KernelPart print() && {
+    if (schedule_.family == Family::Pointwise) {
+      print_pointwise();
+    } else {
+      print_reduction();
+    }
+    part_.source = fmt::format(
+        "using index_t = {};\nconstexpr int kLanes = {};\n\nstruct Args {{\n{}}};\n\n"
+        "DEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
+        schedule_.wide_indices ? "u64" : "unsigned", schedule_.lanes, fields_, row_.text);
+    part_.geometry = schedule_.geometry;
+    return std::move(part_);
+  }
+
+ private:
+  struct Block {
+    template <class... Arguments>
+    void line(fmt::format_string<Arguments...> format, Arguments&&... arguments) {
+      text += indent + fmt::format(format, std::forward<Arguments>(arguments)...) + "\n";
+    }
+
+    std::string indent;
+    std::string text;
+  };
+
+  std::string field(std::string_view type, Word word) {
+    fields_ += fmt::format("  {} f{};\n", type, part_.words.size());
+    part_.words.push_back(word);
+    return fmt::format("a.f{}", part_.words.size() - 1);
+  }
+
+  std::string size(int64_t number) { return fmt::format("index_t({})", field("i64", {{}, number})); }
+
+  void print_coordinates(Block& block, std::string flat, const std::vector<size_t>& axes) {
+    for (size_t i = axes.size(); i-- > 1;) {
+      const std::string extent = size(body_.domain.axes[axes[i]].size);
+      block.line("const index_t i{} = {} % {};", axes[i], flat, extent);
+      block.line("const index_t rest{} = {} / {};", axes[i], flat, extent);
+      flat = fmt::format("rest{}", axes[i]);
+    }
+    if (!axes.empty()) block.line("const index_t i{} = {};", axes[0], flat);
+  }
+
+  // A position without its constant offset. A vector's is that of its first lane.
+  std::string terms(const Position& position, bool of_vector) {
+    std::vector<std::string> terms;
+    for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+      const int64_t step = position.steps[axis];
+      if (step == 0) continue;
+      const bool is_inner = axis == schedule_.inner_axis();
+      const std::string coordinate =
+          is_inner && !of_vector ? fmt::format("(i{} + lane)", axis) : fmt::format("i{}", axis);
+      terms.push_back(is_inner && step == 1 ? coordinate : coordinate + " * " + size(step));
+    }
+    if (position.dynamic != Position::kNone) terms.push_back(name(position.dynamic));
+    return terms.empty() ? "0" : fmt::format("{}", fmt::join(terms, " + "));
+  }
+
+  std::string address(BufferId buffer, DType dtype, const Position& position) {
+    const std::string pointer = field(fmt::format("{}*", memory_type(dtype)),
+                                      {buffer, position.offset * graph::info(dtype).bytes});
+    return fmt::format("{} + ({})", pointer, terms(position, schedule_.is_vector(body_, position)));
+  }
+
+  static std::string name(int statement) { return fmt::format("v{}", statement); }
+
+  std::string make_formula(const Statement& statement) {
+    switch (statement.kind) {
+      case Kind::Load:
+        part_.reads.push_back(statement.buffer);
+        return address(statement.buffer, statement.dtype, statement.position);
+      case Kind::Index: {
+        const std::string offset = size(statement.position.offset);
+        return offset + " + " + terms(statement.position, false);
+      }
+      case Kind::Parameter: return field("i64", {{}, std::get<int64_t>(statement.number)});
+      case Kind::Literal: return literal(statement.number, statement.dtype);
+      default: break;
+    }
+    std::vector<std::string> operands;
+    for (const int operand : statement.operands) operands.push_back(name(operand));
+    if (statement.op == Op::Guard) {
+      operands.push_back(field("i32*", {status_, std::get<int64_t>(statement.number) * 4}));
+    }
+    return expression(statement.op, statement.dtype, operands);
+  }
+
+  // Prints a statement, and those that it needs, in the outermost block that it can stand in.
+  void require(int id) {
+    if (printed_[id]) return;
+    printed_[id] = true;
+    const Statement& statement = body_.statements[id];
+    for (const int operand : statement.operands) require(operand);
+    // A later pass prints the same text again, with the same parameters.
+    std::string& formula = formulas_[id];
+    if (formula.empty()) formula = make_formula(statement);
+
+    std::string value = formula;
+    if (statement.kind == Kind::Load && schedule_.is_vector(body_, statement.position)) {
+      vector_.line("const auto w{} = load<kLanes>({});", id, formula);
+      value = fmt::format("w{}.lanes[lane]", id);
+    } else if (statement.kind == Kind::Load) {
+      value = fmt::format("*({})", formula);
+    }
+    Block& outer = (statement.varies & reduced_mask_) != 0 ? vector_ : row_;
+    Block& block = (statement.varies & inner_mask_) != 0 ? lane_ : outer;
+    block.line("const {} {} = {};", register_type(statement.dtype), name(id), value);
+  }
+
+  void print_store(const Store& store, Block& block, std::string_view condition) {
+    require(store.statement);
+    if (store.position.dynamic != Position::kNone) require(store.position.dynamic);
+    const DType dtype = body_.statements[store.statement].dtype;
+    const std::string target = address(store.buffer, dtype, store.position);
+    const std::string value = fmt::format("{}({})", memory_type(dtype), name(store.statement));
+    if (schedule_.is_vector(body_, store.position)) {
+      const size_t id = part_.writes.size();
+      vector_.line("Vector<{}, kLanes> out{};", memory_type(dtype), id);
+      lane_.line("out{}.lanes[lane] = {};", id, value);
+      vector_stores_.line("{}store({}, out{});", condition, target, id);
+    } else {
+      block.line("{}*({}) = {};", condition, target, value);
+    }
+    part_.writes.push_back(store.buffer);
+  }
+
+  // Moves what has been printed for one vector of elements into the kernel's text.
+  void emit_vector() {
+    row_.text += vector_.text + vector_.indent + "UNROLL for (int lane = 0; lane < kLanes; ++lane) {\n" +
+                 lane_.text + vector_.indent + "}\n" + vector_stores_.text;
+    for (Block* block : {&vector_, &lane_, &vector_stores_}) block->text.clear();
+    for (size_t id = 0; id < printed_.size(); ++id) {
+      if ((body_.statements[id].varies & reduced_mask_) != 0) printed_[id] = false;
+    }
+  }
+
+  void print_pointwise() {
+    vector_.indent = vector_stores_.indent = "  ";
+    lane_.indent = "    ";
+    row_.line("const index_t element = (index_t(block) * blockDim.x + threadIdx.x) * kLanes;");
+    row_.line("if (element >= {}) return;", size(body_.domain.total()));
+    print_coordinates(row_, "element", schedule_.kept);
+    for (const Store& store : body_.stores) print_store(store, lane_, "");
+    emit_vector();
+  }
+
+  bool is_per_row(const Store& store) const {
+    const Position& position = store.position;
+    if (position.dynamic != Position::kNone &&
+        (body_.statements[position.dynamic].varies & reduced_mask_) != 0) {
+      return false;
+    }
+    return std::all_of(schedule_.reduced.begin(), schedule_.reduced.end(),
+                       [&](size_t axis) { return position.steps[axis] == 0; });
+  }
+
+  void print_reduction() {
+    const bool by_rows = schedule_.family == Family::Rows;
+    const char team = by_rows ? 'x' : 'y';
+    const char other = by_rows ? 'y' : 'x';
+    const std::string rows = size(body_.domain.rows());
+    row_.line("const index_t slot = index_t(block) * blockDim.{0} + threadIdx.{0};", other);
+    row_.line("const bool active = slot < {};  // the others only keep the barriers company", rows);
+    row_.line("const index_t row = active ? slot : 0;");
+    print_coordinates(row_, "row", schedule_.kept);
+
+    int passes = 0;
+    for (const Store& store : body_.stores) {
+      passes = std::max(passes, body_.statements[store.statement].pass + (is_per_row(store) ? 0 : 1));
+    }
+    for (int pass = 1; pass <= passes; ++pass) print_pass(pass, team);
+    const std::string by_leader = fmt::format("if (active && threadIdx.{} == 0) ", team);
+    for (const Store& store : body_.stores) {
+      if (is_per_row(store)) print_store(store, row_, by_leader);
+    }
+  }
+
+  void print_pass(int pass, char team) {
+    print_coordinates(vector_, "column", schedule_.reduced);
+    Block combination{"  "};
+    for (int id = 0; id < std::ssize(body_.statements); ++id) {
+      const Statement& statement = body_.statements[id];
+      if (statement.kind == Kind::Reduce && statement.pass == pass) {
+        print_accumulation(id, team, combination);
+      }
+    }
+    for (const Store& store : body_.stores) {
+      if (!is_per_row(store) && body_.statements[store.statement].pass == pass - 1) {
+        print_store(store, lane_, "");
+      }
+    }
+    row_.line("const index_t columns{} = active ? {} : 0;", pass, size(body_.domain.columns()));
+    row_.line(
+        "for (index_t column = threadIdx.{0} * kLanes; column < columns{1}; "
+        "column += blockDim.{0} * kLanes) {{",
+        team, pass);
+    emit_vector();
+    row_.text += "  }\n" + combination.text;
+  }
+
+  void print_accumulation(int id, char team, Block& combination) {
+    const Statement& statement = body_.statements[id];
+    for (const int operand : statement.operands) require(operand);
+    const DType dtype = body_.statements[statement.operands[0]].dtype;
+    std::string start = literal(neutral_element(statement.op, dtype), dtype);
+    std::string term = name(statement.operands[0]);
+    const bool has_index = statement.operands.size() == 2;
+    if (has_index) {
+      start = fmt::format("candidate({}, ~index_t(0))", start);
+      term = fmt::format("candidate({}, index_t({}))", term, name(statement.operands[1]));
+    }
+    const std::string_view op = graph::name_of(statement.op);
+    row_.line("auto partial{} = {};", id, start);
+    lane_.line("partial{0} = {1}::combine(partial{0}, {2});", id, op, term);
+    combination.line("const {} {} = combine_along_{}<{}>(partial{}){};",
+                     register_type(statement.dtype), name(id), team, op, id, has_index ? ".index" : "");
+    printed_[id] = true;
+  }
+
+  const Body& body_;
+  Schedule schedule_;
+  BufferId status_;
+  uint64_t reduced_mask_ = 0;
+  uint64_t inner_mask_ = 0;
+  std::vector<bool> printed_;
+  std::map<int, std::string> formulas_;
+  std::string fields_;
+  Block row_{"  "};
+  Block vector_{"    "};
+  Block lane_{"      "};
+  Block vector_stores_{"    "};
+  KernelPart part_;
+};
+
+}  // namespace
+
+KernelPart generate(const Body& body, BufferId status) { return Printer(body, status).print(); }
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/device/driver.h"
+#include "runtime/cuda/kernel/body.h"
+
+namespace torch_ort::runtime::cuda {
+
+// Eight bytes of a kernel's parameters: a number, or an address that many bytes into a buffer.
+struct Word {
+  std::optional<BufferId> buffer;
+  int64_t value = 0;
+};
+
+// The code for one body. Its text holds no sizes: those are among the words.
+struct KernelPart {
+  std::string source;  // defines `Args`, and `run(const Args&, unsigned block)`
+  std::vector<Word> words;
+  Geometry geometry;
+  std::vector<BufferId> reads;
+  std::vector<BufferId> writes;
+};
+
+// A failed check sets its int32 in the `status` buffer.
+KernelPart generate(const Body& body, BufferId status);
+
+}  // namespace torch_ort::runtime::cuda

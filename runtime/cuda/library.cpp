@@ -1,0 +1,63 @@
+#include "runtime/cuda/library.h"
+
+#include <ATen/core/List.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/cumsum.h>
+#include <ATen/ops/matmul.h>
+#include <ATen/ops/max_pool2d.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using graph::Ints;
+using graph::Node;
+using graph::Op;
+using Tensors = std::vector<at::Tensor>;
+
+std::optional<at::Tensor> optional_operand(const Tensors& operands, size_t index) {
+  return index < operands.size() ? std::optional(operands[index]) : std::nullopt;
+}
+
+// ONNX lists the padding before each axis and then after each, and the rules make them equal.
+at::IntArrayRef padding_of(const Node& node) {
+  const Ints& pads = node.attribute<Ints>("pads");
+  return {pads.data(), pads.size() / 2};
+}
+
+at::Tensor convolution(const Node& node, const Tensors& x) {
+  return at::convolution(x[0], x[1], optional_operand(x, 2), node.attribute<Ints>("strides"),
+                         padding_of(node), node.attribute<Ints>("dilations"), /*transposed=*/false,
+                         Ints(padding_of(node).size(), 0), node.attribute<int64_t>("group"));
+}
+
+at::Tensor max_pool(const Node& node, const at::Tensor& x) {
+  return at::max_pool2d(x, node.attribute<Ints>("kernel_shape"), node.attribute<Ints>("strides"),
+                        padding_of(node), node.attribute<Ints>("dilations"),
+                        node.attribute<int64_t>("ceil_mode") != 0);
+}
+
+at::Tensor attention(const Node& node, const Tensors& x) {
+  std::optional<double> scale;
+  if (node.find("scale") != nullptr) scale = node.attribute<double>("scale");
+  return at::scaled_dot_product_attention(x[0], x[1], x[2], optional_operand(x, 3), /*dropout_p=*/0,
+                                          node.attribute<int64_t>("is_causal") != 0, scale,
+                                          /*enable_gqa=*/x[0].size(1) != x[1].size(1));
+}
+
+}  // namespace
+
+at::Tensor call_library(const Node& node, const Tensors& operands, at::Tensor result) {
+  switch (node.op) {
+    case Op::MatMul: return at::matmul_out(result, operands[0], operands[1]);
+    case Op::Gemm: return at::addmm_out(result, operands[2], operands[0], operands[1]);
+    case Op::CumSum: return at::cumsum_out(result, operands[0], node.attribute<int64_t>("axis"));
+    case Op::Conv: return convolution(node, operands);
+    case Op::MaxPool: return max_pool(node, operands[0]);
+    case Op::Attention: return attention(node, operands);
+    default: internal_error("no library call for " + std::string(graph::name_of(node.op)));
+  }
+}
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,102 @@
+#include "runtime/cuda/plan/memory.h"
+
+#include <map>
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using namespace graph;
+using Home = Buffer::Home;
+
+constexpr int64_t kScratchAlignment = 256;  // what cuBLAS and cuDNN like best
+
+// ATen has no form of these that writes into a given tensor.
+bool allocates_result(Op op) { return op == Op::Conv || op == Op::MaxPool || op == Op::Attention; }
+
+std::vector<BufferId> buffers_of(const Step& step) {
+  std::vector<BufferId> buffers;
+  if (const auto* launch = std::get_if<Launch>(&step.action)) {
+    for (const Word& word : launch->words) {
+      if (word.buffer) buffers.push_back(*word.buffer);
+    }
+    return buffers;
+  }
+  const auto& call = std::get<LibraryCall>(step.action);
+  for (const TensorView& operand : call.operands) buffers.push_back(operand.placement.buffer);
+  buffers.push_back(call.result.placement.buffer);
+  return buffers;
+}
+
+// Hands out the first gap that is large enough.
+class Arena {
+ public:
+  int64_t allocate(int64_t bytes) {
+    const int64_t length = (bytes / kScratchAlignment + 1) * kScratchAlignment;
+    int64_t start = 0;
+    for (const auto& [taken, end] : taken_) {
+      if (taken - start >= length) break;
+      start = end;
+    }
+    taken_.emplace(start, start + length);
+    peak_ = std::max(peak_, start + length);
+    return start;
+  }
+
+  void free(int64_t start) { taken_.erase(start); }
+  int64_t peak() const { return peak_; }
+
+ private:
+  std::map<int64_t, int64_t> taken_;
+  int64_t peak_ = 0;
+};
+
+void place_boundary(const Graph& graph, const std::vector<Placement>& placements, Plan& plan) {
+  const auto place = [&](ValueId id, Home home, int64_t where) {
+    plan.buffers[id] = {home, where, byte_count(graph[id].type)};
+  };
+  for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) place(graph.inputs[i], Home::Input, i);
+  for (int64_t i = 0; i < std::ssize(graph.scalars); ++i) place(graph.scalars[i], Home::Scratch, 8 * i);
+  for (int64_t i = 0; i < std::ssize(graph.outputs); ++i) {
+    const ValueId output = graph.outputs[i];
+    if (element_count(graph[output].type) != 0) place(placements[output].buffer, Home::Output, i);
+  }
+  plan.buffers.back() = {Home::Scratch, 8 * std::ssize(graph.scalars), 4 * std::ssize(graph.checks)};
+}
+
+}  // namespace
+
+void plan_memory(const Graph& graph, const std::vector<Placement>& placements, Plan& plan) {
+  plan.buffers.resize(graph.nodes.size() + 1);
+  place_boundary(graph, placements, plan);
+  Arena arena;
+  arena.allocate(plan.status().place + plan.status().bytes);
+
+  std::map<BufferId, size_t> last_step;
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const BufferId id : buffers_of(plan.steps[step])) {
+      if (plan.buffers[id].home == Home::Unused) last_step[id] = step;
+    }
+  }
+  std::vector<std::vector<BufferId>> dying(plan.steps.size());
+  for (const auto& [id, step] : last_step) dying[step].push_back(id);
+
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    for (const BufferId id : buffers_of(plan.steps[step])) {
+      if (plan.buffers[id].home != Home::Unused) continue;
+      const int64_t bytes = byte_count(graph[id].type);
+      plan.buffers[id] = allocates_result(graph[id].op)
+                             ? Buffer{Home::Library, 0, bytes}
+                             : Buffer{Home::Scratch, arena.allocate(bytes), bytes};
+    }
+    for (const BufferId id : dying[step]) {
+      if (plan.buffers[id].home == Home::Library) {
+        plan.steps[step].last_used.push_back(id);
+      } else {
+        arena.free(plan.buffers[id].place);
+      }
+    }
+  }
+  plan.scratch_bytes = arena.peak();
+}
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,91 @@
+#include "runtime/cuda/plan/plan.h"
+
+#include "runtime/cuda/plan/anchors.h"
+#include "runtime/cuda/plan/memory.h"
+#include "runtime/cuda/plan/prepare.h"
+#include "runtime/cuda/plan/step_list.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using namespace graph;
+
+class Planner {
+ public:
+  explicit Planner(const Graph& graph)
+      : graph_(prepare(graph)), placements_(place_values(graph_)), fusion_(fuse(graph_, placements_)) {}
+
+  Plan plan() && {
+    for (int index = 0; index < std::ssize(fusion_.groups); ++index) {
+      const Group& group = fusion_.groups[index];
+      if (group.members.empty()) continue;
+      const ValueId first = group.members.front();
+      if (is_library_call(graph_[first].op)) {
+        add_library_call(first);
+      } else if (graph_[first].op == Op::Concat) {
+        add_concat(first);
+      } else if (graph_[first].op == Op::StridedWrite) {
+        add_strided_write(first);
+      } else {
+        add_kernel(index, group);
+      }
+    }
+    Plan plan = std::move(steps_).finish();
+    plan_memory(graph_, placements_, plan);
+    return plan;
+  }
+
+ private:
+  KernelPart part(int group, const Domain& domain, const std::vector<Write>& writes) const {
+    return generate(build_body({graph_, placements_, fusion_}, group, domain, writes), graph_.size());
+  }
+
+  KernelPart copy(ValueId value, Placement to) const {
+    const Ints sizes = sizes_of(graph_[value]);
+    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {{value, std::move(to)}});
+  }
+
+  void add_kernel(int index, const Group& group) {
+    std::vector<Write> writes;
+    for (const ValueId member : group.members) {
+      if (fusion_.stored[member]) writes.push_back({member, placements_[member]});
+    }
+    steps_.add_parts({part(index, group.domain, writes)});
+  }
+
+  void add_concat(ValueId id) {
+    const int64_t axis = graph_[id].attribute<int64_t>("axis");
+    Placement piece = placements_[id];
+    std::vector<KernelPart> parts;
+    for (const ValueId input : graph_[id].inputs) {
+      parts.push_back(copy(input, piece));
+      piece.offset += graph_[input].type.shape[axis].number() * piece.strides[axis];
+    }
+    steps_.add_parts(std::move(parts));
+  }
+
+  void add_strided_write(ValueId id) {
+    const Node& node = graph_[id];
+    steps_.add_parts({copy(node.inputs[0], placements_[id])});
+    steps_.add_parts({copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
+  }
+
+  void add_library_call(ValueId id) {
+    LibraryCall call{graph_[id], {}, {graph_[id].type, placements_[id]}};
+    for (const ValueId input : graph_[id].inputs) {
+      call.operands.push_back({graph_[input].type, placements_[input]});
+    }
+    steps_.add_call(std::move(call));
+  }
+
+  Graph graph_;
+  std::vector<Placement> placements_;
+  Fusion fusion_;
+  StepList steps_;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph) { return Planner(graph).plan(); }
+
+}  // namespace torch_ort::runtime::cuda

@@ -1,0 +1,67 @@
+#include "runtime/cuda/plan/prepare.h"
+
+#include <algorithm>
+
+#include "runtime/graph/functions.h"
+#include "runtime/graph/ops.h"
+#include "runtime/graph/rewrite.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using namespace graph;
+
+// One block reduces each row, so a few long rows would leave most of a GPU idle.
+constexpr int64_t kEnoughRows = 16384;
+constexpr int64_t kShortestPiece = 2048;
+constexpr int64_t kMostPieces = 512;
+
+int64_t largest_divisor(int64_t number, int64_t limit) {
+  int64_t divisor = std::min(number, limit);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
+// The reduced axes are cut, from the outermost inward, into pieces that the first stage keeps.
+std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Values& inputs) {
+  if (kind_of(node.op) != OpKind::Reduction || node.op == Op::ArgMax || node.op == Op::ArgMin) {
+    return std::nullopt;
+  }
+  const Value x = inputs[0];
+  const int64_t rows = element_count(node.type);
+  const int64_t length = element_count(x.type()) / rows;
+  // A long last axis is the case of softmax and its kin, which are better off in one kernel.
+  const bool by_rows = node.attribute<Ints>("axes") == Ints{x.rank() - 1};
+  int64_t pieces = std::min({kMostPieces, kEnoughRows / rows, length / kShortestPiece});
+  if (pieces < (by_rows ? 128 : 4)) return std::nullopt;
+
+  Shape shape;
+  Ints first;
+  Ints second;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const int64_t size = x.size(axis).number();
+    if (node.type.shape[axis] == size) {
+      shape.emplace_back(size);
+      continue;
+    }
+    const int64_t outer = largest_divisor(size, pieces);
+    pieces = outer == size ? pieces / outer : 1;
+    second.push_back(std::ssize(shape));
+    first.push_back(std::ssize(shape) + 1);
+    shape.insert(shape.end(), {outer, size / outer});
+  }
+  return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second), node.type.shape);
+}
+
+}  // namespace
+
+bool is_library_call(Op op) { return kind_of(op) == OpKind::Library || op == Op::Attention; }
+
+Graph prepare(const Graph& graph) {
+  const Graph simple = inline_bodies(graph, [](const Node& node) {
+    return is_library_call(node.op) || node.op == Op::StridedWrite;
+  });
+  return merge_duplicates(rewrite(simple, split_reduction));
+}
+
+}  // namespace torch_ort::runtime::cuda

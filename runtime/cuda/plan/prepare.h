@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+namespace torch_ort::runtime::cuda {
+
+// Whether ATen's kernels compute this op, as opposed to generated ones. Nothing elementwise does.
+bool is_library_call(graph::Op op);
+
+// A graph of ops that the planner knows, with long reductions done in two stages.
+graph::Graph prepare(const graph::Graph& graph);
+
+}  // namespace torch_ort::runtime::cuda

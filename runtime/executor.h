@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "runtime/graph/graph.h"
+
+namespace torch_ort::runtime {
+
+inline constexpr int64_t kBufferAlignment = 16;
+
+// What one run of a graph reads and writes. Buffers are dense, aligned to kBufferAlignment and in
+// the executor's memory, and the caller allocates them all.
+struct Bindings {
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  std::span<const int64_t> scalars;  // in host memory: the bits of each int64 or float64
+  void* status = nullptr;            // an int32 for each check, if the graph has any
+};
+
+// A graph that is ready to run, at the sizes that it was compiled with. Any thread may run it.
+class Program {
+ public:
+  virtual ~Program() = default;
+  virtual void run(const Bindings& bindings) = 0;
+};
+
+class Executor {
+ public:
+  virtual ~Executor() = default;
+  // The graph's sizes are concrete. A graph that differs from an earlier one only in sizes is
+  // cheap to compile, because it finds that one's session or kernels.
+  virtual std::unique_ptr<Program> compile(const graph::Graph& graph) = 0;
+  // Returns memory that is kept between runs.
+  virtual void empty_cache() = 0;
+};
+
+using Options = std::map<std::string, std::string>;
+
+}  // namespace torch_ort::runtime

@@ -1,0 +1,66 @@
+#include "runtime/graph/builder.h"
+
+#include <iterator>
+
+#include "runtime/graph/simplify.h"
+
+namespace torch_ort::graph {
+
+Value Builder::append(Node node) {
+  nodes_.push_back(std::move(node));
+  return {*this, static_cast<ValueId>(nodes_.size() - 1)};
+}
+
+Value Builder::input(TensorType type) {
+  const Value value = append({.op = Op::Input, .type = std::move(type)});
+  graph_.inputs.push_back(value.id());
+  return value;
+}
+
+Value Builder::scalar(DType dtype) {
+  ensure(dtype == DType::Int64 || dtype == DType::Float64, "a scalar is 64 bits wide");
+  const Value value = append({.op = Op::Scalar, .type = {dtype, {}}});
+  graph_.scalars.push_back(value.id());
+  return value;
+}
+
+Value Builder::constant(DType dtype, Number number) {
+  const auto convert = [dtype](auto value) -> Attribute {
+    if (is_floating(dtype)) return static_cast<double>(value);
+    return dtype == DType::Bool ? int64_t{value != 0} : static_cast<int64_t>(value);
+  };
+  return append({.op = Op::Constant,
+                 .type = {dtype, {}},
+                 .attributes = {{"value", std::visit(convert, number)}}});
+}
+
+Value Builder::size(const Dim& dim) {
+  return append({.op = Op::Size, .type = {DType::Int64, {}}, .sizes = {{dim}}});
+}
+
+int64_t Builder::add_check(Check check) {
+  graph_.checks.push_back(std::move(check));
+  return std::ssize(graph_.checks) - 1;
+}
+
+Value Builder::add(Op op, const Values& inputs, TensorType type, Attributes attributes,
+                   std::vector<Shape> sizes) {
+  Node node{op, {}, std::move(type), std::move(attributes), std::move(sizes)};
+  node.inputs.reserve(inputs.size());
+  for (const Value input : inputs) node.inputs.push_back(input.id());
+  if (const auto simpler = simplify(*this, node, inputs)) return *simpler;
+  return append(std::move(node));
+}
+
+Value Builder::copy(const Node& node, const Values& inputs) {
+  return add(node.op, inputs, node.type, node.attributes, node.sizes);
+}
+
+Graph Builder::finish() && {
+  graph_.nodes.assign(std::make_move_iterator(nodes_.begin()),
+                      std::make_move_iterator(nodes_.end()));
+  prune(graph_);
+  return std::move(graph_);
+}
+
+}  // namespace torch_ort::graph

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "runtime/graph/dim.h"
+#include "runtime/graph/dtype.h"
+#include "runtime/graph/ensure.h"
+#include "runtime/graph/op.h"
+
+namespace torch_ort::graph {
+
+// A node has one result, so its position in the graph also names that value.
+using ValueId = int32_t;
+
+struct TensorType {
+  DType dtype = DType::Float32;
+  Shape shape;
+
+  bool operator==(const TensorType&) const = default;
+};
+
+using Attribute = std::variant<int64_t, double, std::string, Ints>;
+using Attributes = std::vector<std::pair<std::string_view, Attribute>>;  // the names are literals
+
+struct Node {
+  Op op = Op::Identity;
+  std::vector<ValueId> inputs;
+  TensorType type;
+  Attributes attributes;
+  // Operands that come from sizes, such as the bounds of a slice. Unlike attributes, they can
+  // change without a new session or kernel.
+  std::vector<Shape> sizes;
+
+  const Attribute* find(std::string_view name) const;
+
+  template <class T>
+  const T& attribute(std::string_view name) const {
+    const Attribute* found = find(name);
+    ensure(found != nullptr, "a node lacks an attribute");
+    return std::get<T>(*found);
+  }
+
+  Number literal() const;  // of a Constant
+};
+
+// A condition on values that a Guard node tests while the graph runs.
+struct Check {
+  enum class Kind : uint8_t { Index, Runtime };  // the exception that PyTorch would raise
+
+  Kind kind = Kind::Runtime;
+  std::string message;
+};
+
+// An ONNX graph in which every value has a known type and shape. Inputs and outputs are dense and
+// row-major: other layouts appear as views next to them.
+struct Graph {
+  std::vector<Node> nodes;  // in topological order
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> scalars;
+  std::vector<ValueId> outputs;
+  std::vector<Check> checks;  // a run reports one int32 for each, not zero if it failed
+
+  const Node& operator[](ValueId id) const { return nodes[id]; }
+  ValueId size() const { return static_cast<ValueId>(nodes.size()); }
+};
+
+int64_t element_count(const TensorType& type);
+int64_t byte_count(const TensorType& type);
+
+// Drops the nodes that no output needs. Inputs and scalars stay.
+void prune(Graph& graph);
+
+}  // namespace torch_ort::graph

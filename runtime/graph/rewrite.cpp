@@ -1,0 +1,74 @@
+#include "runtime/graph/rewrite.h"
+
+#include <bit>
+#include <map>
+#include <utility>
+
+namespace torch_ort::graph {
+namespace {
+
+bool same_computation(const Node& a, const Node& b) {
+  return a.type == b.type && a.attributes == b.attributes && a.sizes == b.sizes;
+}
+
+// Constants are told apart by their bits, since 0.0 equals -0.0.
+int64_t literal_bits(const Node& node) {
+  if (node.op != Op::Constant) return 0;
+  return std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, node.literal());
+}
+
+}  // namespace
+
+Values splice(Builder& g, const Graph& graph, const Values& inputs, const Rewriter& rewriter) {
+  for (const Check& check : graph.checks) g.add_check(check);
+  Values values;
+  values.reserve(graph.nodes.size());
+  auto next_input = inputs.begin();
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::Input) {
+      values.push_back(*next_input++);
+    } else if (node.op == Op::Scalar) {
+      values.push_back(g.scalar(node.type.dtype));
+    } else {
+      Values operands;
+      for (const ValueId input : node.inputs) operands.push_back(values[input]);
+      const auto replacement = rewriter(g, node, operands);
+      values.push_back(replacement ? *replacement : g.copy(node, operands));
+    }
+  }
+  Values outputs;
+  for (const ValueId output : graph.outputs) outputs.push_back(values[output]);
+  return outputs;
+}
+
+Graph rewrite(const Graph& graph, const Rewriter& rewriter) {
+  Builder g;
+  Values inputs;
+  for (const ValueId input : graph.inputs) inputs.push_back(g.input(graph[input].type));
+  for (const Value output : splice(g, graph, inputs, rewriter)) g.output(output);
+  return std::move(g).finish();
+}
+
+Rewriter bind_symbols(Ints symbols) {
+  return [symbols = std::move(symbols)](Builder& g, const Node& node, const Values& inputs) {
+    Node bound = node;
+    bound.type.shape = to_shape(evaluate(node.type.shape, symbols));
+    for (Shape& sizes : bound.sizes) sizes = to_shape(evaluate(sizes, symbols));
+    return g.copy(bound, inputs);
+  };
+}
+
+Graph merge_duplicates(const Graph& graph) {
+  std::map<Ints, std::vector<std::pair<const Node*, Value>>> seen;
+  return rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
+    Ints key{static_cast<int64_t>(node.op), literal_bits(node)};
+    for (const Value input : inputs) key.push_back(input.id());
+    auto& candidates = seen[key];
+    for (const auto& [earlier, value] : candidates) {
+      if (same_computation(*earlier, node)) return value;
+    }
+    return candidates.emplace_back(&node, g.copy(node, inputs)).second;
+  });
+}
+
+}  // namespace torch_ort::graph

@@ -1,0 +1,50 @@
+#include "runtime/graph/serialize.h"
+
+#include "runtime/graph/model_writer.h"
+
+namespace torch_ort::graph {
+namespace {
+
+class SizeFreeWriter : public ModelWriter {
+ public:
+  using ModelWriter::ModelWriter;
+
+  SizeFreeModel write() && {
+    for (const auto* ids : {&graph().inputs, &graph().scalars}) {
+      for (const ValueId id : *ids) {
+        add_input(name_of_value(id), graph()[id].type.dtype, graph()[id].type.shape.size());
+      }
+    }
+    write_nodes();
+    for (const ValueId id : graph().outputs) {
+      const std::string& name = model_.output_names.emplace_back(fresh_name());
+      add_node("Identity", {name_of_value(id)}, name);
+      declare(*proto().add_output(), name, graph()[id].type.dtype, graph()[id].type.shape.size());
+    }
+    model_.bytes = bytes();
+    return std::move(model_);
+  }
+
+ private:
+  onnx::TensorShapeProto& add_input(const std::string& name, DType dtype, size_t rank) {
+    model_.input_names.push_back(name);
+    return declare(*proto().add_input(), name, dtype, rank);
+  }
+
+  std::string sizes(const Shape& dims, bool as_scalar) override {
+    if (dims.empty()) return add_ints({}, false);
+    std::string name = fresh_name();
+    onnx::TensorShapeProto& shape = add_input(name, DType::Int64, 0);
+    if (!as_scalar) shape.add_dim()->set_dim_value(std::ssize(dims));
+    model_.sizes.push_back({to_ints(dims), as_scalar});
+    return name;
+  }
+
+  SizeFreeModel model_;
+};
+
+}  // namespace
+
+SizeFreeModel serialize_without_sizes(const Graph& graph) { return SizeFreeWriter(graph).write(); }
+
+}  // namespace torch_ort::graph

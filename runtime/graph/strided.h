@@ -1,0 +1,37 @@
+#pragma once
+
+// Reads and writes of strided tensors. A "memory" value is one whose row-major order is the order
+// of a storage, whatever its shape.
+
+#include <cstdint>
+
+#include "runtime/graph/builder.h"
+
+namespace torch_ort::graph {
+
+struct Layout {
+  Ints sizes;
+  Ints strides;
+  int64_t offset = 0;
+
+  // The axes from outermost in memory to innermost.
+  Ints memory_order() const;
+  // Whether the tensor is exactly the first `count` elements of memory, in some order of its axes.
+  bool fills(int64_t count) const;
+};
+
+// The shape in which `layout` reads most directly from memory of `count` elements.
+Shape memory_shape(const Layout& layout, int64_t count);
+
+Value read_strided(Value memory, const Layout& layout);
+
+// The memory that a tensor with this value and layout fills.
+Value to_memory(Value value, const Layout& layout);
+
+// `memory` with `update` written at the given strides, which reach no element twice.
+Value write_strided(Value memory, Value update, const Shape& strides, const Dim& offset);
+
+// The position in memory of each element of a strided tensor.
+Value strided_positions(Builder& g, const Shape& sizes, const Shape& strides, const Dim& offset);
+
+}  // namespace torch_ort::graph

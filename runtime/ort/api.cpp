@@ -1,0 +1,77 @@
+#include "runtime/ort/api.h"
+
+#include <fmt/format.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "runtime/ort/executor.h"
+#include "runtime/shared_library.h"
+
+namespace torch_ort::runtime::ort {
+namespace {
+
+// The oldest release that has every kernel that legalize.cpp counts on.
+constexpr uint32_t kApiVersion = 24;
+
+std::string& library_path() {
+  static std::string path = "libonnxruntime.so.1";
+  return path;
+}
+
+const OrtApi& load_api() {
+  // Never unloaded: its threads run until the process ends.
+  static const auto* library = new SharedLibrary(library_path(), "ONNX Runtime cannot be loaded");
+  const OrtApiBase& base = *library->function<const OrtApiBase*()>("OrtGetApiBase")();
+  const OrtApi* loaded = base.GetApi(kApiVersion);
+  if (loaded == nullptr) {
+    throw std::runtime_error(fmt::format("torch_ort needs ONNX Runtime 1.{} or newer, but {} is {}",
+                                         kApiVersion, library_path(), base.GetVersionString()));
+  }
+  return *loaded;
+}
+
+OrtEnv& create_environment(int threads) {
+  const auto threading = create<OrtThreadingOptions>(api().CreateThreadingOptions);
+  check(api().SetGlobalIntraOpNumThreads(threading.get(), threads));
+  check(api().SetGlobalInterOpNumThreads(threading.get(), 1));
+  // Spinning threads would take the cores from PyTorch's.
+  check(api().SetGlobalSpinControl(threading.get(), 0));
+  OrtEnv* env = nullptr;
+  check(api().CreateEnvWithGlobalThreadPools(ORT_LOGGING_LEVEL_FATAL, "torch_ort", threading.get(),
+                                             &env));
+  check(api().DisableTelemetryEvents(env));
+  check(api().CreateAndRegisterAllocator(env, &cpu_memory(), nullptr));
+  return *env;
+}
+
+}  // namespace
+
+void set_library_path(const std::string& path) { library_path() = path; }
+
+const OrtApi& api() {
+  static const OrtApi& instance = load_api();
+  return instance;
+}
+
+OrtEnv& environment(int threads) {
+  static OrtEnv& instance = create_environment(threads);
+  return instance;
+}
+
+const OrtMemoryInfo& cpu_memory() {
+  static const OrtMemoryInfo* instance = [] {
+    OrtMemoryInfo* memory = nullptr;
+    check(api().CreateCpuMemoryInfo(OrtArenaAllocator, OrtMemTypeDefault, &memory));
+    return memory;
+  }();
+  return *instance;
+}
+
+void check(OrtStatus* status) {
+  if (status == nullptr) return;
+  const Owned<OrtStatus> owned(status);
+  throw std::runtime_error(fmt::format("ONNX Runtime failed: {}", api().GetErrorMessage(status)));
+}
+
+}  // namespace torch_ort::runtime::ort

@@ -1,0 +1,39 @@
+#pragma once
+
+// ONNX Runtime's C API, loaded at run time, and the one environment that all sessions share.
+
+#include <onnxruntime_c_api.h>
+
+#include <memory>
+
+namespace torch_ort::runtime::ort {
+
+const OrtApi& api();
+
+// Holds the only thread pool and the only arena. The first call decides the number of threads.
+OrtEnv& environment(int threads);
+const OrtMemoryInfo& cpu_memory();
+
+// Throws if a call failed.
+void check(OrtStatus* status);
+
+struct Release {
+  void operator()(OrtValue* value) const { api().ReleaseValue(value); }
+  void operator()(OrtSession* session) const { api().ReleaseSession(session); }
+  void operator()(OrtSessionOptions* options) const { api().ReleaseSessionOptions(options); }
+  void operator()(OrtThreadingOptions* options) const { api().ReleaseThreadingOptions(options); }
+  void operator()(OrtStatus* status) const { api().ReleaseStatus(status); }
+};
+
+template <class T>
+using Owned = std::unique_ptr<T, Release>;
+
+// Calls an API function whose last parameter receives a new object.
+template <class T, class Function, class... Arguments>
+Owned<T> create(Function function, Arguments... arguments) {
+  T* created = nullptr;
+  check(function(arguments..., &created));
+  return Owned<T>(created);
+}
+
+}  // namespace torch_ort::runtime::ort

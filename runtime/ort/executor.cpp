@@ -1,0 +1,190 @@
+#include "runtime/ort/executor.h"
+
+#include <mutex>
+#include <utility>
+
+#include "runtime/counters.h"
+#include "runtime/graph/serialize.h"
+#include "runtime/lru_cache.h"
+#include "runtime/ort/api.h"
+#include "runtime/ort/legalize.h"
+
+namespace torch_ort::runtime::ort {
+namespace {
+
+using graph::DType;
+using graph::Ints;
+
+constexpr size_t kCachedSessions = 256;
+
+// Rewrites that change results: they drop lossy casts, and let padding take part in MaxPool.
+constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion";
+
+// The type of an input or output, in the form that the C API takes.
+struct Port {
+  Port(DType dtype, Ints dims)
+      : shape(std::move(dims)),
+        element(static_cast<ONNXTensorElementDataType>(graph::info(dtype).onnx_code)),
+        bytes(graph::byte_count({dtype, graph::to_shape(shape)})) {}
+
+  Owned<OrtValue> wrap(const void* data) const {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): inputs are not written
+    void* address = const_cast<void*>(data);
+    return create<OrtValue>(api().CreateTensorWithDataAsOrtValue, &cpu_memory(), address, bytes,
+                            shape.data(), shape.size(), element);
+  }
+
+  Ints shape;
+  ONNXTensorElementDataType element;
+  size_t bytes;
+};
+
+std::vector<Port> ports_of(const graph::Graph& graph, const std::vector<graph::ValueId>& ids) {
+  std::vector<Port> ports;
+  ports.reserve(ids.size());
+  for (const graph::ValueId id : ids) {
+    ports.emplace_back(graph[id].type.dtype, graph::to_ints(graph[id].type.shape));
+  }
+  return ports;
+}
+
+std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
+  std::vector<const char*> pointers;
+  pointers.reserve(strings.size());
+  for (const std::string& text : strings) pointers.push_back(text.c_str());
+  return pointers;
+}
+
+class Session {
+ public:
+  Session(OrtEnv& env, const OrtSessionOptions& options, const graph::SizeFreeModel& model)
+      : session_(create<OrtSession>(api().CreateSessionFromArray, &env, model.bytes.data(),
+                                    model.bytes.size(), &options)),
+        input_names_(model.input_names),
+        output_names_(model.output_names) {}
+
+  void run(const std::vector<OrtValue*>& inputs, std::vector<OrtValue*>& outputs) {
+    check(api().Run(session_.get(), nullptr, input_pointers_.data(), inputs.data(), inputs.size(),
+                    output_pointers_.data(), outputs.size(), outputs.data()));
+  }
+
+ private:
+  Owned<OrtSession> session_;
+  std::vector<std::string> input_names_;
+  std::vector<std::string> output_names_;
+  std::vector<const char*> input_pointers_ = c_strings(input_names_);
+  std::vector<const char*> output_pointers_ = c_strings(output_names_);
+};
+
+class SessionProgram : public Program {
+ public:
+  SessionProgram(std::shared_ptr<Session> session, const graph::Graph& graph,
+                 std::vector<graph::SizeFreeModel::SizeInput> sizes)
+      : session_(std::move(session)),
+        inputs_(ports_of(graph, graph.inputs)),
+        scalars_(ports_of(graph, graph.scalars)),
+        outputs_(ports_of(graph, graph.outputs)),
+        sizes_(std::move(sizes)) {
+    for (const auto& [values, is_scalar] : sizes_) {
+      const Port port(DType::Int64, is_scalar ? Ints{} : Ints{std::ssize(values)});
+      size_values_.push_back(port.wrap(values.data()));
+    }
+  }
+
+  void run(const Bindings& bindings) override {
+    std::vector<Owned<OrtValue>> owned;
+    const auto wrap = [&](const Port& port, const void* data) {
+      return owned.emplace_back(port.wrap(data)).get();
+    };
+    std::vector<OrtValue*> inputs;
+    inputs.reserve(inputs_.size() + scalars_.size() + size_values_.size());
+    for (size_t i = 0; i < inputs_.size(); ++i) {
+      inputs.push_back(wrap(inputs_[i], bindings.inputs[i]));
+    }
+    for (size_t i = 0; i < scalars_.size(); ++i) {
+      inputs.push_back(wrap(scalars_[i], &bindings.scalars[i]));
+    }
+    for (const auto& value : size_values_) inputs.push_back(value.get());
+
+    std::vector<OrtValue*> outputs;
+    outputs.reserve(outputs_.size());
+    for (size_t i = 0; i < outputs_.size(); ++i) {
+      const bool is_status = i == bindings.outputs.size();
+      outputs.push_back(wrap(outputs_[i], is_status ? bindings.status : bindings.outputs[i]));
+    }
+    session_->run(inputs, outputs);
+  }
+
+ private:
+  std::shared_ptr<Session> session_;
+  std::vector<Port> inputs_;
+  std::vector<Port> scalars_;
+  std::vector<Port> outputs_;
+  std::vector<graph::SizeFreeModel::SizeInput> sizes_;
+  std::vector<Owned<OrtValue>> size_values_;
+};
+
+class SessionExecutor : public Executor {
+ public:
+  SessionExecutor(const std::string& provider, const Options& options, int threads)
+      : env_(environment(threads)), options_(create<OrtSessionOptions>(api().CreateSessionOptions)) {
+    check(api().DisablePerSessionThreads(options_.get()));
+    // A memory pattern is kept for every set of sizes that a session sees, without a bound.
+    check(api().DisableMemPattern(options_.get()));
+    check(api().AddSessionConfigEntry(options_.get(), "session.use_env_allocators", "1"));
+    check(api().AddSessionConfigEntry(options_.get(), "optimization.disable_specified_optimizers",
+                                      kUnsoundOptimizers));
+    if (provider != kCpuProvider) append_provider(provider, options);
+  }
+
+  std::unique_ptr<Program> compile(const graph::Graph& graph) override {
+    const graph::Graph legal = legalize(graph);
+    graph::SizeFreeModel model = graph::serialize_without_sizes(legal);
+    return std::make_unique<SessionProgram>(session_for(model), legal, std::move(model.sizes));
+  }
+
+  void empty_cache() override {}  // the arena belongs to the environment, and cannot shrink
+
+ private:
+  void append_provider(const std::string& provider, const Options& options) {
+    std::vector<const char*> keys;
+    std::vector<const char*> values;
+    for (const auto& [key, value] : options) {
+      keys.push_back(key.c_str());
+      values.push_back(value.c_str());
+    }
+    check(api().SessionOptionsAppendExecutionProvider(options_.get(), provider.c_str(), keys.data(),
+                                                      values.data(), keys.size()));
+  }
+
+  std::shared_ptr<Session> session_for(const graph::SizeFreeModel& model) {
+    const std::lock_guard lock(mutex_);
+    if (const auto* cached = sessions_.find(model.bytes)) return *cached;
+    auto session = std::make_shared<Session>(env_, *options_, model);
+    ++counters().graphs_compiled;
+    return sessions_.insert(model.bytes, std::move(session));
+  }
+
+  OrtEnv& env_;
+  Owned<OrtSessionOptions> options_;
+  std::mutex mutex_;
+  LruCache<std::string, std::shared_ptr<Session>> sessions_{kCachedSessions};
+};
+
+}  // namespace
+
+std::vector<std::string> available_providers() {
+  char** names = nullptr;
+  int count = 0;
+  check(api().GetAvailableProviders(&names, &count));
+  std::vector<std::string> providers(names, names + count);
+  check(api().ReleaseAvailableProviders(names, count));
+  return providers;
+}
+
+std::unique_ptr<Executor> make_executor(const std::string& provider, const Options& options,
+                                        int threads) {
+  return std::make_unique<SessionExecutor>(provider, options, threads);
+}
+
+}  // namespace torch_ort::runtime::ort

@@ -1,0 +1,149 @@
+#include "runtime/ort/legalize.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "runtime/graph/functions.h"
+#include "runtime/graph/ops.h"
+#include "runtime/graph/rewrite.h"
+
+namespace torch_ort::runtime::ort {
+namespace {
+
+using namespace graph;
+
+// Gelu has no float64 kernel, and an epsilon attribute has only the digits of a float32.
+bool runs_natively(const Node& node) {
+  return kind_of(node.op) == OpKind::Composite && node.type.dtype != DType::Float64;
+}
+
+// Turns each Guard into a Where, and adds the output that says which checks failed.
+Graph add_status_output(const Graph& graph) {
+  if (graph.checks.empty()) return graph;
+  Builder g;
+  Values flags(graph.checks.size(), full(g, {DType::Int32, {1}}, 0));
+  const auto rewriter = [&](Builder&, const Node& node, const Values& x) -> std::optional<Value> {
+    if (node.op != Op::Guard) return std::nullopt;
+    flags[node.attribute<int64_t>("check")] = cast(any(flatten(~x[0]), {0}), DType::Int32);
+    return where(x[0], x[1], x[2]);
+  };
+  Values inputs;
+  for (const ValueId input : graph.inputs) inputs.push_back(g.input(graph[input].type));
+  for (const Value output : splice(g, graph, inputs, rewriter)) g.output(output);
+  g.output(concat(flags, 0));
+  return std::move(g).finish();
+}
+
+// Integer sums go through float64 and saturate, but a running sum is exact and wraps.
+Value exact_sum(Value x, const Ints& axes) {
+  for (const int64_t axis : axes) {
+    const Value running = x.builder().add(Op::CumSum, {x}, x.type(), {{"axis", axis}});
+    x = narrow(running, axis, x.size(axis) - 1, 1);
+  }
+  return x;
+}
+
+// The int64 ReduceMax and ReduceMin misorder values whose low halves differ in the top bit.
+Value extremum_by_index(Op op, Value x, const Ints& axes) {
+  for (const int64_t axis : axes) {
+    x = gather_elements(x, reduce(op == Op::ReduceMax ? Op::ArgMax : Op::ArgMin, x, {axis}), axis);
+  }
+  return x;
+}
+
+// Where turns a -0.0 from its first branch into 0.0, and keeps one from its second.
+Value where_with_signed_zeros(Value condition, Value a, Value b) {
+  if (a.node().op == Op::Constant) return where(condition, a, b);
+  if (b.node().op == Op::Constant) return where(~condition, b, a);
+  return where(~condition, 1, a) * where(condition, 1, b);
+}
+
+std::optional<Value> correct_floating(Builder& g, const Node& node, const Values& x) {
+  const auto has_nan = [&] { return any(is_nan(x[0]), node.attribute<Ints>("axes")); };
+  switch (node.op) {
+    case Op::ReduceMax:
+    case Op::ReduceMin: return where(has_nan(), kNaN, g.copy(node, x));
+    case Op::ArgMax:
+    case Op::ArgMin: {
+      const Value flags = cast(is_nan(x[0]), DType::UInt8);
+      const Ints& axes = node.attribute<Ints>("axes");
+      return where(cast(reduce(Op::ReduceMax, flags, axes), DType::Bool),
+                   reduce(Op::ArgMax, flags, axes), g.copy(node, x));
+    }
+    case Op::MaxPool: {
+      Node flags = node;
+      flags.type.dtype = DType::Float32;
+      return where(g.copy(flags, {cast(is_nan(x[0]), DType::Float32)}) > 0, kNaN, g.copy(node, x));
+    }
+    case Op::Where: return where_with_signed_zeros(x[0], x[1], x[2]);
+    default: return std::nullopt;
+  }
+}
+
+std::optional<Value> correct_integer(const Node& node, const Values& x) {
+  if (node.op == Op::ReduceSum) return exact_sum(x[0], node.attribute<Ints>("axes"));
+  if (node.type.dtype != DType::Int64) return std::nullopt;
+  switch (node.op) {
+    case Op::Max: return where(x[0] > x[1], x[0], x[1]);
+    case Op::Min: return where(x[0] < x[1], x[0], x[1]);
+    case Op::Relu: return where(x[0] > 0, x[0], 0);
+    case Op::Mod: return x[0] - x[0] / x[1] * x[1];
+    case Op::ReduceMax:
+    case Op::ReduceMin: return extremum_by_index(node.op, x[0], node.attribute<Ints>("axes"));
+    default: return std::nullopt;
+  }
+}
+
+// Works around the kernels that disagree with PyTorch.
+std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs) {
+  if (inputs.empty()) return std::nullopt;
+  if (is_floating(inputs.back().dtype())) return correct_floating(g, node, inputs);
+  return correct_integer(node, inputs);
+}
+
+// Every op has kernels for 32-bit and 64-bit types. This says which narrower ones it has too.
+bool has_kernel(Op op, DType dtype) {
+  if (info(dtype).bytes >= 4) return true;
+  switch (op) {
+    case Op::Expand: return dtype != DType::BFloat16;
+    case Op::ReduceMax:
+    case Op::ArgMax: return dtype == DType::UInt8;
+    case Op::Identity:
+    case Op::Cast:
+    case Op::Not:
+    case Op::And:
+    case Op::Or:
+    case Op::Xor:
+    case Op::Reshape:
+    case Op::Transpose:
+    case Op::Slice:
+    case Op::Gather:
+    case Op::GatherElements:
+    case Op::Concat: return true;
+    default: return false;
+  }
+}
+
+// Runs an op in a wider type where its own has no kernel, and rounds the result back.
+std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inputs) {
+  const size_t first = node.op == Op::Where ? 1 : 0;
+  if (inputs.empty() || has_kernel(node.op, inputs[first].dtype())) return std::nullopt;
+  const DType narrow = inputs[first].dtype();
+  const DType wide = is_floating(narrow) ? DType::Float32 : DType::Int32;
+  Values operands = inputs;
+  for (size_t i = first; i < operands.size(); ++i) {
+    if (operands[i].dtype() == narrow) operands[i] = cast(operands[i], wide);
+  }
+  Node widened = node;
+  if (node.type.dtype == narrow && !is_predicate(node.op)) widened.type.dtype = wide;
+  return cast(g.copy(widened, operands), node.type.dtype);
+}
+
+}  // namespace
+
+Graph legalize(const Graph& graph) {
+  const Graph standard = add_status_output(inline_bodies(graph, runs_natively));
+  return rewrite(rewrite(standard, correct), widen_types);
+}
+
+}  // namespace torch_ort::runtime::ort

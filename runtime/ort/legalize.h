@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/graph/graph.h"
+
+namespace torch_ort::runtime::ort {
+
+// A graph of standard ops that ONNX Runtime has kernels for and computes as PyTorch would. If the
+// graph has checks, their status becomes one more output.
+graph::Graph legalize(const graph::Graph& graph);
+
+}  // namespace torch_ort::runtime::ort

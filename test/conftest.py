@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+# Kernels that were compiled once stay valid, and make the next run of the tests faster.
+os.environ.setdefault("TORCH_ORT_CACHE_DIR", str(Path(__file__).parents[1] / "build/kernel-cache"))
+
+import pytest
+import torch
+
+import torch_ort.eager
+
+pytest.register_assert_rewrite("support")
+
+HAS_GPU = torch.cuda.is_available()
+INDICES = {"cuda": 0, "cpu": 1, "cuda-host": 2}
+torch_ort.set_device(INDICES["cpu"], "cpu")
+# So every kernel that any test generates must also compile for a GPU.
+torch_ort.set_device(INDICES["cuda-host"], "cuda-host", {"nvrtc": "sm_90"})
+# Otherwise cuDNN computes float32 convolutions with 10 bits of mantissa.
+torch.backends.cudnn.allow_tf32 = False
+
+ON_GPU = pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"), id="gpu")
+
+
+@pytest.fixture(autouse=True)
+def fresh_start():
+    torch.manual_seed(0)
+    for index in INDICES.values():
+        torch.ort.synchronize(index)
+    torch_ort.reset_stats()
+
+
+@pytest.fixture(params=["cpu", "cuda-host", ON_GPU])
+def executor(request):
+    return request.param
+
+
+@pytest.fixture
+def device(executor):
+    """An ort device, on each executor in turn."""
+    return torch.device("ort", INDICES[executor])
+
+
+@pytest.fixture(params=["cuda-host", ON_GPU])
+def fused_device(request):
+    """An ort device on the CUDA executor."""
+    return torch.device("ort", INDICES[request.param])

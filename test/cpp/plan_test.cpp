@@ -1,0 +1,62 @@
+#include "runtime/cuda/plan/plan.h"
+
+#include <gtest/gtest.h>
+
+#include "runtime/graph/ops.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using namespace graph;
+
+Plan plan_add_div_argmax(DType dtype, const Shape& shape) {
+  Builder g;
+  const auto operand = [&] { return widen(g.input({dtype, shape})); };
+  const Value total = operand() + operand();
+  g.output(reduce(Op::ArgMax, total / operand(), {1}));
+  return make_plan(std::move(g).finish());
+}
+
+bool mentions(const Plan& plan, const std::string& text) {
+  return plan.sources.at(0).find(text) != std::string::npos;
+}
+
+TEST(Plan, FusesWithoutScratchMemory) {
+  const Plan plan = plan_add_div_argmax(DType::Float32, {16384, 8192});
+  EXPECT_EQ(plan.steps.size(), 1);
+  EXPECT_LE(plan.scratch_bytes, 256);
+}
+
+TEST(Plan, LoadsSixteenBytesAtATime) {
+  for (const auto& [dtype, lanes] : {std::pair{DType::Float32, "4"}, {DType::BFloat16, "8"}}) {
+    const Plan plan = plan_add_div_argmax(dtype, {10, 64});
+    EXPECT_TRUE(mentions(plan, std::string("kLanes = ") + lanes));
+    EXPECT_TRUE(mentions(plan, "load<kLanes>"));
+  }
+  EXPECT_FALSE(mentions(plan_add_div_argmax(DType::Float32, {10, 63}), "load<kLanes>"));
+}
+
+TEST(Plan, KeepsSizesOutOfTheSource) {
+  EXPECT_EQ(plan_add_div_argmax(DType::Float32, {3, 8}).sources,
+            plan_add_div_argmax(DType::Float32, {100000, 4100}).sources);
+}
+
+TEST(Plan, WidensIndicesForLargeTensors) {
+  EXPECT_TRUE(mentions(plan_add_div_argmax(DType::Float32, {1 << 16, 1 << 16}), "index_t = u64"));
+  EXPECT_TRUE(mentions(plan_add_div_argmax(DType::Float32, {4, 4}), "index_t = unsigned"));
+}
+
+TEST(Plan, ReusesScratchMemory) {
+  Builder g;
+  const Value weight = g.input({DType::Float32, {256, 256}});
+  Value x = weight;
+  for (int layer = 0; layer < 10; ++layer) x = tanh(matmul(x, weight));
+  g.output(x);
+  const Plan plan = make_plan(std::move(g).finish());
+  EXPECT_EQ(plan.steps.size(), 20);
+  EXPECT_EQ(plan.sources.size(), 1);
+  EXPECT_LT(plan.scratch_bytes, 3 * 256 * 256 * 4);
+}
+
+}  // namespace
+}  // namespace torch_ort::runtime::cuda

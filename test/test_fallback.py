@@ -1,0 +1,82 @@
+import pytest
+import torch
+from support import count, run_python
+from torch.testing import assert_close
+
+
+def test_is_counted_and_sees_pending_values(device):
+    x = torch.rand(4, 4) + torch.eye(4)
+    result = torch.linalg.matrix_exp(x.to(device) / 2) + 1
+    assert result.device == device
+    assert_close(result.cpu(), torch.linalg.matrix_exp(x / 2) + 1)
+    assert count("fallbacks") == {"aten::linalg_matrix_exp": 1}
+
+
+def test_writes_through_a_view_after_earlier_reads(device):
+    def program(x):
+        before = x + 0
+        x[:, 1].lgamma_()
+        return before.cpu(), x.cpu()
+
+    x = torch.rand(3, 3)
+    assert_close(program(x.to(device)), program(x.clone()))
+    assert sum(count("fallbacks").values()) == 1
+
+
+def test_resizes_an_out_argument(device):
+    out = torch.empty(0, dtype=torch.int64, device=device)
+    assert torch.nonzero(torch.tensor([0, 3, 0, 1], device=device), out=out) is out
+    assert (out + 1).tolist() == [[2], [4]]
+
+
+def test_dtypes_that_graphs_lack(device):
+    x = torch.randn(5, dtype=torch.complex64)
+    assert_close((x.to(device) * 2j).abs().cpu(), (x * 2j).abs())
+    assert count("fallbacks").keys() == {"aten::mul.Tensor", "aten::abs"}
+
+
+def test_random_fallbacks_follow_the_devices_generator(device):
+    rates = torch.full((50,), 9.0, device=device)
+    state, cpu_state = torch.ort.get_rng_state(device), torch.get_rng_state()
+    first, second = torch.poisson(rates).cpu(), torch.poisson(rates).cpu()
+    torch.ort.set_rng_state(state, device)
+    assert torch.equal(torch.poisson(rates).cpu(), first)
+    assert not torch.equal(first, second)
+    assert torch.equal(torch.get_rng_state(), cpu_state)
+
+
+def test_sparse_results_are_refused(device):
+    with pytest.raises(NotImplementedError, match="no sparse"):
+        torch.eye(2).to(device).to_sparse()
+
+
+def test_warns_once_for_each_op():
+    printed = run_python("""
+        import warnings, torch, torch_ort.eager
+        x = torch.eye(2).to("ort")
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            for _ in range(3):
+                torch.linalg.matrix_exp(x)
+        print(len(caught), caught[0].message)
+    """)
+    assert printed.startswith("1 torch_ort: aten::linalg_matrix_exp has no lowering")
+
+
+def test_strict_makes_it_an_error_that_changes_nothing():
+    printed = run_python(
+        """
+        import torch, torch_ort.eager
+        x = torch.ones(2).to("ort") * 3
+        try:
+            x.lgamma_()
+        except RuntimeError as error:
+            print(error)
+        print(x.tolist())
+        """,
+        TORCH_ORT_STRICT="1",
+    )
+    error, values = printed.splitlines()
+    assert "aten::lgamma" in error
+    assert "TORCH_ORT_STRICT" in error
+    assert values == "[3.0, 3.0]"

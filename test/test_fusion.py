@@ -1,0 +1,87 @@
+"""What the CUDA executor fuses, and shapes that strain its kernels."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_lowered_like_cpu, count
+from torch.testing import assert_close
+
+import torch_ort
+
+
+def outputs_and_sums(x, y):
+    shared = (x * y).exp()
+    return shared, shared.sum(-1), (shared * x).sum(-1) + 1
+
+
+LAUNCHES = {
+    "pointwise chain": (lambda x, y: (x * y + 1).relu().sigmoid() * x, 1),
+    "views": (lambda x, y: (x.transpose(0, 1)[1:] * 2).reshape(4, -1)[:, ::2] + 1, 1),
+    "softmax": (lambda x, y: (x * 0.5 + y[0]).softmax(-1).half(), 1),
+    "residual layer norm": (lambda x, y: F.layer_norm(x + y, (64,), y[0, 0], y[0, 1]).relu(), 1),
+    "rms norm": (lambda x, y: x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt() * y, 1),
+    "column reduction": (lambda x, y: (x * y).sum((0, 1)) / 2, 1),
+    "embedding": (lambda x, y: F.layer_norm(F.embedding((y[0, :, 0] > 0).long(), x[0]), (64,)), 1),
+    "several outputs": (outputs_and_sums, 1),
+    "concatenation": (lambda x, y: torch.cat([x * 2, y * 3, x[:, :2] * 4], 1), 2),
+    "two axes": (lambda x, y: (x - x.mean(0)).sum(-1), 2),
+}
+
+
+@pytest.mark.parametrize("name", LAUNCHES)
+def test_launch_count(fused_device, name):
+    function, launches = LAUNCHES[name]
+    x, y = torch.rand(4, 6, 64), torch.randn(4, 6, 64)
+    assert_lowered_like_cpu(fused_device, function, x, y)
+    assert (count("kernel_launches"), count("library_calls")) == (launches, 0)
+
+
+def test_many_tensors_share_a_launch(fused_device):
+    tensors = [torch.rand(4 * size) for size in range(1, 300, 3)]
+    assert_lowered_like_cpu(fused_device, lambda xs: [x.mul_(2).sqrt_() for x in xs], tensors)
+    assert count("kernel_launches") == 1
+
+
+def test_library_calls_read_views_and_write_outputs_directly(fused_device):
+    x, weight = torch.rand(2, 3, 8), torch.rand(10, 8)
+    assert_lowered_like_cpu(fused_device, lambda x, w: F.linear(x, w[2:], w[0]), x, weight)
+    assert (count("kernel_launches"), count("library_calls")) == (0, 1)
+
+
+def test_channels_last_needs_no_layout_copies(fused_device):
+    def block(x, w, m):
+        y = F.batch_norm(F.conv2d(x, w, padding=1), m, m).relu()
+        return (F.conv2d(y, w, padding=1) + x).relu()
+
+    x, w = (torch.rand(n, 8, s, s).to(memory_format=torch.channels_last) for n, s in [(2, 6), (8, 3)])
+    assert_lowered_like_cpu(fused_device, block, x, w, torch.rand(8) + 1)
+    assert (count("kernel_launches"), count("library_calls")) == (2, 2)
+
+
+@pytest.mark.parametrize("shape", [(70_001, 3), (3, 70_001), (600, 1024), (1, 1), (33, 257)], ids=str)
+def test_long_and_odd_axes(device, shape):
+    def compute(x):
+        return x.sum(0), x.sum(1), x.sum(), x.argmax(0), x.argmax(1), x.t().contiguous(), x.softmax(1)
+
+    assert_lowered_like_cpu(device, compute, torch.randint(-8, 9, shape).float())
+
+
+def test_misaligned_views_are_not_loaded_as_vectors(fused_device):
+    x = torch.rand(8, 36)
+    assert_lowered_like_cpu(fused_device, lambda x: (x[:, 1:33] + x[:, 4:]).sum(1), x)
+
+
+def test_a_hot_graph_is_replayed_with_new_values(fused_device):
+    def step(x, weight, scale):
+        return (((x * scale) @ weight).relu() @ weight + scale).sum(1)
+
+    weight = torch.rand(8, 8)
+    moved = weight.to(fused_device)
+    inputs = [torch.rand(4, 8) for _ in range(2)]
+    moved_inputs = [x.to(fused_device) for x in inputs]
+    torch_ort.reset_stats()
+    for i in range(200):
+        actual = step(moved_inputs[i % 2], moved, i + 2.0).cpu()
+        assert_close(actual, step(inputs[i % 2], weight, i + 2.0))
+    assert (count("graphs_specialized"), count("graphs_lowered")) == (1, 1)
+    assert (count("kernel_launches"), count("library_calls")) == (600, 400)

@@ -1,0 +1,25 @@
+import functools
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from torch_ort import _device_module
+from torch_ort._native import ops
+
+
+@functools.cache
+def claim() -> None:
+    """Gives PyTorch's PrivateUse1 device the name "ort"."""
+    owner = torch._C._get_privateuse1_backend_name()
+    if owner not in ("privateuseone", "ort"):
+        raise RuntimeError(
+            f"PyTorch has room for one device from outside, and '{owner}' has already claimed it"
+        )
+    ops.claim()
+    torch._register_device_module("ort", _device_module)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
+    # Cutting the trace here makes every training step the same graphs.
+    register_optimizer_step_post_hook(lambda *_: ops.flush())
+    if ops.autograd_started_without_device():
+        # Autograd has no thread for the device and cannot add one, so use the caller's.
+        torch.autograd.set_multithreading_enabled(False)

@@ -1,0 +1,130 @@
+"""`torch.ort`, the counterpart of `torch.cuda`."""
+
+from typing import Any
+
+import torch
+
+from torch_ort._native import ops
+
+_Device = torch.device | str | int | None
+
+
+def _index(device: _Device) -> int:
+    if device is None:
+        return current_device()
+    if isinstance(device, int):
+        return device
+    parsed = torch.device(device)
+    if parsed.type != "ort":
+        raise ValueError(f"Expected an ort device, but got: {device}")
+    return current_device() if parsed.index is None else parsed.index
+
+
+def is_available() -> bool:
+    return True
+
+
+def is_initialized() -> bool:
+    return True
+
+
+def _is_in_bad_fork() -> bool:
+    return False
+
+
+def device_count() -> int:
+    """One for each GPU, or one if there is none, and more once a higher index is in use."""
+    return int(ops.device_count())
+
+
+def current_device() -> int:
+    return int(ops.current_device())
+
+
+def set_device(device: _Device) -> None:
+    """Chooses the device that a bare "ort" means in this thread."""
+    ops.set_current_device(_index(device))
+
+
+class device:
+    """A context in which a bare "ort" means this device."""
+
+    def __init__(self, device: _Device) -> None:
+        self._index = _index(device)
+
+    def __enter__(self) -> None:
+        self._previous = current_device()
+        set_device(self._index)
+
+    def __exit__(self, *exception: object) -> None:
+        set_device(self._previous)
+
+
+def synchronize(device: _Device = None) -> None:
+    """Runs everything that has been recorded, and waits for it."""
+    ops.synchronize(_index(device))
+
+
+def _generator(device: _Device = None) -> torch.Generator:
+    generator: torch.Generator = ops.default_generator(_index(device))
+    return generator
+
+
+def manual_seed(seed: int) -> None:
+    _generator().manual_seed(int(seed))
+
+
+def manual_seed_all(seed: int) -> None:
+    for index in range(ops.max_devices()):
+        _generator(index).manual_seed(int(seed))
+
+
+def seed() -> None:
+    _generator().seed()
+
+
+def seed_all() -> None:
+    manual_seed_all(_generator().seed())
+
+
+def initial_seed() -> int:
+    return _generator().initial_seed()
+
+
+def get_rng_state(device: _Device = None) -> torch.Tensor:
+    return _generator(device).get_state()
+
+
+def set_rng_state(new_state: torch.Tensor, device: _Device = None) -> None:
+    _generator(device).set_state(new_state)
+
+
+def get_rng_state_all() -> list[torch.Tensor]:
+    return [get_rng_state(index) for index in range(device_count())]
+
+
+def set_rng_state_all(new_states: list[torch.Tensor]) -> None:
+    for index, state in enumerate(new_states):
+        set_rng_state(state, index)
+
+
+def memory_stats(device: _Device = None) -> dict[str, Any]:
+    return torch.accelerator.memory_stats(_index(device))
+
+
+def memory_allocated(device: _Device = None) -> int:
+    """The bytes that hold tensors' values. A value that is still pending has none."""
+    return torch.accelerator.memory_allocated(_index(device))
+
+
+def max_memory_allocated(device: _Device = None) -> int:
+    return torch.accelerator.max_memory_allocated(_index(device))
+
+
+def reset_peak_memory_stats(device: _Device = None) -> None:
+    torch.accelerator.reset_peak_memory_stats(_index(device))
+
+
+def empty_cache() -> None:
+    """Frees the CUDA executor's scratch memory, and PyTorch's cached CUDA blocks."""
+    torch.accelerator.empty_cache()

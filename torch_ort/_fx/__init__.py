@@ -1,0 +1,1 @@
+"""Hands FX graphs of ATen ops to the C++ rules. It knows no op by name."""

@@ -1,0 +1,109 @@
+"""Splits an FX graph into compiled segments, and the nodes between them that PyTorch runs."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
+from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
+from torch_ort._native import ops
+
+
+def note_fallback(name: str) -> None:
+    ops.note_fallback(name)
+
+
+def is_fallback(node: fx.Node) -> bool:
+    """Whether PyTorch computes something here that no one else counts, as the device would."""
+    if not isinstance(node.target, OpOverload) or is_view(node):
+        return False
+    tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)]
+    devices = {tensor.device.type for tensor in tensors}
+    is_transfer = node.target is torch.ops.aten._to_copy.default and len(devices) > 1
+    return bool(tensors_of(node)) and "ort" not in devices and not is_transfer
+
+
+def runner(compiled: Any) -> Callable[..., Any]:
+    run = compiled.run
+
+    def run_segment(inputs: list[torch.Tensor], symbols: list[int]) -> Any:
+        return run(inputs, symbols)
+
+    return run_segment
+
+
+class Partitioner:
+    def __init__(self, source: fx.Graph, executor: str) -> None:
+        self.graph = fx.Graph()
+        self._executor = executor
+        placeholders = source.find_nodes(op="placeholder")
+        self._copies = {node: self.graph.node_copy(node) for node in placeholders}
+        self._symbols = Symbols(placeholders)
+        self._symbol_values = [
+            self.graph.call_method(s.method, (self._copies[s.placeholder], s.axis))
+            if s.method
+            else self._copies[s.placeholder]
+            for s in self._symbols.sources
+        ]
+        self._segment = Segment(self._symbols)
+        self._lowered: set[fx.Node] = set()
+        for node in source.nodes:
+            if node not in self._copies and node not in self._lowered and not self._is_size(node):
+                self._add(node)
+
+    def _is_size(self, node: fx.Node) -> bool:
+        """Whether the node is an integer that follows from the inputs' sizes alone."""
+        if not isinstance(example_of(node), torch.SymInt):
+            return False
+        try:
+            self._symbols.encode(example_of(node))
+        except NotLowerable:
+            return False
+        return True
+
+    def _add(self, node: fx.Node) -> None:
+        if node in self._segment.members or self._segment.try_add(node):
+            return
+        members = self._segment.members
+        devices = {tensor.device for tensor in tensors_of(node)}
+        moves_on = node.op == "call_function" and bool(devices - {self._segment.device})
+        if node.is_impure() or moves_on or any(each in members for each in node.all_input_nodes):
+            self._close_segment()
+            if moves_on and self._segment.try_add(node):
+                return
+        if is_fallback(node):
+            assert isinstance(node.target, OpOverload)
+            self.graph.call_function(note_fallback, (node.target.name(),))
+        self._copies[node] = self.graph.node_copy(node, self._copy_of)
+
+    def _copy_of(self, node: fx.Node) -> fx.Node:
+        if node not in self._copies:
+            size = self._symbols.encode(example_of(node))
+            self._copies[node] = self.graph.call_function(evaluate, (size, self._symbol_values))
+        return self._copies[node]
+
+    def _close_segment(self) -> None:
+        segment, self._segment = self._segment, Segment(self._symbols)
+        self._lowered.update(segment.members)
+        returned = [
+            member
+            for member in segment.members
+            if any(user not in segment.members and not self._is_size(user) for user in member.users)
+        ]
+        if not returned:
+            return
+        inputs = [self._copies[node] for node in segment.inputs]
+        run = runner(segment.compile(returned, self._executor))
+        results = self.graph.call_function(run, (inputs, self._symbol_values))
+        for index, node in enumerate(returned):
+            self._copies[node] = self.graph.call_function(operator.getitem, (results, index))
+
+
+def partition(module: fx.GraphModule, executor: str) -> fx.GraphModule:
+    with _disable_current_modes():
+        return fx.GraphModule(module, Partitioner(module.graph, executor).graph)

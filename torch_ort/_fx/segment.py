@@ -1,0 +1,147 @@
+"""A run of FX nodes that becomes one graph."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import fx
+from torch._ops import OpOverload
+
+from torch_ort._fx.symbols import NotLowerable, Symbols
+from torch_ort._native import classes, ops
+
+
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("val")
+
+
+def tensors_of(node: fx.Node) -> list[torch.Tensor]:
+    value = example_of(node)
+    values = value if isinstance(value, list | tuple) else [value]
+    return [item for item in values if isinstance(item, torch.Tensor)]
+
+
+def is_view(node: fx.Node) -> bool:
+    if node.target is operator.getitem:
+        return is_view(node.all_input_nodes[0])
+    return isinstance(node.target, OpOverload) and bool(node.target.is_view)
+
+
+def schema_arguments(node: fx.Node) -> Iterable[Any]:
+    """A node's arguments in the order of its schema, with the defaults filled in."""
+    assert isinstance(node.target, OpOverload)
+    for position, formal in enumerate(node.target._schema.arguments):
+        given = position < len(node.args)
+        yield node.args[position] if given else node.kwargs.get(formal.name, formal.default_value)
+
+
+class Segment:
+    def __init__(self, symbols: Symbols) -> None:
+        self.lowering = classes.Lowering(symbols.hints)
+        self.inputs: list[fx.Node] = []
+        self.device: torch.device | None = None
+        # For each node that it computes, the handle of its value, or None if it has several.
+        self.members: dict[fx.Node, Any] = {}
+        self._symbols = symbols
+        self._input_handles: dict[fx.Node, int] = {}
+
+    def try_add(self, node: fx.Node) -> bool:
+        if not isinstance(node.target, OpOverload) or not ops.has_rule(node.target.name()):
+            return False
+        try:
+            self._add(node, node.target.name())
+        except NotLowerable:
+            return False
+        return True
+
+    def compile(self, returned: list[fx.Node], executor: str) -> Any:
+        """A `CompiledGraph` that returns these members. Views among them are not copied."""
+        bases = list(self.inputs)
+        returns = []
+        for node in returned:
+            base = node
+            while base in self.members and is_view(base):
+                base = base.all_input_nodes[0]
+            if base not in bases:
+                bases.append(base)
+                self.lowering.output(self.members[base], self.memory_order(example_of(base)))
+            returns.append((bases.index(base), *self._view(example_of(node), example_of(base))))
+        return classes.CompiledGraph(self.lowering, tuple(returns), self.device, executor)
+
+    def memory_order(self, tensor: torch.Tensor) -> list[int]:
+        """The axes from outermost to innermost. The tensor must be dense."""
+        sizes = [self._symbols.example(size) for size in tensor.shape]
+        strides = [self._symbols.example(stride) for stride in tensor.stride()]
+        order = sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
+        expected = 1
+        for axis in reversed(order):
+            if sizes[axis] != 1 and strides[axis] != expected and 0 not in sizes:
+                raise NotLowerable("a result with gaps in its memory")
+            expected *= sizes[axis]
+        return order
+
+    def _add(self, node: fx.Node, name: str) -> None:
+        results = tensors_of(node)
+        device = results[0].device
+        if device != (self.device or device) or device.type not in ("cpu", "cuda", "ort"):
+            raise NotLowerable("another device")
+        for result in results:
+            self._symbols.encode_all([*result.stride(), result.storage_offset()])  # or raises
+            if not is_view(node):
+                self.memory_order(result)
+        operands = tuple(self._operand(argument, device) for argument in schema_arguments(node))
+        handles = self.lowering.call(name, operands, tuple(map(self._type, results)))
+        if handles is None:
+            raise NotLowerable("arguments that the rule does not cover")
+        self.device = device
+        value = example_of(node)
+        if isinstance(value, torch.Tensor):
+            self.members[node] = handles[0]
+            return
+        # The nodes that pick out its results come along, wherever they stand.
+        remaining = iter(handles)
+        by_position = [next(remaining) if isinstance(item, torch.Tensor) else None for item in value]
+        self.members[node] = None
+        for user in node.users:
+            assert isinstance(user.args[1], int)
+            if by_position[user.args[1]] is not None:
+                self.members[user] = by_position[user.args[1]]
+
+    def _type(self, tensor: torch.Tensor) -> tuple[Any, ...]:
+        if tensor.layout != torch.strided or tensor.is_neg():
+            raise NotLowerable("a tensor that is not plain")
+        return tensor.dtype, self._symbols.encode_all(tensor.shape)
+
+    def _view(self, view: torch.Tensor, base: torch.Tensor) -> tuple[Any, ...]:
+        symbols = self._symbols
+        offset = symbols.encode(view.storage_offset() - base.storage_offset())
+        strides = symbols.encode_all(view.stride())
+        return *self._type(view), strides, offset, symbols.encode_all(base.stride())
+
+    def _operand(self, argument: Any, device: torch.device) -> Any:
+        if isinstance(argument, list | tuple):
+            return ("list", *(self._operand(item, device) for item in argument))
+        if isinstance(argument, torch.device | torch.layout | torch.memory_format):
+            return None  # the result's type says all that these do
+        if not isinstance(argument, fx.Node):
+            return argument
+        value = example_of(argument)
+        if isinstance(value, torch.Tensor):
+            if value.device != device and not (value.is_cpu and value.dim() == 0):
+                raise NotLowerable("an operand on another device")
+            return ("value", self._handle(argument))
+        if isinstance(value, int | torch.SymInt):
+            return self._symbols.encode(value)
+        raise NotLowerable("a number that is not a size")
+
+    def _handle(self, node: fx.Node) -> Any:
+        if node in self.members:
+            return self.members[node]
+        if node not in self._input_handles:
+            handle = self.lowering.input(self._type(example_of(node)))
+            if handle is None:
+                raise NotLowerable("a dtype that graphs do not have")
+            self.inputs.append(node)
+            self._input_handles[node] = handle
+        return self._input_handles[node]

@@ -1,0 +1,9 @@
+"""Importing this module makes "ort" a PyTorch device.
+
+From then on `backward()` fails on plain CUDA tensors in this process, because autograd allows one
+kind of accelerator.
+"""
+
+from torch_ort._claim import claim
+
+claim()
