@@ -29,16 +29,6 @@ std::optional<at::ScalarType> parameter_dtype(const at::Tensor& x,
   return dtype;
 }
 
-Result in_format(at::DimVector sizes, at::MemoryFormat format, at::ScalarType dtype) {
-  at::DimVector strides;
-  if (format == at::MemoryFormat::ChannelsLast) {
-    strides = at::IntArrayRef(c10::get_channels_last_strides_2d(sizes));
-  } else if (format == at::MemoryFormat::ChannelsLast3d) {
-    strides = at::IntArrayRef(c10::get_channels_last_strides_3d(sizes));
-  }
-  return {std::move(sizes), strides, dtype};
-}
-
 }  // namespace
 
 Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,

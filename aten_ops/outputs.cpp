@@ -5,8 +5,8 @@
 namespace torch_ort::aten_ops {
 
 const at::Tensor& Outputs::at(size_t index) {
-  static const at::Tensor undefined;
-  return index < tensors_.size() ? tensors_[index] : undefined;
+  if (index >= tensors_.size()) tensors_.resize(index + 1);
+  return tensors_[index];
 }
 
 void Outputs::set(size_t index, at::IntArrayRef sizes, at::IntArrayRef strides,

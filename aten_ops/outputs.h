@@ -16,13 +16,14 @@ namespace torch_ort::aten_ops {
 // that differs between the three variants of an op.
 class Outputs {
  public:
-  using Tensors = c10::SmallVector<at::Tensor, 3>;
+  using Tensors = c10::SmallVector<at::Tensor, 4>;
   using Allocate = at::Tensor (*)(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType,
                                   at::Device);
 
   Outputs(Variant variant, Tensors given, at::Device device, Allocate allocate)
       : variant_(variant), tensors_(std::move(given)), device_(device), allocate_(allocate) {}
 
+  // A meta class may take this reference before it sets the output.
   const at::Tensor& at(size_t index);
   Tensors& tensors() { return tensors_; }
 
@@ -69,7 +70,12 @@ class Structured<Meta, SetOutputTail<Trailing...>> final : public Meta {
   void set_output_raw_strided(int64_t index, at::IntArrayRef sizes, at::IntArrayRef strides,
                               at::TensorOptions options,
                               [[maybe_unused]] Trailing... trailing) override {
-    outputs_.set(index, sizes, strides, options.dtype().toScalarType());
+    const at::ScalarType dtype = options.dtype().toScalarType();
+    if (const auto format = options.memory_format_opt(); format && strides.empty()) {
+      outputs_.set(index, sizes, in_format(at::DimVector(sizes), *format, dtype).strides, dtype);
+    } else {
+      outputs_.set(index, sizes, strides, dtype);
+    }
     if constexpr (std::is_base_of_v<at::TensorIteratorBase, Meta>) {
       Meta::set_output_raw_strided(index, sizes, strides, options, trailing...);
     }

@@ -73,7 +73,8 @@ Values Call::conform(const Values& computed) const {
     if (common_dtype_ && value.dtype() == compute_type(*common_dtype_)) {
       value = cast(value, *common_dtype_);
     }
-    ensure(broadcast_shapes(shape, value.shape()).size() == shape.size(), "a result has extra axes");
+    ensure(broadcast_shapes(shape, value.shape()).size() == shape.size(),
+           "a result has extra axes");
     conformed.push_back(expand(cast(value, dtype), shape));
   }
   return conformed;

@@ -23,8 +23,8 @@ struct PythonNumber {
 using OptionalValues = std::vector<std::optional<Value>>;
 
 // One argument of an ATen op. Integers and bools are Dims.
-using Argument =
-    std::variant<std::monostate, Value, PythonNumber, Dim, double, std::string, Shape, OptionalValues>;
+using Argument = std::variant<std::monostate, Value, PythonNumber, Dim, double, std::string, Shape,
+                              OptionalValues>;
 
 // The value of a tensor or a number. None has no value.
 inline std::optional<Value> value_of(const Argument& argument) {

@@ -57,6 +57,16 @@ at::DimVector reduction_sizes(at::IntArrayRef sizes, at::IntArrayRef dims, bool 
   return result;
 }
 
+Result in_format(at::DimVector sizes, at::MemoryFormat format, at::ScalarType dtype) {
+  at::DimVector strides;
+  if (format == at::MemoryFormat::ChannelsLast) {
+    strides = at::IntArrayRef(c10::get_channels_last_strides_2d(sizes));
+  } else if (format == at::MemoryFormat::ChannelsLast3d) {
+    strides = at::IntArrayRef(c10::get_channels_last_strides_3d(sizes));
+  }
+  return {std::move(sizes), strides, dtype};
+}
+
 Results like(const at::Tensor& x, at::ScalarType dtype) {
   at::DimVector strides(x.strides());
   if (!x.is_non_overlapping_and_dense()) {

@@ -45,6 +45,7 @@ bool integer_indices(const at::Tensor& x, const c10::List<OptionalTensor>& indic
 // The shape that is left when `dims` are reduced. No dims means all of them.
 at::DimVector reduction_sizes(at::IntArrayRef sizes, at::IntArrayRef dims, bool keepdim);
 
+Result in_format(at::DimVector sizes, at::MemoryFormat format, at::ScalarType dtype);
 Results like(const at::Tensor& x, at::ScalarType dtype);
 inline Results like(const at::Tensor& x) { return like(x, x.scalar_type()); }
 Results contiguous_like(const at::Tensor& x);

@@ -21,7 +21,8 @@ constexpr size_t kCachedShapes = 256;
 Engine& choose_engine(c10::Device device, const std::string& requested) {
   const c10::Device memory =
       device.is_privateuseone() ? tape_of(device.index()).engine().memory : device;
-  TORCH_CHECK(memory.is_cpu() || memory.is_cuda(), "torch_ort cannot compile for tensors on ", device);
+  TORCH_CHECK(memory.is_cpu() || memory.is_cuda(), "torch_ort cannot compile for tensors on ",
+              device);
   if (!requested.empty()) {
     TORCH_CHECK_VALUE((requested == "cuda") == memory.is_cuda(), "the executor '", requested,
                       "' cannot run a graph whose tensors are in ", memory, " memory");
@@ -100,11 +101,12 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   graph::Values values;
   for (const at::Tensor& x : inputs) {
     const auto& [dtype, shape] = graph_[graph_.inputs[values.size()]].type;
-    TORCH_CHECK(x.sizes() == evaluate(shape, symbols) && x.scalar_type() == runtime::scalar_type(dtype),
-                "a compiled graph got a ", x.scalar_type(), " tensor of sizes ", x.sizes(),
-                " where tracing promised ", runtime::scalar_type(dtype), " and ",
-                at::IntArrayRef(evaluate(shape, symbols)),
-                "; if it comes from a custom op, that op's fake kernel is wrong");
+    TORCH_CHECK(
+        x.sizes() == evaluate(shape, symbols) && x.scalar_type() == runtime::scalar_type(dtype),
+        "a compiled graph got a ", x.scalar_type(), " tensor of sizes ", x.sizes(),
+        " where tracing promised ", runtime::scalar_type(dtype), " and ",
+        at::IntArrayRef(evaluate(shape, symbols)),
+        "; if it comes from a custom op, that op's fake kernel is wrong");
     const Window window(x);
     const graph::Layout layout{x.sizes().vec(), x.strides().vec(), window.offset};
     values.push_back(read_strided(g.input({dtype, memory_shape(layout, window.count)}), layout));

@@ -46,8 +46,8 @@ void upload(const at::Tensor& to, const at::Tensor& from) {
   Tape& tape = tape_of(to);
   LazyStorage& storage = lazy_storage(to);
   tape.note_held(to.nbytes());
-  const bool fills = to.is_non_overlapping_and_dense() && to.storage_offset() == 0 &&
-                     to.nbytes() == storage.bytes;
+  const bool fills =
+      to.is_non_overlapping_and_dense() && to.storage_offset() == 0 && to.nbytes() == storage.bytes;
   const at::Tensor staged = runtime::tensor_on(
       tape.engine().allocate(to.nbytes()), to.dtype(), to.sizes(),
       fills ? to.strides() : at::IntArrayRef(graph::contiguous_strides(to.sizes().vec())));
@@ -56,7 +56,8 @@ void upload(const at::Tensor& to, const at::Tensor& from) {
   // Only pinned memory would still be read after an asynchronous copy returns.
   copy_memory(staged, from, /*non_blocking=*/staged.is_cuda() && !from.is_pinned());
   if (fills && tape.try_replace(storage, staged.storage())) return;
-  const at::Tensor source = runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
+  const at::Tensor source =
+      runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
   if (!try_record_copy(to, source)) copy_in_place(to, staged);
 }
 
@@ -92,8 +93,12 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 }
 
 // PyTorch would resolve a conjugate or negative view by copying it, which leads back here.
-TORCH_LIBRARY_IMPL(aten, Conjugate, m) { m.impl("_copy_from", torch::CppFunction::makeFallthrough()); }
-TORCH_LIBRARY_IMPL(aten, Negative, m) { m.impl("_copy_from", torch::CppFunction::makeFallthrough()); }
+TORCH_LIBRARY_IMPL(aten, Conjugate, m) {
+  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+TORCH_LIBRARY_IMPL(aten, Negative, m) {
+  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
 
 }  // namespace
 }  // namespace torch_ort::backend

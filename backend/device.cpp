@@ -86,8 +86,8 @@ void empty_caches() {
 
 at::Tensor materialize(const at::Tensor& tensor, Access access) {
   LazyStorage& storage = lazy_storage(tensor);
-  TORCH_CHECK(extent_in_bytes(tensor) <= storage.bytes, "a tensor of sizes ",
-              tensor.sizes(), " is out of bounds for its storage of ", storage.bytes, " bytes");
+  TORCH_CHECK(extent_in_bytes(tensor) <= storage.bytes, "a tensor of sizes ", tensor.sizes(),
+              " is out of bounds for its storage of ", storage.bytes, " bytes");
   return runtime::tensor_on(tape_of(storage.device).materialize(storage, access), tensor);
 }
 

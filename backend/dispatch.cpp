@@ -20,7 +20,8 @@ bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments) {
   for (const c10::IValue& argument : arguments) {
     const bool exceeds_int64 = argument.isUnsigned() && !argument.isInt();
     if (argument.isComplexDouble() || exceeds_int64) return false;
-    for_each_tensor(argument, [&](const at::Tensor& x) { traceable = traceable && is_traceable(x); });
+    for_each_tensor(argument,
+                    [&](const at::Tensor& x) { traceable = traceable && is_traceable(x); });
   }
   return traceable && (op.covers == nullptr || op.covers(arguments));
 }
@@ -76,7 +77,8 @@ c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
 
 class RecordingKernel final : public c10::OperatorKernel {
  public:
-  explicit RecordingKernel(const aten_ops::Kernel& kernel) : op_(*kernel.op), variant_(kernel.variant) {}
+  explicit RecordingKernel(const aten_ops::Kernel& kernel)
+      : op_(*kernel.op), variant_(kernel.variant) {}
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) {
@@ -101,7 +103,8 @@ class RecordingKernel final : public c10::OperatorKernel {
     if (!std::all_of(results.begin(), results.end(), has_distinct_elements)) return false;
     if (!op_.infer(arguments, outputs)) return false;
     if (!std::all_of(results.begin(), results.end(), is_traceable)) return false;
-    if (!tape_of(device.index()).record(op_, arguments, {results.data(), results.size()})) return false;
+    if (!tape_of(device.index()).record(op_, arguments, {results.data(), results.size()}))
+      return false;
 
     torch::jit::drop(stack, arguments.size());
     push_results(schema, std::move(results), stack);
@@ -130,8 +133,9 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   const bool is_bool = mask && mask->scalar_type() == at::kBool;
   const auto additive =
       is_bool ? new_tensor(mask->sizes(), {}, query.scalar_type(), query.device()) : mask;
-  const bool needs_gradient = at::GradMode::is_enabled() &&
-                              (query.requires_grad() || key.requires_grad() || value.requires_grad());
+  const bool needs_gradient =
+      at::GradMode::is_enabled() &&
+      (query.requires_grad() || key.requires_grad() || value.requires_grad());
   const bool fused = aten_ops::plain_attention(query, key, value, additive, dropout) &&
                      (enable_gqa || query.size(1) == key.size(1)) && !(mask && is_causal) &&
                      !needs_gradient;

@@ -31,8 +31,9 @@ void check_option_names(const std::string& executor, const runtime::Options& opt
 Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
   if (name == "cuda") {
     check_option_names(name, options, {});
-    TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu}, ", but PyTorch sees ",
-                gpu_count(), "; 'cuda-host' runs the same kernels without one");
+    TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu},
+                ", but PyTorch sees ", gpu_count(),
+                "; 'cuda-host' runs the same kernels without one");
     at::globalContext().lazyInitDevice(c10::kCUDA);
     return {name, {c10::kCUDA, gpu}, runtime::cuda::make_gpu_executor(gpu, settings().cache_dir)};
   }

@@ -53,7 +53,8 @@ class Fallback {
     for (const auto& [tensor, alias] : written_) {
       const c10::Storage& storage = tensor.storage();
       const c10::Storage& buffer = alias.storage();
-      if (!buffer.is_alias_of(lazy_storage(storage).buffer()) || buffer.nbytes() != storage.nbytes()) {
+      if (!buffer.is_alias_of(lazy_storage(storage).buffer()) ||
+          buffer.nbytes() != storage.nbytes()) {
         storage.set_data_ptr_noswap(adopt_buffer(device_.index(), buffer).set_data_ptr({}));
         storage.set_nbytes(buffer.nbytes());
       }
@@ -118,8 +119,9 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   fallback.update_written();
   torch::jit::drop(*stack, count);
   for (c10::IValue& result : native) {
-    stack->push_back(map_tensors(
-        std::move(result), [&](at::Tensor tensor) { return fallback.ort_result(std::move(tensor)); }));
+    stack->push_back(map_tensors(std::move(result), [&](at::Tensor tensor) {
+      return fallback.ort_result(std::move(tensor));
+    }));
   }
   count_fallback(name);
 }

@@ -104,7 +104,8 @@ c10::IValue FxLowering::example(const c10::IValue& operand, const c10::TypePtr& 
   if (has_tag(operand, "list")) {
     const c10::TypePtr item_type = type->expectRef<c10::ListType>().getElementType();
     c10::impl::GenericList list(item_type);
-    for (const c10::IValue& item : elements(operand).slice(1)) list.push_back(example(item, item_type));
+    for (const c10::IValue& item : elements(operand).slice(1))
+      list.push_back(example(item, item_type));
     return list;
   }
   const c10::IValue plain = operand.isTuple() ? parse_dim(operand).evaluate(hints_) : operand;

@@ -15,7 +15,8 @@ namespace torch_ort::backend {
 //
 //   ("value", handle)     a tensor
 //   ("list", item...)
-//   ("symbol", index)     a symbolic integer, as are ("add" | "mul" | "floordiv" | "min" | "max", a, b)
+//   ("symbol", index)     a symbolic integer, as are ("add" | "mul" | "floordiv" | "min" | "max",
+//   a, b)
 class FxLowering : public torch::CustomClassHolder {
  public:
   // `hints` has an example of each symbol's value.

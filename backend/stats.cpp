@@ -39,7 +39,8 @@ Fallbacks& fallbacks() {
 
 Stats stats() {
   Stats result;
-  for (const auto& [name, counter] : kCounters) result.counters[name] = runtime::counters().*counter;
+  for (const auto& [name, counter] : kCounters)
+    result.counters[name] = runtime::counters().*counter;
   const std::lock_guard lock(fallbacks().mutex);
   result.fallbacks = fallbacks().counts;
   return result;

@@ -17,7 +17,8 @@ void* reserve_addresses(size_t bytes) {
   constexpr uint64_t kSpan = uint64_t{1} << 62;
   constexpr uint64_t kGranule = 512;
   static std::atomic<uint64_t> used;
-  const uint64_t start = used.fetch_add((bytes / kGranule + 1) * kGranule, std::memory_order_relaxed);
+  const uint64_t start =
+      used.fetch_add((bytes / kGranule + 1) * kGranule, std::memory_order_relaxed);
   return reinterpret_cast<void*>(kFirst + start % kSpan);  // NOLINT(performance-no-int-to-ptr)
 }
 
@@ -90,8 +91,8 @@ c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
 }
 
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, new_data_ptr(device, bytes),
-          &allocator(), /*resizable=*/true};
+  return {c10::Storage::use_byte_size_t(), bytes, new_data_ptr(device, bytes), &allocator(),
+          /*resizable=*/true};
 }
 
 c10::Storage adopt_buffer(c10::DeviceIndex device, c10::Storage buffer) {

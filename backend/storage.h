@@ -40,7 +40,9 @@ class LazyStorage : public c10::intrusive_ptr_target {
 };
 
 LazyStorage& lazy_storage(const c10::Storage& storage);
-inline LazyStorage& lazy_storage(const at::Tensor& tensor) { return lazy_storage(tensor.storage()); }
+inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
+  return lazy_storage(tensor.storage());
+}
 
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes);

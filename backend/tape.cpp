@@ -148,8 +148,9 @@ void Tape::run(const Plan& plan, Locked& locked) {
 
 // What the trace was to write must not pass for a result.
 void Tape::fail_trace(const std::string& reason) {
-  const auto verdict = std::make_shared<Verdict>(graph::Check{
-      graph::Check::Kind::Runtime, "this tensor has no value, because its graph failed: " + reason});
+  const auto verdict = std::make_shared<Verdict>(
+      graph::Check{graph::Check::Kind::Runtime,
+                   "this tensor has no value, because its graph failed: " + reason});
   for (const Trace::Slot& slot : trace_.slots()) {
     if (slot.written) slot.storage->origin = {verdict, 0};
   }

@@ -49,7 +49,8 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
   TORCH_CHECK(sizes.size() == strides.size(), "dimensionality of sizes (", sizes.size(),
               ") must match dimensionality of strides (", strides.size(), ")");
-  return new_tensor(sizes, strides, c10::dtype_or_default(dtype), device.value_or(at::Device(kOrt)));
+  return new_tensor(sizes, strides, c10::dtype_or_default(dtype),
+                    device.value_or(at::Device(kOrt)));
 }
 
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -77,7 +78,8 @@ at::Tensor& set_storage(at::Tensor& self, at::Storage storage, int64_t offset,
                         at::IntArrayRef sizes, at::IntArrayRef strides) {
   at::native::checkSetStorage(self, std::move(storage), offset, sizes, strides,
                               /*check_offset_in_bounds=*/false);
-  const at::DimVector chosen = strides.empty() ? c10::contiguous_strides(sizes) : at::DimVector(strides);
+  const at::DimVector chosen =
+      strides.empty() ? c10::contiguous_strides(sizes) : at::DimVector(strides);
   grow_to_fit(self, sizes, chosen, offset);
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, chosen, offset);
   return self;

@@ -53,7 +53,8 @@ bool Trace::put_argument(const c10::IValue& argument, const aten_ops::Parameter&
       put(Tag::Tensor);
       return put_tensor(tensor);
     }
-    const Tag tag = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? Tag::Number : Tag::HostTensor;
+    const Tag tag =
+        tensor.unsafeGetTensorImpl()->is_wrapped_number() ? Tag::Number : Tag::HostTensor;
     put_number(tag, dtype_of(tensor.scalar_type()), at::native::_local_scalar_dense_cpu(tensor));
   } else if (argument.isList()) {
     return put_list(argument.toListRef(), parameter);

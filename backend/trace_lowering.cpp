@@ -132,7 +132,8 @@ class TraceLowering {
     const Operator& op = operators()[take<size_t>()];
     const auto default_dtype = take<DType>();
     std::vector<Argument> arguments(op.arity);
-    for (const Parameter& parameter : op.parameters) arguments[parameter.position] = take_argument();
+    for (const Parameter& parameter : op.parameters)
+      arguments[parameter.position] = take_argument();
     std::vector<Tensor> results(take<size_t>());
     std::vector<TensorType> types;
     for (Tensor& result : results) {

@@ -28,7 +28,8 @@ struct Origin {
 class Verdict {
  public:
   // `inputs` has the origin of each input of the graph.
-  Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status, std::vector<Origin> inputs);
+  Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status,
+          std::vector<Origin> inputs);
   // For a run that did not take place: its one output stands for all, and has failed.
   explicit Verdict(graph::Check failure) : faults_{std::move(failure)} {}
 

@@ -1,7 +1,7 @@
 """Emits each op's checks and shape inference, and the lists of operators and device kernels."""
 
 from torchgen.api.meta import name as meta_name
-from torchgen.model import Argument, NativeFunctionsGroup, SchemaKind
+from torchgen.model import Argument, NativeFunction, NativeFunctionsGroup, SchemaKind
 
 from codegen.rules import plain_type, signature
 from codegen.table import Row
@@ -34,7 +34,11 @@ META_ADAPTERS = {
     "Tensor[]": "at::TensorList({})",
 }
 
-VARIANTS = {SchemaKind.functional: "Functional", SchemaKind.inplace: "InPlace", SchemaKind.out: "Out"}
+VARIANTS = {
+    SchemaKind.functional: "Functional",
+    SchemaKind.inplace: "InPlace",
+    SchemaKind.out: "Out",
+}
 
 
 def unboxed(arguments: list[tuple[int, Argument]]) -> str:
@@ -94,13 +98,14 @@ def operator_entry(row: Row) -> str:
     )
 
 
+def kernel_entry(form: NativeFunction, row_index: int) -> str:
+    variant = VARIANTS[form.func.kind()]
+    return f'      {{"{form.func.name}", Variant::{variant}, &operators()[{row_index}]}},\n'
+
+
 def emit_kernels(rows: list[Row]) -> str:
     headers = sorted({structured_group(row).root_name for row in rows if row.is_structured})
-    kernels = [
-        f'      {{"{form.func.name}", Variant::{VARIANTS[form.func.kind()]}, &operators()[{index}]}},\n'
-        for index, row in enumerate(rows)
-        for form in row.kernels
-    ]
+    kernels = [kernel_entry(form, index) for index, row in enumerate(rows) for form in row.kernels]
     return "".join(
         [
             '#include "aten_ops/outputs.h"\n\n#include <ATen/core/IListRef.h>\n',

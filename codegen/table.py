@@ -67,7 +67,8 @@ class Row:
         return [
             relative
             for relative in self.relatives
-            if "generated" not in relative.tags and not relative.has_composite_implicit_autograd_kernel
+            if "generated" not in relative.tags
+            and not relative.has_composite_implicit_autograd_kernel
         ]
 
     def read_by(self, *expressions: str | None) -> list[tuple[int, Argument]]:

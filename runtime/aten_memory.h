@@ -13,7 +13,8 @@ class PlainDispatch {
  public:
   PlainDispatch()
       : guard_(c10::DispatchKeySet(c10::DispatchKey::BackendSelect),
-               c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView) {}
+               c10::autocast_dispatch_keyset | c10::autograd_dispatch_keyset_with_ADInplaceOrView) {
+  }
 
  private:
   c10::impl::ForceDispatchKeyGuard guard_;

@@ -11,8 +11,8 @@
 namespace torch_ort::runtime {
 
 // In the order of graph::DType.
-inline constexpr std::array kScalarTypes{c10::kBool, c10::kByte, c10::kChar,     c10::kShort,
-                                         c10::kInt,  c10::kLong, c10::kHalf,     c10::kBFloat16,
+inline constexpr std::array kScalarTypes{c10::kBool,  c10::kByte,  c10::kChar, c10::kShort,
+                                         c10::kInt,   c10::kLong,  c10::kHalf, c10::kBFloat16,
                                          c10::kFloat, c10::kDouble};
 
 inline c10::ScalarType scalar_type(graph::DType dtype) {

@@ -49,7 +49,7 @@ def test_a_failure_spreads_through_later_graphs(device):
         broken.cpu()
 
 
-@pytest.mark.parametrize("use", [lambda x: x[0] * 2, lambda x: x[:1].argmax(), torch.sort])
+@pytest.mark.parametrize("use", [lambda x: x[0] * 2, lambda x: x[:1].argmax(), torch.lgamma])
 def test_any_use_of_a_failed_result_raises(device, use):
     with pytest.raises(IndexError, match="aten::index"):
         result = use(broken_tensor(device))

@@ -91,7 +91,9 @@ def test_environment_chooses_the_executor_and_the_cache(tmp_path):
     assert run_python(program, **environment).split() == ["cuda-host", "1"]
 
 
-@pytest.mark.parametrize(("name", "value"), [("TORCH_ORT_EXECUTOR", "gpu"), ("TORCH_ORT_SYNC", "yes")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("TORCH_ORT_EXECUTOR", "gpu"), ("TORCH_ORT_SYNC", "yes")]
+)
 def test_a_bad_variable_is_named(name, value):
     program = """
         import torch, torch_ort.eager

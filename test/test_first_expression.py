@@ -36,7 +36,11 @@ OUT_CALLS = {
     "add": (lambda a, b, out: torch.add(a, b, alpha=3, out=out), (3, 4), torch.float32),
     "add-upcast": (lambda a, b, out: torch.add(a, b, out=out), (3, 4), torch.float64),
     "div": (lambda a, b, out: torch.div(a, b, out=out), (3, 4), torch.float32),
-    "floor": (lambda a, b, out: torch.div(a, b, rounding_mode="floor", out=out), (3, 4), torch.float32),
+    "floor": (
+        lambda a, b, out: torch.div(a, b, rounding_mode="floor", out=out),
+        (3, 4),
+        torch.float32,
+    ),
     "argmax": (lambda a, b, out: torch.argmax(a, 0, keepdim=True, out=out), (1, 4), torch.int64),
 }
 
@@ -52,7 +56,9 @@ def test_out_is_written_in_place_and_seen_by_its_views(device, name):
         assert out.data_ptr() == address
         return out, flat
 
-    assert_lowered_like_cpu(device, write_into_part, *operands(3, 4)[:2], torch.ones(5, 8, dtype=dtype))
+    assert_lowered_like_cpu(
+        device, write_into_part, *operands(3, 4)[:2], torch.ones(5, 8, dtype=dtype)
+    )
 
 
 @pytest.mark.parametrize("name", OUT_CALLS)

@@ -23,7 +23,7 @@ LAUNCHES = {
     "column reduction": (lambda x, y: (x * y).sum((0, 1)) / 2, 1),
     "embedding": (lambda x, y: F.layer_norm(F.embedding((y[0, :, 0] > 0).long(), x[0]), (64,)), 1),
     "several outputs": (outputs_and_sums, 1),
-    "concatenation": (lambda x, y: torch.cat([x * 2, y * 3, x[:, :2] * 4], 1), 2),
+    "concatenation": (lambda x, y: torch.cat([x * 2, y * 3, x[:, :2] * 4], 1), 1),
     "two axes": (lambda x, y: (x - x.mean(0)).sum(-1), 2),
 }
 
@@ -53,15 +53,27 @@ def test_channels_last_needs_no_layout_copies(fused_device):
         y = F.batch_norm(F.conv2d(x, w, padding=1), m, m).relu()
         return (F.conv2d(y, w, padding=1) + x).relu()
 
-    x, w = (torch.rand(n, 8, s, s).to(memory_format=torch.channels_last) for n, s in [(2, 6), (8, 3)])
+    x, w = (
+        torch.rand(n, 8, s, s).to(memory_format=torch.channels_last) for n, s in [(2, 6), (8, 3)]
+    )
     assert_lowered_like_cpu(fused_device, block, x, w, torch.rand(8) + 1)
     assert (count("kernel_launches"), count("library_calls")) == (2, 2)
 
 
-@pytest.mark.parametrize("shape", [(70_001, 3), (3, 70_001), (600, 1024), (1, 1), (33, 257)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(70_001, 3), (3, 70_001), (600, 1024), (1, 1), (33, 257)], ids=str
+)
 def test_long_and_odd_axes(device, shape):
     def compute(x):
-        return x.sum(0), x.sum(1), x.sum(), x.argmax(0), x.argmax(1), x.t().contiguous(), x.softmax(1)
+        return (
+            x.sum(0),
+            x.sum(1),
+            x.sum(),
+            x.argmax(0),
+            x.argmax(1),
+            x.t().contiguous(),
+            x.softmax(1),
+        )
 
     assert_lowered_like_cpu(device, compute, torch.randint(-8, 9, shape).float())
 

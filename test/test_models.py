@@ -69,7 +69,11 @@ def test_matches_cpu_and_reuses_its_graphs(device, executor, build):
         assert_close(logits(model, inputs), logits(reference, inputs), rtol=0, atol=1e-3)
         assert count("fallbacks") == {}
     assert count("graphs_run") > 0
-    assert (count("graphs_lowered"), count("graphs_compiled"), count("kernels_compiled")) == (0, 0, 0)
+    assert (count("graphs_lowered"), count("graphs_compiled"), count("kernels_compiled")) == (
+        0,
+        0,
+        0,
+    )
 
 
 @pytest.mark.parametrize("build", [distilbert, resnet18, distilgpt2])

@@ -87,7 +87,9 @@ def test_large_integers_keep_their_digits(device):
     def compute(x):
         return x.sum(), x.amax(), x.clamp(min=7), x.relu(), x.fmod(1000), x // -1, x + (2**60 + 1)
 
-    assert_lowered_like_cpu(device, compute, torch.tensor([2**62 + 1, 2**31 + 5, 3, -(2**61) - 7, 9]))
+    assert_lowered_like_cpu(
+        device, compute, torch.tensor([2**62 + 1, 2**31 + 5, 3, -(2**61) - 7, 9])
+    )
     assert_lowered_like_cpu(device, torch.amax, torch.tensor([5, 2**31 + 5, 7, 1, 2, 3, 4, 5]))
 
 
@@ -137,19 +139,37 @@ def channels_last(x):
 attend = F.scaled_dot_product_attention
 
 CASES = {
-    "alpha": lambda: (lambda a, b: (a.add(b, alpha=2.5), a.sub(b, alpha=-1), 1 - a), randn(7), randn(7)),
+    "alpha": lambda: (
+        lambda a, b: (a.add(b, alpha=2.5), a.sub(b, alpha=-1), 1 - a),
+        randn(7),
+        randn(7),
+    ),
     "ternary": lambda: (
         lambda a, b: (a.addcmul(b, b, value=2), a.addcdiv(a, b), a.lerp(b, 0.9), a.clamp(-1, 0.5)),
         randn(3, 4),
         randn(4),
     ),
     "masks": lambda: (lambda x: (x.masked_fill(x[0] > 0, -2), x.tril(), x.triu(-1)), randn(4, 5)),
-    "empty": lambda: (lambda x: (x + 1, x.sum(0), x.sum(-1), x.mean(0), x.any(0), x.all()), randn(0, 3)),
-    "zero-dim": lambda: (lambda x: (x * 2, x.sum(0), x.argmax(0), x.softmax(0), x.cumsum(0)), randn()),
+    "empty": lambda: (
+        lambda x: (x + 1, x.sum(0), x.sum(-1), x.mean(0), x.any(0), x.all()),
+        randn(0, 3),
+    ),
+    "zero-dim": lambda: (
+        lambda x: (x * 2, x.sum(0), x.argmax(0), x.softmax(0), x.cumsum(0)),
+        randn(),
+    ),
     "softmax": lambda: (lambda x: (x.softmax(0), x.softmax(1), x.log_softmax(-1)), randn(5, 6, 40)),
     "cumsum": lambda: (lambda x: (x.cumsum(0), (x > 0).cumsum(1)), randn(4, 5)),
-    "isin": lambda: (lambda x, y: (torch.isin(x, y), torch.isin(x, y[0])), index(5, 3, 4), index(5, 2)),
-    "cat": lambda: (lambda a, b: (torch.cat([a, b, a[:0]]), torch.stack([a, a * 2], 2)), randn(2, 3), index(5, 4, 3)),
+    "isin": lambda: (
+        lambda x, y: (torch.isin(x, y), torch.isin(x, y[0])),
+        index(5, 3, 4),
+        index(5, 2),
+    ),
+    "cat": lambda: (
+        lambda a, b: (torch.cat([a, b, a[:0]]), torch.stack([a, a * 2], 2)),
+        randn(2, 3),
+        index(5, 4, 3),
+    ),
     "factories": lambda: (
         lambda x: (
             torch.arange(2, 11, 3, device=x.device),
@@ -162,7 +182,11 @@ CASES = {
     ),
     "embedding": lambda: (F.embedding, index(9, 2, 5), randn(9, 8)),
     "index_select": lambda: (lambda x, i: x.t().index_select(1, i), randn(6, 3), index(6, 4).int()),
-    "gather": lambda: (lambda x, i: (x.gather(0, i), x.t().gather(1, i)), randn(6, 5), index(5, 4, 3)),
+    "gather": lambda: (
+        lambda x, i: (x.gather(0, i), x.t().gather(1, i)),
+        randn(6, 5),
+        index(5, 4, 3),
+    ),
     "index": lambda: (
         lambda x, i, j: (x[i], x[:, i, j], x[i, :, j], x[..., -1 - j], x[[0, 2]]),
         randn(4, 5, 6),
@@ -170,19 +194,31 @@ CASES = {
         index(6, 3),
     ),
     "matmul": lambda: (
-        lambda a, b, c: (a @ b, a[0].t() @ a[1], c.addmm(a[0], b, beta=0.5, alpha=2), c.baddbmm(a, b.expand(2, 4, 5))),
+        lambda a, b, c: (
+            a @ b,
+            a[0].t() @ a[1],
+            c.addmm(a[0], b, beta=0.5, alpha=2),
+            c.baddbmm(a, b.expand(2, 4, 5)),
+        ),
         randn(2, 3, 4),
         randn(4, 5),
         randn(5),
     ),
-    "beta-zero": lambda: (lambda a, c: c.addmm(a, a, beta=0), randn(3, 3), torch.full((3,), math.nan)),
+    "beta-zero": lambda: (
+        lambda a, c: c.addmm(a, a, beta=0),
+        randn(3, 3),
+        torch.full((3,), math.nan),
+    ),
     "layer_norm": lambda: (
         lambda x, w: (*torch.native_layer_norm(x, (4, 6), w, w, 1e-5), F.layer_norm(x, (6,))),
         randn(3, 4, 6),
         randn(4, 6),
     ),
     "batch_norm": lambda: (
-        lambda x, m: (F.batch_norm(x, m, m.abs(), m, m), F.batch_norm(channels_last(x), m, m.abs())),
+        lambda x, m: (
+            F.batch_norm(x, m, m.abs(), m, m),
+            F.batch_norm(channels_last(x), m, m.abs()),
+        ),
         randn(2, 4, 3, 3),
         randn(4),
     ),

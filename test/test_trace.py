@@ -130,4 +130,7 @@ def test_sync_runs_each_op_and_raises_at_the_call():
         """,
         TORCH_ORT_SYNC="1",
     )
-    assert printed.splitlines() == ["2", "index is out of bounds for dimension (in aten::index.Tensor)"]
+    assert printed.splitlines() == [
+        "2",
+        "index is out of bounds for dimension (in aten::index.Tensor)",
+    ]

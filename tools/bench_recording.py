@@ -14,7 +14,11 @@ LOOP_OPS = 100_000
 
 
 def microseconds_per_call() -> dict[str, float]:
-    names = {"x": torch.rand(8, 8), "a": torch.rand(8, 8).to("ort"), "b": torch.rand(8, 8).to("ort")}
+    names = {
+        "x": torch.rand(8, 8),
+        "a": torch.rand(8, 8).to("ort"),
+        "b": torch.rand(8, 8).to("ort"),
+    }
     statements = {"record a + b": "a + b", "x.transpose(0, 1) on cpu": "x.transpose(0, 1)"}
     timers = {label: timeit.Timer(code, globals=names) for label, code in statements.items()}
     laps: dict[str, list[float]] = {label: [] for label in timers}

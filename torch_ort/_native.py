@@ -14,7 +14,9 @@ def _onnxruntime_library() -> Path:
     if spec is not None and spec.origin is not None:
         for library in Path(spec.origin).parent.glob("capi/libonnxruntime.so.*"):
             return library
-    raise ImportError("torch_ort needs the library in ONNX Runtime's wheel: pip install onnxruntime")
+    raise ImportError(
+        "torch_ort needs the library in ONNX Runtime's wheel: pip install onnxruntime"
+    )
 
 
 def _load() -> None:

@@ -60,9 +60,11 @@ inline Value max_pool_indices(Value x, const Shape& pooled, const Ints& kernel,
   const Value positions = reshape(reshape(rows, {pooled[2], 1, kernel[0], 1}) * g.size(x.size(3)) +
                                       reshape(columns, {pooled[3], 1, kernel[1]}),
                                   windows);
-  const Value values = gather(reshape(x, {x.size(0), x.size(1), x.size(2) * x.size(3)}), positions, 2);
+  const Value values =
+      gather(reshape(x, {x.size(0), x.size(1), x.size(2) * x.size(3)}), positions, 2);
   const Value peak = reduce(Op::ReduceMax, values, {4});
-  const Value rank = where(is_nan(values), -positions, where(values == peak, positions, highest(DType::Int32)));
+  const Value rank =
+      where(is_nan(values), -positions, where(values == peak, positions, highest(DType::Int32)));
   return abs(reduce(Op::ReduceMin, cast(rank, DType::Int32), {4}));
 }
 
@@ -74,7 +76,8 @@ inline Values max_pool(const Call& call, Value input, const Ints& kernel_size, c
   const Shape& result = call.result().shape;
   const Shape pooled{x.size(0), x.size(1), result.end()[-2], result.back()};
   Attributes attributes = window.attributes();
-  attributes.insert(attributes.end(), {{"kernel_shape", kernel}, {"ceil_mode", int64_t{ceil_mode}}});
+  attributes.insert(attributes.end(),
+                    {{"kernel_shape", kernel}, {"ceil_mode", int64_t{ceil_mode}}});
   return {reshape(call.builder().add(Op::MaxPool, {x}, {x.dtype(), pooled}, attributes), result),
           reshape(max_pool_indices(x, pooled, kernel, window), result)};
 }

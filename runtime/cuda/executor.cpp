@@ -24,7 +24,9 @@ constexpr size_t kCapturesPerPlan = 16;
 struct Context {
   Context(std::unique_ptr<Driver> opened, std::vector<Compiler> compilers,
           const std::filesystem::path& cache_dir, c10::Device memory)
-      : driver(std::move(opened)), kernels(*driver, std::move(compilers), cache_dir), memory(memory) {}
+      : driver(std::move(opened)),
+        kernels(*driver, std::move(compilers), cache_dir),
+        memory(memory) {}
 
   char* reserve_scratch(int64_t bytes) {
     if (!scratch || std::cmp_less(scratch.nbytes(), bytes)) {
@@ -105,8 +107,10 @@ class PlannedProgram final : public Program {
   static std::vector<int64_t> capture_key(const Bindings& bindings, const char* scratch) {
     const at::Context& aten = at::globalContext();
     std::vector<int64_t> key{
-        reinterpret_cast<int64_t>(scratch), aten.deterministicAlgorithms(), aten.deterministicCuDNN(),
-        static_cast<int64_t>(aten.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL)),
+        reinterpret_cast<int64_t>(scratch), aten.deterministicAlgorithms(),
+        aten.deterministicCuDNN(),
+        static_cast<int64_t>(
+            aten.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL)),
         static_cast<int64_t>(aten.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV))};
     for (const auto& buffers : {bindings.inputs, bindings.outputs}) {
       for (const void* address : buffers) key.push_back(reinterpret_cast<int64_t>(address));
@@ -170,15 +174,17 @@ class FusingExecutor final : public Executor {
 std::unique_ptr<Executor> make_gpu_executor(int gpu, const std::filesystem::path& cache_dir) {
   std::unique_ptr<Driver> driver = make_gpu_driver(gpu);
   std::vector compilers{nvrtc_compiler(driver->architecture())};
-  return std::make_unique<FusingExecutor>(std::move(driver), std::move(compilers), cache_dir,
-                                          c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)));
+  return std::make_unique<FusingExecutor>(
+      std::move(driver), std::move(compilers), cache_dir,
+      c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)));
 }
 
 std::unique_ptr<Executor> make_host_executor(const std::string& nvrtc_architecture,
                                              const std::filesystem::path& cache_dir) {
   std::vector compilers{host_compiler()};
   if (!nvrtc_architecture.empty()) compilers.push_back(nvrtc_compiler(nvrtc_architecture));
-  return std::make_unique<FusingExecutor>(make_host_driver(), std::move(compilers), cache_dir, c10::kCPU);
+  return std::make_unique<FusingExecutor>(make_host_driver(), std::move(compilers), cache_dir,
+                                          c10::kCPU);
 }
 
 }  // namespace torch_ort::runtime::cuda

@@ -27,7 +27,8 @@ class GpuKernel final : public Kernel {
   GpuKernel(const std::filesystem::path& binary, c10::DeviceIndex gpu)
       : image_(read_file(binary)), gpu_(gpu) {
     const c10::cuda::CUDAGuard guard(gpu_);
-    C10_CUDA_CHECK(cudaLibraryLoadData(&library_, image_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    C10_CUDA_CHECK(
+        cudaLibraryLoadData(&library_, image_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
     C10_CUDA_CHECK(cudaLibraryGetKernel(&kernel_, library_, "fused"));
   }
 

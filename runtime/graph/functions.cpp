@@ -27,7 +27,9 @@ Value layer_norm_body(const Node& node, const Values& inputs) {
 }
 
 Value batch_norm_body(const Node& node, const Values& inputs) {
-  const auto channels = [&](size_t index) { return along_axis(inputs[index], 1, inputs[0].rank()); };
+  const auto channels = [&](size_t index) {
+    return along_axis(inputs[index], 1, inputs[0].rank());
+  };
   const Value scale = channels(1) / sqrt(channels(4) + node.attribute<double>("epsilon"));
   return (inputs[0] - channels(3)) * scale + channels(2);
 }

@@ -8,7 +8,9 @@
 namespace torch_ort::graph {
 namespace {
 
-bool is_empty(const Shape& shape) { return std::find(shape.begin(), shape.end(), 0) != shape.end(); }
+bool is_empty(const Shape& shape) {
+  return std::find(shape.begin(), shape.end(), 0) != shape.end();
+}
 
 std::optional<Value> simplify_transpose(const Node& node, Value x) {
   const Ints& permutation = node.attribute<Ints>("perm");

@@ -17,8 +17,9 @@ using graph::Ints;
 
 constexpr size_t kCachedSessions = 256;
 
-// Rewrites that change results: they drop lossy casts, and let padding take part in MaxPool.
-constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion";
+// Rewrites that change results: they drop lossy casts, let padding take part in MaxPool, and undo
+// the order of Where's branches that legalize.cpp chose.
+constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion;NotWhereFusion";
 
 // The type of an input or output, in the form that the C API takes.
 struct Port {
@@ -127,7 +128,8 @@ class SessionProgram : public Program {
 class SessionExecutor : public Executor {
  public:
   SessionExecutor(const std::string& provider, const Options& options, int threads)
-      : env_(environment(threads)), options_(create<OrtSessionOptions>(api().CreateSessionOptions)) {
+      : env_(environment(threads)),
+        options_(create<OrtSessionOptions>(api().CreateSessionOptions)) {
     check(api().DisablePerSessionThreads(options_.get()));
     // A memory pattern is kept for every set of sizes that a session sees, without a bound.
     check(api().DisableMemPattern(options_.get()));

@@ -12,7 +12,8 @@ class HostDriverTest : public testing::Test {
   void launch(const std::string& body, const Geometry& geometry) {
     const std::string source =
         "struct Args { float* data; };\n"
-        "DEVICE void run(const Args& a, unsigned block) {" + body + "}\nKERNEL(Args)\n";
+        "DEVICE void run(const Args& a, unsigned block) {" +
+        body + "}\nKERNEL(Args)\n";
     const auto address = reinterpret_cast<int64_t>(data.data());
     cache.get({source})[0]->launch(geometry, {&address, 1});
   }

@@ -101,7 +101,9 @@ class Segment:
             return
         # The nodes that pick out its results come along, wherever they stand.
         remaining = iter(handles)
-        by_position = [next(remaining) if isinstance(item, torch.Tensor) else None for item in value]
+        by_position = [
+            next(remaining) if isinstance(item, torch.Tensor) else None for item in value
+        ]
         self.members[node] = None
         for user in node.users:
             assert isinstance(user.args[1], int)

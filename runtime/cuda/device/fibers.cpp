@@ -90,7 +90,8 @@ void run_block(int threads, const std::function<void(int)>& select,
   for (Stop block = Stop::AtBlockBarrier; block != Stop::AtEnd; block = common_stop(0, threads)) {
     for (int begin = 0; begin < threads; begin += kWarpThreads) {
       const int end = std::min(begin + kWarpThreads, threads);
-      for (Stop warp = Stop::AtWarpBarrier; warp == Stop::AtWarpBarrier; warp = common_stop(begin, end)) {
+      for (Stop warp = Stop::AtWarpBarrier; warp == Stop::AtWarpBarrier;
+           warp = common_stop(begin, end)) {
         for (int thread = begin; thread < end; ++thread) {
           select(thread);
           resume(fibers[thread]);

@@ -14,7 +14,8 @@ namespace {
 
 // Signed integers wrap on a GPU, and kernels read memory through pointers of several types.
 constexpr const char* kOptions =
-    "-std=c++17 -O1 -w -fwrapv -fno-strict-aliasing -fno-math-errno -fno-exceptions -fno-gnu-unique "
+    "-std=c++17 -O1 -w -fwrapv -fno-strict-aliasing -fno-math-errno -fno-exceptions "
+    "-fno-gnu-unique "
     "-fPIC -shared -nodefaultlibs -DTORCH_ORT_HOST_KERNEL";
 
 struct Outcome {
@@ -46,17 +47,20 @@ Compiler host_compiler() {
   const std::string compiler = chosen != nullptr ? chosen : "c++";
   const auto [found, version] = run_command(compiler + " --version");
   if (!found) {
-    throw std::runtime_error("the 'cuda-host' executor needs g++ 12 or newer, as c++ or $CXX: " + version);
+    throw std::runtime_error("the 'cuda-host' executor needs g++ 12 or newer, as c++ or $CXX: " +
+                             version);
   }
   const auto compile = [compiler](const std::string& text, const std::filesystem::path& binary) {
     const auto source = std::filesystem::path(binary).concat(".cpp");
     write_file(source, text);
-    const auto [succeeded, output] = run_command(fmt::format(
-        "{} {} {} -o {} -lm -lc -lgcc", compiler, kOptions, shell_word(source), shell_word(binary)));
+    const auto [succeeded, output] =
+        run_command(fmt::format("{} {} {} -o {} -lm -lc -lgcc", compiler, kOptions,
+                                shell_word(source), shell_word(binary)));
     ensure(succeeded, output);
     std::filesystem::remove(source);
   };
-  return {fmt::format("// {} {}\n{}\n{}\n", version.substr(0, version.find('\n')), kOptions, kHostShim, kPrelude),
+  return {fmt::format("// {} {}\n{}\n{}\n", version.substr(0, version.find('\n')), kOptions,
+                      kHostShim, kPrelude),
           compile};
 }
 

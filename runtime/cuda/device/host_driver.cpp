@@ -47,7 +47,8 @@ class HostKernel final : public Kernel {
     constexpr char kUntouched = 0x5a;
     std::vector<char> shared(geometry.shared_bytes + kMaxSharedBytes, kUntouched);
     std::vector<unsigned> mailboxes(threads);
-    HostThread state{{}, {}, {width, height}, shared.data(), mailboxes.data(), sync_warp, sync_block, false};
+    HostThread state{{},         {},   {width, height}, shared.data(), mailboxes.data(), sync_warp,
+                     sync_block, false};
     const auto select = [&](int thread) { state.thread = {thread % width, thread / width}; };
     const auto body = [&] { entry_(&state, parameters.data()); };
 

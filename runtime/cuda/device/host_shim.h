@@ -31,15 +31,19 @@ static HostThread* current;
 #define blockIdx (current->block)
 #define blockDim (current->block_size)
 #define memcpy __builtin_memcpy
-#define KERNEL(Parameters)                                              \
+#define KERNEL(Parameters)                                                  \
   extern "C" unsigned long parameter_bytes() { return sizeof(Parameters); } \
-  extern "C" void fused(HostThread* thread, const void* parameters) {   \
-    current = thread;                                                   \
-    enter(*static_cast<const Parameters*>(parameters));                 \
+  extern "C" void fused(HostThread* thread, const void* parameters) {       \
+    current = thread;                                                       \
+    enter(*static_cast<const Parameters*>(parameters));                     \
   }
 
-#define UNARY(name) extern "C" float name##f(float); extern "C" double name(double);
-#define BINARY(name) extern "C" float name##f(float, float); extern "C" double name(double, double);
+#define UNARY(name)                \
+  extern "C" float name##f(float); \
+  extern "C" double name(double);
+#define BINARY(name)                      \
+  extern "C" float name##f(float, float); \
+  extern "C" double name(double, double);
 // clang-format off
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
 UNARY(floor) UNARY(ceil) UNARY(rint) BINARY(fmod) BINARY(pow)

@@ -29,7 +29,8 @@ template <class Task>
 void run_in_parallel(size_t count, const Task& task) {
   std::atomic<size_t> next = 0;
   std::vector<std::future<void>> workers;
-  while (workers.size() < std::min<size_t>(count, std::max(1U, std::thread::hardware_concurrency()))) {
+  while (workers.size() <
+         std::min<size_t>(count, std::max(1U, std::thread::hardware_concurrency()))) {
     workers.push_back(std::async(std::launch::async, [&] {
       for (size_t index = next++; index < count; index = next++) task(index);
     }));
@@ -42,9 +43,10 @@ void create_private_folder(const fs::path& folder) {
   std::error_code error;
   if (fs::create_directories(folder, error)) fs::permissions(folder, fs::perms::owner_all, error);
   if (error) {
-    throw std::runtime_error(fmt::format("the kernel cache {} cannot be created ({}); set "
-                                         "TORCH_ORT_CACHE_DIR to a folder that you can write",
-                                         folder.string(), error.message()));
+    throw std::runtime_error(
+        fmt::format("the kernel cache {} cannot be created ({}); set "
+                    "TORCH_ORT_CACHE_DIR to a folder that you can write",
+                    folder.string(), error.message()));
   }
 }
 

@@ -40,7 +40,8 @@ std::string fetch(void* program, const char* get_size, const char* get_data) {
 std::string compile(const std::string& text, const std::string& architecture) {
   void* program = nullptr;
   const char* const* no_headers = nullptr;
-  ensure(call("nvrtcCreateProgram", &program, text.c_str(), "fused.cu", 0, no_headers, no_headers) == 0,
+  ensure(call("nvrtcCreateProgram", &program, text.c_str(), "fused.cu", 0, no_headers,
+              no_headers) == 0,
          "nvrtcCreateProgram");
   const auto destroy = [](void** handle) { call("nvrtcDestroyProgram", handle); };
   const std::unique_ptr<void*, decltype(destroy)> owner(&program, destroy);

@@ -43,8 +43,12 @@ class BodyBuilder {
     return static_cast<int>(body_.statements.size()) - 1;
   }
 
-  int parameter(int64_t number) { return add({.kind = Kind::Parameter, .dtype = DType::Int64, .number = number}); }
-  int index(const Position& at) { return add({.kind = Kind::Index, .dtype = DType::Int64, .position = at}); }
+  int parameter(int64_t number) {
+    return add({.kind = Kind::Parameter, .dtype = DType::Int64, .number = number});
+  }
+  int index(const Position& at) {
+    return add({.kind = Kind::Index, .dtype = DType::Int64, .position = at});
+  }
   int arithmetic(Op op, int a, int b) { return add({Kind::Compute, DType::Int64, op, {a, b}}); }
 
   void add_term(Position& position, int term, int64_t factor) {
@@ -63,7 +67,8 @@ class BodyBuilder {
     }
     auto result = map_affinely(strided, at, body_.domain);
     if (auto* mapped = std::get_if<Position>(&result)) return std::move(*mapped);
-    if (const auto* split = std::get_if<Split>(&result); split != nullptr && !split_) split_ = *split;
+    if (const auto* split = std::get_if<Split>(&result); split != nullptr && !split_)
+      split_ = *split;
 
     Position mapped{strided.offset, Ints(at.steps.size())};
     const int flat = index(at);

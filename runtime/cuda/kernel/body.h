@@ -56,6 +56,7 @@ struct Write {
 };
 
 // The body of a kernel that computes the members of `group`, and loads every other anchor.
-Body build_body(const PlannedGraph& planned, int group, Domain domain, const std::vector<Write>& writes);
+Body build_body(const PlannedGraph& planned, int group, Domain domain,
+                const std::vector<Write>& writes);
 
 }  // namespace torch_ort::runtime::cuda

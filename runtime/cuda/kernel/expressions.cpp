@@ -65,7 +65,9 @@ std::string_view memory_type(DType dtype) {
   return kNames.at(static_cast<size_t>(dtype));
 }
 
-std::string_view register_type(DType dtype) { return is_half(dtype) ? "float" : memory_type(dtype); }
+std::string_view register_type(DType dtype) {
+  return is_half(dtype) ? "float" : memory_type(dtype);
+}
 
 std::string converted(std::string_view expression, DType dtype) {
   if (is_half(dtype)) return fmt::format("float({}(float({})))", memory_type(dtype), expression);

@@ -14,8 +14,8 @@ struct Position {
   static constexpr int kNone = -1;
 
   int64_t offset = 0;
-  graph::Ints steps;    // one for each axis of the domain
-  int dynamic = kNone;  // a statement whose value is added
+  graph::Ints steps;     // one for each axis of the domain
+  int dynamic = kNone;   // a statement whose value is added
   int64_t multiple = 0;  // a number that divides that value
 
   auto operator<=>(const Position&) const = default;

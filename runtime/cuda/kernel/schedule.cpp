@@ -30,9 +30,11 @@ std::vector<MemoryAccess> accesses_of(const Body& body) {
   }
   const auto loads = std::ssize(accesses);
   for (const Store& store : body.stores) {
-    accesses.push_back({&store.position, graph::info(body.statements[store.statement].dtype).bytes});
+    accesses.push_back(
+        {&store.position, graph::info(body.statements[store.statement].dtype).bytes});
   }
-  if (!body.domain.reduces()) std::rotate(accesses.begin(), accesses.begin() + loads, accesses.end());
+  if (!body.domain.reduces())
+    std::rotate(accesses.begin(), accesses.begin() + loads, accesses.end());
   return accesses;
 }
 
@@ -50,7 +52,8 @@ std::vector<size_t> axis_order(const std::vector<MemoryAccess>& accesses) {
   const auto rank = [&](size_t axis) {
     return steps[axis] == 0 ? std::numeric_limits<int64_t>::max() : steps[axis];
   };
-  std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return rank(a) > rank(b); });
+  std::stable_sort(order.begin(), order.end(),
+                   [&](size_t a, size_t b) { return rank(a) > rank(b); });
   return order;
 }
 
@@ -107,12 +110,14 @@ std::optional<size_t> Schedule::inner_axis() const {
 
 bool Schedule::is_vector(const Body& body, const Position& position) const {
   const auto inner = inner_axis();
-  if (lanes == 1 || !inner || position.steps[*inner] != 1 || position.offset % lanes != 0) return false;
+  if (lanes == 1 || !inner || position.steps[*inner] != 1 || position.offset % lanes != 0)
+    return false;
   for (size_t axis = 0; axis < position.steps.size(); ++axis) {
     if (axis != *inner && position.steps[axis] % lanes != 0) return false;
   }
   if (position.dynamic == Position::kNone) return true;
-  return position.multiple % lanes == 0 && (body.statements[position.dynamic].varies >> *inner & 1) == 0;
+  return position.multiple % lanes == 0 &&
+         (body.statements[position.dynamic].varies >> *inner & 1) == 0;
 }
 
 Schedule make_schedule(const Body& body) {

@@ -17,10 +17,10 @@ struct Schedule {
   };
 
   Family family = Family::Pointwise;
-  std::vector<size_t> kept;     // the domain's axes, outermost in memory first
+  std::vector<size_t> kept;  // the domain's axes, outermost in memory first
   std::vector<size_t> reduced;
-  int64_t lanes = 1;            // the elements that a thread takes at once, along the inner axis
-  bool wide_indices = false;    // whether 32 bits are too few
+  int64_t lanes = 1;          // the elements that a thread takes at once, along the inner axis
+  bool wide_indices = false;  // whether 32 bits are too few
   Geometry geometry;
 
   // The axis that changes fastest within a thread. There is none if the domain is one point.

@@ -30,9 +30,15 @@ using Kind = Statement::Kind;
 class Printer {
  public:
   Printer(const Body& body, BufferId status)
-      : body_(body), schedule_(make_schedule(body)), status_(status), printed_(body.statements.size()) {
+      : body_(body),
+        schedule_(make_schedule(body)),
+        status_(status),
+        printed_(body.statements.size()) {
     for (const size_t axis : schedule_.reduced) reduced_mask_ |= uint64_t{1} << axis;
     if (const auto inner = schedule_.inner_axis()) inner_mask_ = uint64_t{1} << *inner;
+    for (int id = 0; id < std::ssize(body.statements); ++id) {
+      if (body.statements[id].op == Op::Guard) guards_.push_back(id);
+    }
   }
 
   KernelPart print() && {
@@ -66,7 +72,9 @@ class Printer {
     return fmt::format("a.f{}", part_.words.size() - 1);
   }
 
-  std::string size(int64_t number) { return fmt::format("index_t({})", field("i64", {{}, number})); }
+  std::string size(int64_t number) {
+    return fmt::format("index_t({})", field("i64", {{}, number}));
+  }
 
   void print_coordinates(Block& block, std::string flat, const std::vector<size_t>& axes) {
     for (size_t i = axes.size(); i-- > 1;) {
@@ -163,8 +171,9 @@ class Printer {
 
   // Moves what has been printed for one vector of elements into the kernel's text.
   void emit_vector() {
-    row_.text += vector_.text + vector_.indent + "UNROLL for (int lane = 0; lane < kLanes; ++lane) {\n" +
-                 lane_.text + vector_.indent + "}\n" + vector_stores_.text;
+    row_.text += vector_.text + vector_.indent +
+                 "UNROLL for (int lane = 0; lane < kLanes; ++lane) {\n" + lane_.text +
+                 vector_.indent + "}\n" + vector_stores_.text;
     for (Block* block : {&vector_, &lane_, &vector_stores_}) block->text.clear();
     for (size_t id = 0; id < printed_.size(); ++id) {
       if ((body_.statements[id].varies & reduced_mask_) != 0) printed_[id] = false;
@@ -178,6 +187,7 @@ class Printer {
     row_.line("if (element >= {}) return;", size(body_.domain.total()));
     print_coordinates(row_, "element", schedule_.kept);
     for (const Store& store : body_.stores) print_store(store, lane_, "");
+    for (const int guard : guards_) require(guard);
     emit_vector();
   }
 
@@ -203,8 +213,10 @@ class Printer {
 
     int passes = 0;
     for (const Store& store : body_.stores) {
-      passes = std::max(passes, body_.statements[store.statement].pass + (is_per_row(store) ? 0 : 1));
+      passes =
+          std::max(passes, body_.statements[store.statement].pass + (is_per_row(store) ? 0 : 1));
     }
+    for (const int guard : guards_) passes = std::max(passes, body_.statements[guard].pass + 1);
     for (int pass = 1; pass <= passes; ++pass) print_pass(pass, team);
     const std::string by_leader = fmt::format("if (active && threadIdx.{} == 0) ", team);
     for (const Store& store : body_.stores) {
@@ -225,6 +237,9 @@ class Printer {
       if (!is_per_row(store) && body_.statements[store.statement].pass == pass - 1) {
         print_store(store, lane_, "");
       }
+    }
+    for (const int guard : guards_) {
+      if (body_.statements[guard].pass == pass - 1) require(guard);
     }
     row_.line("const index_t columns{} = active ? {} : 0;", pass, size(body_.domain.columns()));
     row_.line(
@@ -250,7 +265,8 @@ class Printer {
     row_.line("auto partial{} = {};", id, start);
     lane_.line("partial{0} = {1}::combine(partial{0}, {2});", id, op, term);
     combination.line("const {} {} = combine_along_{}<{}>(partial{}){};",
-                     register_type(statement.dtype), name(id), team, op, id, has_index ? ".index" : "");
+                     register_type(statement.dtype), name(id), team, op, id,
+                     has_index ? ".index" : "");
     printed_[id] = true;
   }
 
@@ -259,6 +275,7 @@ class Printer {
   BufferId status_;
   uint64_t reduced_mask_ = 0;
   uint64_t inner_mask_ = 0;
+  std::vector<int> guards_;  // they run even if nothing uses them, as in a gather from a constant
   std::vector<bool> printed_;
   std::map<int, std::string> formulas_;
   std::string fields_;

@@ -29,7 +29,8 @@ std::vector<int> count_uses(const Graph& graph) {
     const bool is_view = kind_of(graph[id].op) == OpKind::View;
     const auto& inputs = graph[id].inputs;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (i == 0 || inputs[i] != inputs[i - 1]) uses[inputs[i]] += is_view ? std::max(uses[id], 1) : 1;
+      if (i == 0 || inputs[i] != inputs[i - 1])
+        uses[inputs[i]] += is_view ? std::max(uses[id], 1) : 1;
     }
   }
   return uses;
@@ -55,7 +56,8 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
   const size_t count = graph.nodes.size();
   Anchors anchors{std::vector<bool>(count), std::vector<bool>(count), std::vector<int>(count)};
   for (const ValueId output : graph.outputs) {
-    if (element_count(graph[output].type) != 0) anchors.needs_memory[placements[output].buffer] = true;
+    if (element_count(graph[output].type) != 0)
+      anchors.needs_memory[placements[output].buffer] = true;
   }
   for (const Node& node : graph.nodes) {
     if (!is_library_call(node.op)) continue;

@@ -55,12 +55,14 @@ void place_boundary(const Graph& graph, const std::vector<Placement>& placements
     plan.buffers[id] = {home, where, byte_count(graph[id].type)};
   };
   for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) place(graph.inputs[i], Home::Input, i);
-  for (int64_t i = 0; i < std::ssize(graph.scalars); ++i) place(graph.scalars[i], Home::Scratch, 8 * i);
+  for (int64_t i = 0; i < std::ssize(graph.scalars); ++i)
+    place(graph.scalars[i], Home::Scratch, 8 * i);
   for (int64_t i = 0; i < std::ssize(graph.outputs); ++i) {
     const ValueId output = graph.outputs[i];
     if (element_count(graph[output].type) != 0) place(placements[output].buffer, Home::Output, i);
   }
-  plan.buffers.back() = {Home::Scratch, 8 * std::ssize(graph.scalars), 4 * std::ssize(graph.checks)};
+  plan.buffers.back() = {Home::Scratch, 8 * std::ssize(graph.scalars),
+                         4 * std::ssize(graph.checks)};
 }
 
 }  // namespace

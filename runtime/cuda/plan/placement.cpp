@@ -66,7 +66,8 @@ class Placer {
       }
       if (!earlier) {
         if (kind_of(node.op) == OpKind::Leaf) return false;
-        if (node.op == Op::StridedWrite && strides != contiguous_strides(sizes_of(node))) return false;
+        if (node.op == Op::StridedWrite && strides != contiguous_strides(sizes_of(node)))
+          return false;
         claimed_[id] = std::move(strides);
         return true;
       }
@@ -110,7 +111,8 @@ class Placer {
 
   bool is_channels_last(ValueId id) const {
     const Shape& shape = graph_[id].type.shape;
-    const bool is_ambiguous = shape.size() < 4 || shape[1] == 1 || product({shape.begin() + 2, shape.end()}) == 1;
+    const bool is_ambiguous =
+        shape.size() < 4 || shape[1] == 1 || product({shape.begin() + 2, shape.end()}) == 1;
     return !is_ambiguous && placements_[id].strides[1] == 1;
   }
 
@@ -125,7 +127,8 @@ class Placer {
       if (!is_broadcast(node.inputs[0])) return order_of(node.inputs[0]);
     } else if (kind_of(node.op) == OpKind::Elementwise) {
       for (const ValueId input : node.inputs) {
-        if (graph_[input].type.shape == node.type.shape && !is_broadcast(input)) return order_of(input);
+        if (graph_[input].type.shape == node.type.shape && !is_broadcast(input))
+          return order_of(input);
       }
     }
     return order;

@@ -13,7 +13,9 @@ using namespace graph;
 class Planner {
  public:
   explicit Planner(const Graph& graph)
-      : graph_(prepare(graph)), placements_(place_values(graph_)), fusion_(fuse(graph_, placements_)) {}
+      : graph_(prepare(graph)),
+        placements_(place_values(graph_)),
+        fusion_(fuse(graph_, placements_)) {}
 
   Plan plan() && {
     for (int index = 0; index < std::ssize(fusion_.groups); ++index) {
@@ -37,7 +39,8 @@ class Planner {
 
  private:
   KernelPart part(int group, const Domain& domain, const std::vector<Write>& writes) const {
-    return generate(build_body({graph_, placements_, fusion_}, group, domain, writes), graph_.size());
+    return generate(build_body({graph_, placements_, fusion_}, group, domain, writes),
+                    graph_.size());
   }
 
   KernelPart copy(ValueId value, Placement to) const {
@@ -67,7 +70,8 @@ class Planner {
   void add_strided_write(ValueId id) {
     const Node& node = graph_[id];
     steps_.add_parts({copy(node.inputs[0], placements_[id])});
-    steps_.add_parts({copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
+    steps_.add_parts(
+        {copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
   }
 
   void add_library_call(ValueId id) {

@@ -50,7 +50,8 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
     first.push_back(std::ssize(shape) + 1);
     shape.insert(shape.end(), {outer, size / outer});
   }
-  return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second), node.type.shape);
+  return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second),
+                 node.type.shape);
 }
 
 }  // namespace

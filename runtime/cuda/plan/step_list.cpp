@@ -36,8 +36,9 @@ std::pair<std::string, Launch> launch_of(const std::vector<KernelPart>& parts) {
     launch.words.insert(launch.words.end(), part.words.begin(), part.words.end());
   }
   launch.words.resize(capacity * (first.words.size() + 1));
-  return {fmt::format("{}\nusing Parts = Batch<Args, {}>;\nKERNEL(Parts)\n", first.source, capacity),
-          std::move(launch)};
+  return {
+      fmt::format("{}\nusing Parts = Batch<Args, {}>;\nKERNEL(Parts)\n", first.source, capacity),
+      std::move(launch)};
 }
 
 size_t lookup(const std::map<BufferId, size_t>& steps, BufferId buffer) {
@@ -76,7 +77,8 @@ void StepList::add_parts(std::vector<KernelPart> parts) {
     const size_t step = join_or_append(std::move(part), earliest);
     const KernelPart& added = std::get<Batch>(steps_[step]).back();
     for (const BufferId buffer : added.reads) read_[buffer] = std::max(read_[buffer], step + 1);
-    for (const BufferId buffer : added.writes) written_[buffer] = std::max(written_[buffer], step + 1);
+    for (const BufferId buffer : added.writes)
+      written_[buffer] = std::max(written_[buffer], step + 1);
   }
 }
 
