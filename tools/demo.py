@@ -14,7 +14,7 @@ import torch_ort.eager
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = [
     "A quiet, patient film that earns every one of its surprises.",
-    "Two hours of my life that I will never get back.",
+    "A dull, overlong mess with nothing to say.",
     "The soup was cold and the waiter was colder.",
     "It compiled on the first try and ran twice as fast.",
 ]
