@@ -1,10 +1,9 @@
-// The shape helpers of network layers.
+#include "aten_ops/layer_shapes.h"
 
-#include <ATen/ExpandUtils.h>
+#include <ATen/OpMathType.h>
+#include <ATen/core/Reduction.h>
 
 #include <algorithm>
-
-#include "aten_ops/shapes.h"
 
 namespace torch_ort::aten_ops {
 namespace {
@@ -29,6 +28,36 @@ std::optional<at::ScalarType> parameter_dtype(const at::Tensor& x,
   return dtype;
 }
 
+bool matches(const at::Tensor& x, const Result& result) {
+  return x.sizes() == result.sizes && x.scalar_type() == result.dtype;
+}
+
+Result in_format_of(const at::Tensor& x, at::DimVector sizes) {
+  const auto format = x.is_contiguous() ? at::MemoryFormat::Contiguous : x.suggest_memory_format();
+  return in_format(std::move(sizes), format, x.scalar_type());
+}
+
+Result same_as(const at::Tensor& x) { return in_format_of(x, at::DimVector(x.sizes())); }
+
+at::MemoryFormat convolution_format(const at::Tensor& x, const at::Tensor& weight) {
+  const at::MemoryFormat format = x.suggest_memory_format();
+  return format == at::MemoryFormat::Contiguous ? weight.suggest_memory_format() : format;
+}
+
+// The size of a convolution's result along one spatial axis, or 0 if the arguments are not valid.
+int64_t convolved_size(int64_t size, int64_t kernel, const Convolution& convolution, int64_t axis) {
+  const auto of = [axis](at::IntArrayRef list) { return list[list.size() == 1 ? 0 : axis]; };
+  const int64_t stride = of(convolution.stride);
+  const int64_t padding = of(convolution.padding);
+  const int64_t reach = of(convolution.dilation) * (kernel - 1) + 1;
+  if (stride < 1 || of(convolution.dilation) < 1 || padding < 0) return 0;
+  if (!convolution.transposed)
+    return size + 2 * padding < reach ? 0 : (size + 2 * padding - reach) / stride + 1;
+  // With more output padding than this, it would not be the gradient of any convolution.
+  const int64_t extra = of(convolution.output_padding);
+  return extra < 0 || extra >= stride ? 0 : (size - 1) * stride - 2 * padding + reach + extra;
+}
+
 }  // namespace
 
 Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
@@ -42,42 +71,113 @@ Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
   return {contiguous_like(x)[0], {kept, {}, *dtype}, {kept, {}, *dtype}};
 }
 
+Results layer_norm_gradients(const at::Tensor& grad, const at::Tensor& x,
+                             at::IntArrayRef normalized, const at::Tensor& mean,
+                             const at::Tensor& rstd, const OptionalTensor& weight,
+                             const OptionalTensor& bias) {
+  const Results forward = layer_norm_results(x, normalized, weight, bias);
+  if (forward.empty() || !matches(grad, forward[0])) return {};
+  for (const at::Tensor& saved : {mean, rstd}) {
+    const bool computes_alike =
+        at::toOpMathType(saved.scalar_type()) == at::toOpMathType(x.scalar_type());
+    if (saved.sizes() != forward[1].sizes || !computes_alike) return {};
+  }
+  const Result parameter{at::DimVector(normalized), {}, forward[1].dtype};
+  return {forward[0], parameter, parameter};
+}
+
 Results batch_norm_results(const at::Tensor& x, std::initializer_list<OptionalTensor> per_channel,
                            bool training) {
   if (x.dim() < 2 || x.numel() == 0) return {};
   const auto dtype = parameter_dtype(x, per_channel, x.size(1));
   const auto* statistics = per_channel.end() - 2;
-  if (!dtype || (!training && !std::all_of(statistics, per_channel.end(), is_given))) return {};
+  const auto given = std::count_if(statistics, per_channel.end(), is_given);
+  if (!dtype || given == 1 || (!training && given == 0)) return {};
   const Result saved{{training ? x.size(1) : 0}, {}, *dtype};
-  const auto format = x.is_contiguous() ? at::MemoryFormat::Contiguous : x.suggest_memory_format();
-  return {in_format(at::DimVector(x.sizes()), format, x.scalar_type()), saved, saved};
+  Results results{same_as(x), saved, saved};
+  for (const auto* running = statistics; training && running != statistics + given; ++running) {
+    results.push_back({{x.size(1)}, {}, *dtype, true, running->value_or(at::Tensor())});
+  }
+  return results;
+}
+
+Results batch_norm_gradients(const at::Tensor& grad, const at::Tensor& x,
+                             const OptionalTensor& weight, const OptionalTensor& mean,
+                             const OptionalTensor& spread) {
+  const Results forward = batch_norm_results(x, {mean, spread}, /*training=*/false);
+  if (forward.empty() || !matches(grad, forward[0])) return {};
+  const auto dtype = parameter_dtype(x, {weight}, x.size(1));
+  if (!dtype) return {};
+  const Result parameter{{x.size(1)}, {}, *dtype};
+  return {forward[0], parameter, parameter};
+}
+
+Results group_norm_results(const at::Tensor& x, std::initializer_list<OptionalTensor> per_channel,
+                           at::IntArrayRef sizes, int64_t groups) {
+  if (x.dim() < 2 || x.numel() == 0 || x.numel() != c10::multiply_integers(sizes)) return {};
+  const auto dtype = parameter_dtype(x, per_channel, sizes[1]);
+  if (!dtype || x.sizes().slice(0, 2) != sizes.slice(0, 2) || groups < 1 || sizes[1] % groups != 0)
+    return {};
+  const Result saved{{sizes[0], groups}, {}, *dtype};
+  return {same_as(x), saved, saved};
+}
+
+Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& mean,
+                             const at::Tensor& rstd, const OptionalTensor& weight,
+                             at::IntArrayRef sizes, int64_t groups) {
+  const Results forward = group_norm_results(x, {weight}, sizes, groups);
+  if (forward.empty() || !matches(grad, forward[0])) return {};
+  if (!matches(mean, forward[1]) || !matches(rstd, forward[1])) return {};
+  const Result parameter{{sizes[1]}, {}, forward[1].dtype};
+  return {forward[0], parameter, parameter};
 }
 
 Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
-                           const OptionalTensor& bias, at::IntArrayRef stride,
-                           at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups) {
+                           const OptionalTensor& bias, const Convolution& convolution) {
+  const auto& [stride, padding, dilation, transposed, output_padding, groups] = convolution;
   if (x.dim() < 3 || x.dim() > 5 || weight.dim() != x.dim() || !floating(x, weight)) return {};
-  if (x.numel() == 0 || weight.numel() == 0 || groups < 1) return {};
-  if (weight.size(0) % groups != 0 || weight.size(1) * groups != x.size(1)) return {};
-  if (bias && bias->defined()) {
-    if (!floating(x, *bias) || bias->sizes() != at::IntArrayRef(weight.size(0))) return {};
-  }
-  const int64_t axes = x.dim() - 2;
-  for (const at::IntArrayRef list : {stride, padding, dilation}) {
-    if (list.size() != 1 && std::ssize(list) != axes) return {};
+  if (x.numel() == 0 || weight.numel() == 0 || groups < 1 || weight.size(0) % groups != 0)
+    return {};
+  int64_t inputs = weight.size(1) * groups;
+  int64_t outputs = weight.size(0);
+  if (transposed) std::swap(inputs, outputs);
+  if (x.size(1) != inputs) return {};
+  if (bias && bias->defined() && !matches(*bias, {{outputs}, {}, x.scalar_type()})) return {};
+  for (const at::IntArrayRef list : {stride, padding, dilation, output_padding}) {
+    if (list.size() != 1 && std::ssize(list) != x.dim() - 2) return {};
   }
 
-  at::DimVector sizes{x.size(0), weight.size(0)};
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const auto of = [axis](at::IntArrayRef list) { return list[list.size() == 1 ? 0 : axis]; };
-    const int64_t reach = of(dilation) * (weight.size(axis + 2) - 1) + 1;
-    const int64_t room = x.size(axis + 2) + 2 * of(padding) - reach;
-    if (of(stride) < 1 || of(dilation) < 1 || of(padding) < 0 || room < 0) return {};
-    sizes.push_back(room / of(stride) + 1);
+  at::DimVector sizes{x.size(0), outputs};
+  for (int64_t axis = 2; axis < x.dim(); ++axis) {
+    sizes.push_back(convolved_size(x.size(axis), weight.size(axis), convolution, axis - 2));
+    if (sizes.back() < 1) return {};
   }
-  at::MemoryFormat format = x.suggest_memory_format();
-  if (format == at::MemoryFormat::Contiguous) format = weight.suggest_memory_format();
-  return {in_format(sizes, format, x.scalar_type())};
+  return {in_format(sizes, convolution_format(x, weight), x.scalar_type())};
+}
+
+Results convolution_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& weight,
+                              const Convolution& convolution) {
+  const Results forward = convolution_result(x, weight, {}, convolution);
+  if (forward.empty() || !matches(grad, forward[0])) return {};
+  const auto gradient_of = [&](const at::Tensor& operand) {
+    return in_format(at::DimVector(operand.sizes()), convolution_format(x, weight),
+                     x.scalar_type());
+  };
+  return {gradient_of(x), gradient_of(weight), {{grad.size(1)}, {}, x.scalar_type()}};
+}
+
+Results adaptive_pool_result(const at::Tensor& x, at::IntArrayRef plane) {
+  if (x.dim() < 3 || x.dim() > 4 || x.numel() == 0 || !floating(x)) return {};
+  if (plane.size() != 2 || plane[0] < 1 || plane[1] < 1) return {};
+  at::DimVector sizes(x.sizes());
+  std::copy(plane.begin(), plane.end(), sizes.end() - 2);
+  return {in_format_of(x, sizes)};
+}
+
+Results adaptive_pool_gradient(const at::Tensor& grad, const at::Tensor& x) {
+  if (grad.dim() < 2) return {};
+  const Results forward = adaptive_pool_result(x, grad.sizes().slice(grad.dim() - 2));
+  return forward.empty() || !matches(grad, forward[0]) ? Results{} : Results{same_as(x)};
 }
 
 bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -86,7 +186,7 @@ bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::T
     if (x.dim() != 4 || x.numel() == 0 || x.size(0) != query.size(0)) return false;
   }
   if (dropout != 0 || !floating(query, key, value) || query.size(3) != key.size(3)) return false;
-  if (key.sizes().slice(1, 2) != value.sizes().slice(1, 2)) return false;
+  if (key.sizes() != value.sizes()) return false;
   if (query.size(1) % key.size(1) != 0) return false;
   if (!mask || !mask->defined()) return true;
   return !mask->requires_grad() && floating(query, *mask) &&
@@ -94,14 +194,54 @@ bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::T
 }
 
 Results attention_results(const at::Tensor& query, const at::Tensor& value) {
-  Result output = like(query)[0];
-  if (value.size(3) != query.size(3)) {
-    output = {{query.size(0), query.size(1), query.size(2), value.size(3)}, {}, output.dtype};
+  const int64_t heads = query.size(1);
+  const int64_t positions = query.size(2);
+  return {like(query)[0],
+          {{query.size(0), heads, positions},
+           {positions * heads, 1, heads},
+           at::toOpMathType(value.scalar_type())}};
+}
+
+Results attention_gradients(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& key,
+                            const at::Tensor& value) {
+  if (!matches(grad, like(query)[0])) return {};
+  Results results;
+  for (const at::Tensor& x : {query, key, value}) {
+    // Positions come before heads in memory, as they do in the projections that made these.
+    const int64_t row = x.size(1) * x.size(3);
+    results.push_back(
+        {at::DimVector(x.sizes()), {x.size(2) * row, x.size(3), row, 1}, x.scalar_type()});
   }
-  Results results(7, Result{{0}, {}, at::kLong});
-  results[0] = output;
-  results[1].dtype = at::kFloat;
   return results;
+}
+
+bool fits_classes(const at::Tensor& x, const at::Tensor& target, const OptionalTensor& weight) {
+  if (x.dim() == 0 || x.numel() == 0 || !floating(x) || target.scalar_type() != at::kLong)
+    return false;
+  const int64_t axis = x.dim() > 1 ? 1 : 0;
+  if (weight && weight->defined() && !matches(*weight, {{x.size(axis)}, {}, x.scalar_type()}))
+    return false;
+  return target.sizes() == reduction_sizes(x.sizes(), axis, false);
+}
+
+Results spatial_nll_results(const at::Tensor& x, const at::Tensor& target, int64_t reduction) {
+  if (x.dim() != 4) return {};
+  const Result total{{}, {}, x.scalar_type()};
+  return {reduction == at::Reduction::None ? Result{at::DimVector(target.sizes()), {}, total.dtype}
+                                           : total,
+          total};
+}
+
+Results loss_result(const at::Tensor& x, const at::Tensor& target, int64_t reduction) {
+  const Results losses = elementwise({x, target}, x.scalar_type());
+  return reduction == at::Reduction::None ? losses : Results{{{}, {}, x.scalar_type()}};
+}
+
+Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows) {
+  if (!floating(grad) || !is_index(indices) || rows < 1 || grad.dim() != indices.dim() + 1)
+    return {};
+  if (grad.sizes().slice(0, indices.dim()) != indices.sizes()) return {};
+  return {{{rows, grad.size(-1)}, {}, grad.scalar_type()}};
 }
 
 }  // namespace torch_ort::aten_ops

@@ -35,6 +35,7 @@ struct Operator {
   std::string_view name;  // such as "aten::add.Tensor"
   size_t arity;           // without out arguments
   std::vector<Parameter> parameters;
+  bool is_random;  // its rule gets a seed and an offset after the arguments
   Rule rule;
   // Whether the rule covers these arguments. If not, PyTorch computes the op or raises its error.
   bool (*covers)(Arguments);

@@ -9,6 +9,10 @@ const at::Tensor& Outputs::at(size_t index) {
   return tensors_[index];
 }
 
+at::Tensor Outputs::release(size_t index) {
+  return unwanted_[index] ? at::Tensor() : std::move(tensors_[index]);
+}
+
 void Outputs::set(size_t index, at::IntArrayRef sizes, at::IntArrayRef strides,
                   at::ScalarType dtype) {
   if (variant_ == Variant::Functional) {
@@ -40,7 +44,13 @@ bool Outputs::set_all(const Results& results) {
     if (variant_ == Variant::InPlace && given.sizes() != results[index].sizes) return false;
   }
   for (size_t index = 0; index < results.size(); ++index) {
-    set(index, results[index].sizes, results[index].strides, results[index].dtype);
+    const Result& result = results[index];
+    unwanted_[index] = !result.wanted;
+    if (result.existing.defined()) {
+      tensors_.push_back(result.existing);
+    } else {
+      set(index, result.sizes, result.strides, result.dtype);
+    }
   }
   return true;
 }

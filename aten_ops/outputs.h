@@ -3,11 +3,12 @@
 #include <ATen/TensorIterator.h>
 #include <ATen/core/Tensor.h>
 
+#include <bitset>
 #include <optional>
 #include <type_traits>
 
+#include "aten_ops/layer_shapes.h"
 #include "aten_ops/operator.h"
-#include "aten_ops/shapes.h"
 #include "aten_ops/torch_version.h"
 
 namespace torch_ort::aten_ops {
@@ -25,7 +26,9 @@ class Outputs {
 
   // A meta class may take this reference before it sets the output.
   const at::Tensor& at(size_t index);
-  Tensors& tensors() { return tensors_; }
+  const Tensors& tensors() const { return tensors_; }
+  // Takes the tensor that the op returns at this place.
+  at::Tensor release(size_t index);
 
   // Allocates, resizes or checks one output, as PyTorch's structured kernels do. Empty strides
   // mean contiguous.
@@ -39,6 +42,7 @@ class Outputs {
   Tensors tensors_;
   at::Device device_;
   Allocate allocate_;
+  std::bitset<8> unwanted_;
 };
 
 // Optional arguments in the form that meta classes take.

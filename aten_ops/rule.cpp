@@ -26,6 +26,17 @@ Check Call::check(Check::Kind kind, std::string_view problem) const {
   return {kind, fmt::format("{} (in {})", problem, op_)};
 }
 
+// The seed and the offset follow the op's own arguments.
+Value Call::uniform(const TensorType& type) const {
+  const Values state{get<Value>(arguments_.size() - 2), get<Value>(arguments_.size() - 1)};
+  if (type.dtype == DType::Float32) return builder_.add(Op::Philox, state, type);
+  Shape pairs = type.shape;
+  pairs.emplace_back(2);
+  const Value drawn = cast(builder_.add(Op::Philox, state, {DType::Float32, pairs}), type.dtype);
+  const auto part = [&](int64_t index) { return narrow(drawn, drawn.rank() - 1, index, 1); };
+  return reshape(part(0) + part(1) * 0x1p-24, type.shape);
+}
+
 // As torch.result_type: tensors with axes outrank 0-dim tensors, which outrank Python numbers, and
 // a lower rank counts only if it is of a higher category.
 DType Call::result_type(std::initializer_list<size_t> operands) const {
@@ -70,6 +81,7 @@ Values Call::conform(const Values& computed) const {
   for (size_t i = 0; i < computed.size(); ++i) {
     Value value = computed[i];
     const auto& [dtype, shape] = results_[i];
+    if (product(shape) == 0) value = builder_.constant(dtype, 0);  // empty, or not asked for
     if (common_dtype_ && value.dtype() == compute_type(*common_dtype_)) {
       value = cast(value, *common_dtype_);
     }

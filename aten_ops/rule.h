@@ -58,6 +58,9 @@ class Call {
   // A check whose message names this op.
   Check check(Check::Kind kind, std::string_view problem) const;
 
+  // Numbers in [0, 1), in float32 or float64. Only an op whose row is `random` may draw, once.
+  Value uniform(const TensorType& type) const;
+
   template <class T>
   T get(size_t index) const;
 
@@ -108,6 +111,12 @@ using Rule = Values (*)(Call&);
 // An axis as PyTorch takes it: negative from the end, and with one axis on a 0-dim tensor.
 inline int64_t wrap_axis(int64_t axis, int64_t rank) {
   return axis < 0 ? axis + std::max<int64_t>(rank, 1) : axis;
+}
+
+inline Ints all_but_channels(Value x) {
+  Ints axes = axis_range(1, x.rank());
+  axes[0] = 0;
+  return axes;
 }
 
 inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }

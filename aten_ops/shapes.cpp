@@ -1,11 +1,13 @@
 #include "aten_ops/shapes.h"
 
 #include <ATen/Dispatch.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/WrapDimUtilsMulti.h>
 #include <ATen/core/List.h>
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TypeProperties.h>
+#include <ATen/ops/index_meta_dispatch.h>
 
 #include <algorithm>
 
@@ -95,6 +97,37 @@ Results promoted(const at::Tensor& a, const at::Tensor& b) {
 
 Results reduced(const at::Tensor& x, at::IntArrayRef dims, bool keepdim) {
   return {{reduction_sizes(x.sizes(), dims, keepdim), {}, x.scalar_type()}};
+}
+
+Results masked(const Results& all, const c10::List<bool>& mask) {
+  Results results = all;
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (!mask.get(i)) results[i] = {{0}, {}, at::kFloat, /*wanted=*/false};
+  }
+  return results;
+}
+
+bool can_accumulate(const at::Tensor& x, const c10::List<OptionalTensor>& indices,
+                    const at::Tensor& values) {
+  if (!integer_indices(x, indices) || !floating(x, values)) return false;
+  // ATen's meta kernel knows the shape that the indices select.
+  const auto on_meta = [](const at::Tensor& tensor) {
+    return at::Tensor(at::detail::empty_meta(tensor.sizes(), tensor.scalar_type()));
+  };
+  c10::List<OptionalTensor> meta_indices;
+  for (const OptionalTensor index : indices) {
+    meta_indices.push_back(index && index->defined() ? OptionalTensor(on_meta(*index))
+                                                     : std::nullopt);
+  }
+  return broadcasts_to(values, at::meta::index(on_meta(x), meta_indices).sizes());
+}
+
+Results rolled(const at::Tensor& x, at::IntArrayRef dims) {
+  if (std::any_of(dims.begin(), dims.end(),
+                  [&](int64_t dim) { return dim < -x.dim() || dim >= x.dim(); }))
+    return {};
+  const auto format = dims.empty() ? at::MemoryFormat::Contiguous : x.suggest_memory_format();
+  return {in_format(at::DimVector(x.sizes()), format, x.scalar_type())};
 }
 
 Results where_result(const at::Tensor& condition, const at::Tensor& a, const at::Tensor& b) {

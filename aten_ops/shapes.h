@@ -17,6 +17,8 @@ struct Result {
   at::DimVector sizes;
   at::DimVector strides;  // empty for contiguous
   at::ScalarType dtype;
+  bool wanted = true;   // if not, the op returns an undefined tensor in its place
+  at::Tensor existing;  // an argument that the op writes, although its schema does not say so
 };
 
 using Results = c10::SmallVector<Result, 3>;
@@ -54,23 +56,17 @@ Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType d
 Results promoted(const at::Tensor& a, const at::Tensor& b);
 Results reduced(const at::Tensor& x, at::IntArrayRef dims, bool keepdim);
 
+// One result for each of `all`, of which the op returns those that `mask` asks for.
+Results masked(const Results& all, const c10::List<bool>& mask);
+// Whether `values` can be added at these indices.
+bool can_accumulate(const at::Tensor& x, const c10::List<OptionalTensor>& indices,
+                    const at::Tensor& values);
+
+Results rolled(const at::Tensor& x, at::IntArrayRef dims);
 Results where_result(const at::Tensor& condition, const at::Tensor& a, const at::Tensor& b);
 Results arange_result(const at::Scalar& start, const at::Scalar& end, const at::Scalar& step,
                       const at::Tensor& out);
 Results index_select_result(const at::Tensor& x, int64_t dim, const at::Tensor& index);
 Results embedding_result(const at::Tensor& weight, const at::Tensor& indices);
-
-Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
-                           const OptionalTensor& weight, const OptionalTensor& bias);
-Results batch_norm_results(const at::Tensor& x, std::initializer_list<OptionalTensor> per_channel,
-                           bool training);
-Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
-                           const OptionalTensor& bias, at::IntArrayRef stride,
-                           at::IntArrayRef padding, at::IntArrayRef dilation, int64_t groups);
-
-// Whether the Attention op covers these operands.
-bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const OptionalTensor& mask, double dropout);
-Results attention_results(const at::Tensor& query, const at::Tensor& value);
 
 }  // namespace torch_ort::aten_ops

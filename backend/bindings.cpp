@@ -4,10 +4,13 @@
 #include <torch/csrc/autograd/engine.h>
 #include <torch/library.h>
 
+#include "backend/bytes.h"
 #include "backend/compiled_graph.h"
 #include "backend/device.h"
 #include "backend/dispatch.h"
+#include "backend/export.h"
 #include "backend/generator.h"
+#include "backend/settings.h"
 #include "backend/stats.h"
 #include "backend/torch_ort.h"
 
@@ -39,6 +42,20 @@ at::Generator generator_of(int64_t index) {
   return default_generator(static_cast<c10::DeviceIndex>(index));
 }
 
+// Each event's texts, with its kernels last, and each event's model.
+std::tuple<std::vector<std::vector<std::string>>, std::vector<at::Tensor>> stop_explaining(
+    int64_t started) {
+  std::vector<std::vector<std::string>> texts;
+  std::vector<at::Tensor> models;
+  for (const auto& [user_line, ops, cut, work, model, kernels, in_place] :
+       explanation::stop(started)) {
+    texts.push_back({user_line, ops, cut, work, std::to_string(in_place)});
+    texts.back().insert(texts.back().end(), kernels.begin(), kernels.end());
+    models.push_back(tensor_of_bytes(model));
+  }
+  return {texts, models};
+}
+
 // Autograd makes its queues at the first backward(), for the devices that exist by then.
 struct AutogradQueues : torch::autograd::Engine {
   static bool leave_out_the_device() {
@@ -61,7 +78,14 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("set_current_device", set_current_device);
   m.def("default_generator", generator_of);
   m.def("synchronize", synchronize);
-  m.def("flush", flush_all_devices);
+  m.def("flush", [](int64_t index) { tape_of(index).flush("flush() was called"); });
+  m.def("begin_optimizer_step", begin_optimizer_step);
+  m.def("end_optimizer_step", end_optimizer_step);
+  m.def("is_checking", [] { return settings().check; });
+  m.def("describe_difference", describe_difference);
+  m.def("user_line() -> str");
+  m.def("start_explaining", explanation::start);
+  m.def("stop_explaining", stop_explaining);
   m.def("stats", stats_as_dicts);
   m.def("reset_stats", reset_stats);
   m.def("note_fallback", [](const std::string& op) {
@@ -74,7 +98,11 @@ TORCH_LIBRARY(torch_ort, m) {
       .def(torch::init<std::vector<int64_t>>())
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
-      .def("output", &FxLowering::output);
+      .def("output", &FxLowering::output)
+      .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
+                        std::vector<std::string> outputs, c10::IValue symbols) {
+        return export_model(self, inputs, outputs, symbols);
+      });
   m.class_<CompiledGraph>("CompiledGraph")
       .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string>())
       .def("run", &CompiledGraph::run);

@@ -6,7 +6,6 @@
 #include "backend/settings.h"
 #include "runtime/aten_memory.h"
 #include "runtime/aten_types.h"
-#include "runtime/counters.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
 
@@ -67,7 +66,8 @@ at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
                              const c10::IValue& returns, c10::Device device,
                              const std::string& executor)
-    : graph_(lowering->finish()),
+    : ops_(lowering->ops()),
+      graph_(lowering->finish()),
       device_(device),
       engine_(choose_engine(device, executor)),
       executables_(kCachedShapes) {
@@ -80,13 +80,16 @@ CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
 }
 
 at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
-  at::Tensor x = input.is_privateuseone() ? materialize(input) : input;
+  at::Tensor x = input.is_privateuseone()
+                     ? materialize(input, Access::Read, "a compiled graph needed its inputs")
+                     : input;
   if (x.device() != engine_.memory) x = x.to(engine_.memory);  // a 0-dim cpu tensor
   return x.is_neg() || !is_aligned(Window(x).start) ? x.clone() : x;
 }
 
 std::shared_ptr<const Executable> CompiledGraph::executable_for(
-    const std::vector<at::Tensor>& inputs, const std::vector<int64_t>& symbols) {
+    const std::vector<at::Tensor>& inputs, const std::vector<int64_t>& symbols,
+    explanation::Work& work) {
   std::vector<int64_t> key = symbols;
   for (const at::Tensor& x : inputs) {
     const Window window(x);
@@ -97,6 +100,7 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   const std::lock_guard lock(mutex_);
   if (const auto* cached = executables_.find(key)) return *cached;
 
+  work.start_lowering();
   graph::Builder g;
   graph::Values values;
   for (const at::Tensor& x : inputs) {
@@ -114,22 +118,32 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   for (const graph::Value output : splice(g, graph_, values, graph::bind_symbols(symbols))) {
     g.output(output);
   }
-  ++runtime::counters().graphs_lowered;
-  return executables_.insert(std::move(key),
-                             std::make_shared<const Executable>(engine_, std::move(g).finish()));
+  auto executable = std::make_shared<const Executable>(engine_, std::move(g).finish());
+  work.finish_lowering(ops_);
+  return executables_.insert(std::move(key), std::move(executable));
 }
 
-std::vector<at::Tensor> CompiledGraph::run(std::vector<at::Tensor> inputs,
-                                           const std::vector<int64_t>& symbols) {
-  const runtime::PlainDispatch plain;
+std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
+                                                 const std::vector<int64_t>& symbols) {
+  if (graph_.outputs.empty()) return {};  // it only returns views of its inputs
   std::vector<at::Tensor> operands;
   std::vector<void*> addresses;
   for (const at::Tensor& input : inputs) {
     const Window window(operands.emplace_back(in_engine_memory(input)));
     addresses.push_back(const_cast<void*>(window.start));  // NOLINT(*-const-cast): only read
   }
-  const auto executable = executable_for(operands, symbols);
-  auto [outputs, status] = executable->run(addresses, {});
+  std::vector<int64_t> draws;
+  while (draws.size() < graph_.scalars.size()) {
+    const auto [seed, offset] = next_draw(device_);
+    draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
+  }
+  explanation::Work work;
+  const auto executable = executable_for(operands, symbols, work);
+  auto [outputs, status] = executable->run(addresses, draws);
+  if (const auto line = explanation::user_line()) {
+    explanation::add_graph(*line, explanation::summarize(ops_), "torch.compile's graph ended", work,
+                           *executable);
+  }
   if (status) {
     // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
     Verdict verdict(executable->graph(), status, {});
@@ -140,7 +154,13 @@ std::vector<at::Tensor> CompiledGraph::run(std::vector<at::Tensor> inputs,
   if (device_.is_privateuseone()) {
     for (c10::Storage& output : outputs) output = adopt_buffer(device_.index(), std::move(output));
   }
+  return std::move(outputs);
+}
 
+std::vector<at::Tensor> CompiledGraph::run(std::vector<at::Tensor> inputs,
+                                           const std::vector<int64_t>& symbols) {
+  const runtime::PlainDispatch plain;
+  const std::vector<c10::Storage> outputs = compute(inputs, symbols);
   std::vector<at::Tensor> results;
   for (const Return& view : returns_) {
     c10::Storage storage;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "backend/engine.h"
+#include "backend/explanation.h"
 #include "backend/fx_lowering.h"
 #include "runtime/lru_cache.h"
 
@@ -34,10 +35,14 @@ class CompiledGraph : public torch::CustomClassHolder {
     graph::Shape base_strides;
   };
 
+  std::vector<c10::Storage> compute(const std::vector<at::Tensor>& inputs,
+                                    const std::vector<int64_t>& symbols);
   at::Tensor in_engine_memory(const at::Tensor& input) const;
   std::shared_ptr<const Executable> executable_for(const std::vector<at::Tensor>& inputs,
-                                                   const std::vector<int64_t>& symbols);
+                                                   const std::vector<int64_t>& symbols,
+                                                   explanation::Work& work);
 
+  explanation::Ops ops_;
   graph::Graph graph_;
   std::vector<Return> returns_;
   c10::Device device_;

@@ -71,24 +71,28 @@ Tape& tape_of(int64_t index) {
     if (engine == nullptr) {
       engine = &engine_for(default_executor(index), static_cast<c10::DeviceIndex>(index));
     }
-    if (tape == nullptr) tape = new Tape(*engine);
+    if (tape == nullptr) tape = new Tape(*engine, settings().check);
   }
   return *tape;
 }
 
-void flush_all_devices() {
-  for_each_tape([](Tape& tape) { tape.flush(); });
+void begin_optimizer_step() {
+  for_each_tape([](Tape& tape) { tape.begin_long_trace("an optimizer step began"); });
+}
+
+void end_optimizer_step() {
+  for_each_tape([](Tape& tape) { tape.flush("an optimizer step ended"); });
 }
 
 void empty_caches() {
   for_each_tape([](Tape& tape) { tape.engine().executor->empty_cache(); });
 }
 
-at::Tensor materialize(const at::Tensor& tensor, Access access) {
+at::Tensor materialize(const at::Tensor& tensor, Access access, std::string_view reason) {
   LazyStorage& storage = lazy_storage(tensor);
   TORCH_CHECK(extent_in_bytes(tensor) <= storage.bytes, "a tensor of sizes ", tensor.sizes(),
               " is out of bounds for its storage of ", storage.bytes, " bytes");
-  return runtime::tensor_on(tape_of(storage.device).materialize(storage, access), tensor);
+  return runtime::tensor_on(tape_of(storage.device).materialize(storage, access, reason), tensor);
 }
 
 at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
@@ -134,7 +138,7 @@ void synchronize(int64_t index) {
   backend::check_device_index(index);
   backend::Tape* tape = backend::devices().tapes.at(index);
   if (tape == nullptr) return;
-  tape->flush();
+  tape->flush("synchronize() was called");
   const c10::Device memory = tape->engine().memory;
   if (memory.is_cuda()) c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(memory.index());
 }

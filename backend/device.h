@@ -18,11 +18,15 @@ int64_t device_count();
 Tape& tape_of(int64_t index);
 inline Tape& tape_of(const at::Tensor& tensor) { return tape_of(tensor.device().index()); }
 
-void flush_all_devices();
+// An optimizer step is a trace of its own, so that each parameter's update is one kernel part and
+// every training step is cut alike.
+void begin_optimizer_step();
+void end_optimizer_step();
 void empty_caches();
 
 // Brings an "ort" tensor up to date, and returns a cpu or cuda tensor on the same memory.
-at::Tensor materialize(const at::Tensor& tensor, Access access = Access::Read);
+at::Tensor materialize(const at::Tensor& tensor, Access access = Access::Read,
+                       std::string_view reason = "a value was read");
 
 // An "ort" tensor that takes over a cpu or cuda one. It copies only memory that is shared.
 at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device);

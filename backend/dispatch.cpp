@@ -2,6 +2,7 @@
 
 #include "backend/dispatch.h"
 
+#include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
 #include <torch/library.h>
@@ -48,6 +49,13 @@ const aten_ops::Operator* find_operator(std::string_view name) {
   return found == table.end() ? nullptr : &*found;
 }
 
+c10::OperatorHandle handle_of(const aten_ops::Operator& op) {
+  const size_t dot = op.name.find('.');
+  const std::string base(op.name.substr(0, dot));
+  const std::string overload(dot == std::string_view::npos ? "" : op.name.substr(dot + 1));
+  return c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), overload.c_str());
+}
+
 namespace {
 
 // The first "ort" device among the arguments, and whether any tensor is somewhere else.
@@ -75,6 +83,13 @@ c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
   return moved;
 }
 
+std::optional<at::Generator> generator_among(aten_ops::Arguments arguments) {
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isGenerator()) return argument.toGenerator();
+  }
+  return std::nullopt;
+}
+
 class RecordingKernel final : public c10::OperatorKernel {
  public:
   explicit RecordingKernel(const aten_ops::Kernel& kernel)
@@ -99,26 +114,18 @@ class RecordingKernel final : public c10::OperatorKernel {
     if (!is_lowerable(op_, arguments)) return false;
 
     aten_ops::Outputs outputs(variant_, targets(arguments), device, new_tensor);
-    auto& results = outputs.tensors();
+    const auto& results = outputs.tensors();
     if (!std::all_of(results.begin(), results.end(), has_distinct_elements)) return false;
     if (!op_.infer(arguments, outputs)) return false;
     if (!std::all_of(results.begin(), results.end(), is_traceable)) return false;
-    if (!tape_of(device.index()).record(op_, arguments, {results.data(), results.size()}))
+    const Draw draw =
+        op_.is_random ? next_draw(generator_among(arguments), device.index()) : Draw{};
+    if (!tape_of(device.index()).record({op_, arguments, {results.data(), results.size()}, draw}))
       return false;
 
     torch::jit::drop(stack, arguments.size());
-    push_results(schema, std::move(results), stack);
+    for (size_t i = 0; i < schema.returns().size(); ++i) stack.emplace_back(outputs.release(i));
     return true;
-  }
-
-  // Returns that are not tensors are sizes that only another backend's backward kernel would read.
-  static void push_results(const c10::FunctionSchema& schema, aten_ops::Outputs::Tensors results,
-                           torch::jit::Stack& stack) {
-    auto* next = results.begin();
-    for (const c10::Argument& returned : schema.returns()) {
-      const bool is_tensor = returned.type()->kind() == c10::TypeKind::TensorType;
-      stack.push_back(is_tensor ? c10::IValue(std::move(*next++)) : c10::IValue(0));
-    }
   }
 
   const aten_ops::Operator& op_;
@@ -133,13 +140,10 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   const bool is_bool = mask && mask->scalar_type() == at::kBool;
   const auto additive =
       is_bool ? new_tensor(mask->sizes(), {}, query.scalar_type(), query.device()) : mask;
-  const bool needs_gradient =
-      at::GradMode::is_enabled() &&
-      (query.requires_grad() || key.requires_grad() || value.requires_grad());
   const bool fused = aten_ops::plain_attention(query, key, value, additive, dropout) &&
                      (enable_gqa || query.size(1) == key.size(1)) && !(mask && is_causal) &&
-                     !needs_gradient;
-  return static_cast<int64_t>(fused ? at::SDPBackend::overrideable : at::SDPBackend::math);
+                     at::globalContext().userEnabledFlashSDP();
+  return static_cast<int64_t>(fused ? at::SDPBackend::flash_attention : at::SDPBackend::math);
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

@@ -19,8 +19,21 @@ void for_each_tensor(const c10::IValue& argument, const Action& action) {
   }
 }
 
+// Applies `convert` to each defined tensor in a value, which may be a list.
+template <class Convert>
+c10::IValue map_tensors(c10::IValue value, const Convert& convert) {
+  if (value.isTensor() && value.toTensor().defined()) return convert(std::move(value).toTensor());
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+  c10::impl::GenericList list = std::move(value).toList();
+  if (list.use_count() > 1) list = list.copy();
+  for (size_t i = 0; i < list.size(); ++i) list.set(i, map_tensors(list.extract(i), convert));
+  return list;
+}
+
+// The batch norm ops update their running statistics without saying so in their schemas.
 inline bool is_written(const c10::Argument& argument) {
-  return argument.alias_info() != nullptr && argument.alias_info()->isWrite();
+  if (argument.alias_info() != nullptr) return argument.alias_info()->isWrite();
+  return argument.name() == "running_mean" || argument.name() == "running_var";
 }
 
 // Whether the op table's `when` column, and the graph's dtypes, allow these arguments.
@@ -30,6 +43,7 @@ bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments);
 bool has_distinct_elements(const at::Tensor& tensor);
 
 const aten_ops::Operator* find_operator(std::string_view name);
+c10::OperatorHandle handle_of(const aten_ops::Operator& op);
 
 // Runs PyTorch's cpu or cuda kernel on the memory of the "ort" arguments, and counts that.
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack);

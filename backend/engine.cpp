@@ -81,10 +81,10 @@ Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime:
   return engines->emplace(key, make_engine(name, gpu, options)).first->second;
 }
 
-Executable::Executable(Engine& engine, graph::Graph graph)
+Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered)
     : engine_(engine),
       graph_(std::make_shared<const graph::Graph>(std::move(graph))),
-      program_(engine.executor->compile(*graph_)) {
+      program_(engine.executor->compile(*graph_, offered)) {
   for (const graph::ValueId id : graph_->outputs) {
     output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
   }
@@ -93,10 +93,13 @@ Executable::Executable(Engine& engine, graph::Graph graph)
 Executable::Results Executable::run(std::span<void* const> inputs,
                                     std::span<const int64_t> scalars) const {
   Results results;
-  std::vector<void*> outputs;
-  outputs.reserve(output_bytes_.size());
-  for (const int64_t bytes : output_bytes_) {
-    outputs.push_back(results.outputs.emplace_back(engine_.allocate(bytes)).mutable_data());
+  results.outputs.resize(output_bytes_.size());
+  std::vector<void*> outputs(output_bytes_.size());
+  for (const auto& [input, output] : program_->donations()) outputs[output] = inputs[input];
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] != nullptr) continue;
+    results.outputs[i] = engine_.allocate(output_bytes_[i]);
+    outputs[i] = results.outputs[i].mutable_data();
   }
   void* status = nullptr;
   if (!graph_->checks.empty()) {

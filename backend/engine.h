@@ -35,14 +35,15 @@ Engine& engine_for(const std::string& name, c10::DeviceIndex gpu,
 class Executable {
  public:
   struct Results {
-    std::vector<c10::Storage> outputs;
-    c10::Storage status;  // null if the graph has no checks
+    std::vector<c10::Storage> outputs;  // null for one that was written over its donated input
+    c10::Storage status;                // null if the graph has no checks
   };
 
-  Executable(Engine& engine, graph::Graph graph);
+  Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered = {});
 
   Results run(std::span<void* const> inputs, std::span<const int64_t> scalars) const;
   const std::shared_ptr<const graph::Graph>& graph() const { return graph_; }
+  const runtime::Program& program() const { return *program_; }
 
  private:
   Engine& engine_;

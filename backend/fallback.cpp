@@ -11,17 +11,6 @@
 namespace torch_ort::backend {
 namespace {
 
-// Applies `convert` to each defined tensor in a value, which may be a list.
-template <class Convert>
-c10::IValue map_tensors(c10::IValue value, const Convert& convert) {
-  if (value.isTensor() && value.toTensor().defined()) return convert(std::move(value).toTensor());
-  if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
-  c10::impl::GenericList list = std::move(value).toList();
-  if (list.use_count() > 1) list = list.copy();
-  for (size_t i = 0; i < list.size(); ++i) list.set(i, map_tensors(list.extract(i), convert));
-  return list;
-}
-
 bool is_generator(const c10::Argument& argument) {
   const auto* optional = argument.type()->castRaw<c10::OptionalType>();
   const c10::TypePtr& type = optional != nullptr ? optional->getElementType() : argument.type();
@@ -38,7 +27,7 @@ class Fallback {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Access access = is_written(schema_.arguments()[i]) ? Access::Write : Access::Read;
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
-        if (tensor.is_privateuseone()) materialize(tensor, access);
+        if (tensor.is_privateuseone()) materialize(tensor, access, "an op fell back to PyTorch");
       });
     }
     torch::jit::Stack native;

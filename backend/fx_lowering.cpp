@@ -35,13 +35,6 @@ at::Tensor meta_tensor(at::IntArrayRef sizes, at::IntArrayRef /*strides*/, at::S
   return at::detail::empty_meta(sizes, dtype);
 }
 
-c10::FunctionSchema schema_of(std::string_view name) {
-  const size_t dot = name.find('.');
-  const std::string base(name.substr(0, dot));
-  const std::string overload(dot == std::string_view::npos ? "" : name.substr(dot + 1));
-  return c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), overload.c_str()).schema();
-}
-
 }  // namespace
 
 Dim parse_dim(const c10::IValue& operand) {
@@ -113,15 +106,19 @@ c10::IValue FxLowering::example(const c10::IValue& operand, const c10::TypePtr& 
   return at::native::wrapped_scalar_tensor(plain.toScalar());
 }
 
-bool FxLowering::accepts(const Operator& op, c10::ArrayRef<c10::IValue> operands) {
+bool FxLowering::accepts(const Operator& op, c10::ArrayRef<c10::IValue> operands,
+                         size_t result_count) {
   const runtime::PlainDispatch plain;
-  const c10::FunctionSchema schema = schema_of(op.name);
+  const c10::FunctionSchema& schema = handle_of(op).schema();
   std::vector<c10::IValue> examples;
   for (size_t i = 0; i < operands.size(); ++i) {
     examples.push_back(example(operands[i], schema.arguments()[i].type()));
   }
   Outputs outputs(Variant::Functional, {}, at::kMeta, meta_tensor);
-  return is_lowerable(op, examples) && (op.infer == nullptr || op.infer(examples, outputs));
+  if (!is_lowerable(op, examples)) return false;
+  // More outputs than results would mean that the op writes one of its arguments.
+  return op.infer == nullptr ||
+         (op.infer(examples, outputs) && outputs.tensors().size() == result_count);
 }
 
 std::optional<int64_t> FxLowering::input(const c10::IValue& type) {
@@ -134,7 +131,8 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
                                                      const c10::IValue& operands,
                                                      const c10::IValue& result_types) {
   const Operator* op = find_operator(name);
-  if (op == nullptr || !accepts(*op, elements(operands))) return std::nullopt;
+  if (op == nullptr || !accepts(*op, elements(operands), elements(result_types).size()))
+    return std::nullopt;
   std::vector<TensorType> results;
   for (const c10::IValue& type : elements(result_types)) {
     auto parsed = parse_type(type);
@@ -145,6 +143,9 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
   for (const Parameter& parameter : op->parameters) {
     arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
   }
+  if (op->is_random)
+    arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+  ops_.push_back(op);
   Call call(g_, op->name, std::move(arguments), std::move(results),
             runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
   std::vector<int64_t> handles;

@@ -30,16 +30,19 @@ class FxLowering : public torch::CustomClassHolder {
   void output(int64_t handle, std::vector<int64_t> order);
 
   graph::Graph finish() { return std::move(g_).finish(); }
+  const std::vector<const aten_ops::Operator*>& ops() const { return ops_; }
 
  private:
   graph::Value value(const c10::IValue& operand);
   aten_ops::Argument argument(const c10::IValue& operand, const aten_ops::Parameter& parameter);
   aten_ops::Argument number(const c10::IValue& operand);
   c10::IValue example(const c10::IValue& operand, const c10::TypePtr& type);
-  bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands);
+  bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,
+               size_t result_count);
 
   std::vector<int64_t> hints_;
-  graph::Builder g_;
+  graph::Builder g_;  // its only scalars are the seed and the offset of each random op
+  std::vector<const aten_ops::Operator*> ops_;
 };
 
 graph::Dim parse_dim(const c10::IValue& operand);

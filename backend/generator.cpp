@@ -1,6 +1,7 @@
 #include "backend/generator.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/PhiloxRNGEngine.h>
 #include <ATen/detail/CUDAHooksInterface.h>
@@ -83,6 +84,18 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
 
 Draw next_draw(const std::optional<at::Generator>& generator, c10::DeviceIndex index) {
   return at::get_generator_or_default<GeneratorImpl>(generator, default_generator(index))->next();
+}
+
+Draw next_draw(c10::Device device) {
+  if (device.is_privateuseone()) return next_draw(std::nullopt, device.index());
+  at::Generator generator = at::globalContext().defaultGenerator(device);
+  const std::lock_guard lock(generator.mutex());
+  if (device.is_cpu()) return {generator.get<at::CPUGeneratorImpl>()->random64(), 0};
+  // CUDA's offsets go in fours. Another key keeps these numbers apart from those of its own
+  // kernels.
+  const Draw draw{~generator.current_seed(), generator.get_offset()};
+  generator.set_offset(draw.offset + 4);
+  return draw;
 }
 
 at::Generator generator_for_fallback(Draw draw, c10::Device memory) {

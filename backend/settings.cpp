@@ -28,7 +28,7 @@ std::filesystem::path cache_dir() {
 
 const Settings& settings() {
   static const Settings instance{text("TORCH_ORT_EXECUTOR"), cache_dir(), flag("TORCH_ORT_STRICT"),
-                                 flag("TORCH_ORT_SYNC")};
+                                 flag("TORCH_ORT_SYNC"), flag("TORCH_ORT_CHECK")};
   return instance;
 }
 

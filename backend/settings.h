@@ -11,6 +11,7 @@ struct Settings {
   std::filesystem::path cache_dir;
   bool strict = false;
   bool sync = false;
+  bool check = false;
 };
 
 const Settings& settings();

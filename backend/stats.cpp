@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "backend/explanation.h"
 #include "backend/settings.h"
 #include "backend/torch_ort.h"
 #include "runtime/counters.h"
@@ -59,6 +60,7 @@ void backend::check_fallback_allowed(const std::string& op) {
 }
 
 void backend::count_fallback(const std::string& op) {
+  explanation::add_fallback(op);
   std::unique_lock lock(fallbacks().mutex);
   ++fallbacks().counts[op];
   const bool is_first = fallbacks().warned.insert(op).second;

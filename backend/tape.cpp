@@ -15,47 +15,55 @@ namespace {
 // work while the host records, and each one after that is twice as long.
 constexpr size_t kLongestTrace = 2048;
 constexpr size_t kFirstGpuTrace = 128;
+constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
 constexpr size_t kCachedPlans = 512;
 
 }  // namespace
 
-Tape::Tape(Engine& engine)
+Tape::Tape(Engine& engine, bool checked)
     : engine_(engine),
       first_cut_(engine.memory.is_cuda() ? kFirstGpuTrace : kLongestTrace),
+      checker_(checked ? std::make_unique<Checker>(engine) : nullptr),
       next_cut_(first_cut_),
       plans_(kCachedPlans) {}
 
-bool Tape::record(const aten_ops::Operator& op, aten_ops::Arguments arguments,
-                  std::span<const at::Tensor> results) {
+bool Tape::record(const OpCall& call) {
   Locked locked(mutex_);
-  if (!trace_.append(op, arguments, results)) {
-    cut(locked);
-    if (!trace_.append(op, arguments, results)) return false;
+  if (!trace_.append(call)) {
+    cut(locked, "a storage was used in a second dtype");
+    if (!trace_.append(call)) return false;
   }
   runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+  if (checker_) checker_->check_op(call);
   if (settings().sync) {
-    cut(locked);
-    for (const at::Tensor& result : results) {
+    cut(locked, "TORCH_ORT_SYNC is set");
+    for (const at::Tensor& result : call.results) {
       if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
     }
   } else if (trace_.op_count() >= next_cut_) {
     next_cut_ = std::min(2 * next_cut_, kLongestTrace);
-    cut(locked);
+    cut(locked, "the trace reached its length limit");
   }
   return true;
 }
 
-void Tape::flush() {
+void Tape::flush(std::string_view reason) {
   Locked locked(mutex_);
-  restart(locked);
+  restart(locked, reason);
 }
 
-c10::Storage Tape::materialize(LazyStorage& storage, Access access) {
+void Tape::begin_long_trace(std::string_view reason) {
+  Locked locked(mutex_);
+  cut(locked, reason);
+  next_cut_ = kLongestOptimizerTrace;
+}
+
+c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_view reason) {
   Locked locked(mutex_);
   if (storage.slot != LazyStorage::kNoSlot &&
       (access == Access::Write || trace_.slots()[storage.slot].written || !storage.buffer())) {
-    restart(locked);
+    restart(locked, reason);
   }
   if (const graph::Check* fault = storage.origin.fault()) raise(*fault);
   storage.origin = {};
@@ -84,23 +92,29 @@ void Tape::note_held(size_t bytes) {
   Locked locked(mutex_);
   if (trace_.op_count() == 0) return;
   held_bytes_ += bytes;
-  if (held_bytes_ > kMaxHeldBytes) cut(locked);
+  if (held_bytes_ > kMaxHeldBytes) cut(locked, "pending ops held too much memory");
 }
 
-void Tape::restart(Locked& locked) {
+void Tape::restart(Locked& locked, std::string_view reason) {
   next_cut_ = first_cut_;
-  cut(locked);
+  cut(locked, reason);
 }
 
-void Tape::cut(Locked& locked) {
+void Tape::cut(Locked& locked, std::string_view reason) {
   const auto cleanup = c10::make_scope_exit([&] {
     std::move(trace_.slots().begin(), trace_.slots().end(), std::back_inserter(locked.slots));
     trace_.clear();
+    if (checker_) checker_->forget();
     held_bytes_ = 0;
   });
   if (!trace_.close()) return;
   try {
-    run(plan_for_trace(), locked);
+    explanation::Work work;
+    const Plan& plan = plan_for_trace(work);
+    run(plan, locked);
+    if (checker_) checker_->check_graph();
+    if (locked.user_line)
+      explanation::add_graph(*locked.user_line, plan.ops, reason, work, plan.executable);
   } catch (const c10::Error& error) {
     fail_trace(error.what_without_backtrace());
     throw;
@@ -110,12 +124,14 @@ void Tape::cut(Locked& locked) {
   }
 }
 
-const Tape::Plan& Tape::plan_for_trace() {
+const Tape::Plan& Tape::plan_for_trace(explanation::Work& work) {
   if (const auto* cached = plans_.find(trace_.words())) return **cached;
-  ++runtime::counters().graphs_lowered;
-  auto [graph, input_slots, output_slots] = lower_trace(trace_.words());
-  auto plan = std::make_unique<Plan>(
-      Plan{Executable(engine_, std::move(graph)), std::move(input_slots), std::move(output_slots)});
+  work.start_lowering();
+  auto [graph, input_slots, output_slots, donations, ops] = lower_trace(trace_.words());
+  auto plan = std::make_unique<Plan>(Plan{Executable(engine_, std::move(graph), donations),
+                                          std::move(input_slots), std::move(output_slots),
+                                          explanation::summarize(ops)});
+  work.finish_lowering(ops);
   return *plans_.insert(trace_.words(), std::move(plan));
 }
 
@@ -141,7 +157,7 @@ void Tape::run(const Plan& plan, Locked& locked) {
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;
-    locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
+    if (outputs[i]) locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
     storage.origin = {verdict, i};
   }
 }

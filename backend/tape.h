@@ -4,7 +4,9 @@
 #include <mutex>
 #include <span>
 
+#include "backend/checker.h"
 #include "backend/engine.h"
+#include "backend/explanation.h"
 #include "backend/trace.h"
 #include "runtime/lru_cache.h"
 
@@ -15,19 +17,22 @@ enum class Access : uint8_t { Read, Write };
 // Records a device's ops, and runs them when a value is needed. Any thread may call it.
 class Tape {
  public:
-  explicit Tape(Engine& engine);
+  // With `checked`, every op and graph is compared with PyTorch.
+  Tape(Engine& engine, bool checked);
 
   Engine& engine() const { return engine_; }
 
   // Returns false if a trace cannot express the call.
-  bool record(const aten_ops::Operator& op, aten_ops::Arguments arguments,
-              std::span<const at::Tensor> results);
+  bool record(const OpCall& call);
   // Runs what is pending, and starts counting toward the next cut afresh.
-  void flush();
+  void flush(std::string_view reason);
+  // Flushes, and lets the next trace be long enough for a whole optimizer step.
+  void begin_long_trace(std::string_view reason);
 
   // The storage's buffer, up to date. Raises if its contents depend on a failed check. With
   // Access::Write, no pending op reads it either.
-  c10::Storage materialize(LazyStorage& storage, Access access);
+  c10::Storage materialize(LazyStorage& storage, Access access,
+                           std::string_view reason = "a value was read");
   // Gives a storage new contents. Returns false, and does nothing, if a pending op uses it.
   bool try_replace(LazyStorage& storage, c10::Storage buffer);
   // Whether the storage has never held anything.
@@ -40,21 +45,23 @@ class Tape {
     Executable executable;
     std::vector<size_t> input_slots;
     std::vector<size_t> output_slots;
+    std::string ops;  // for explain()
   };
 
-  // Holds the lock, and what is to be freed after it: freeing a buffer can call into Python.
+  // Holds the lock. What may call into Python, as freeing a buffer does, is done before or after.
   struct Locked {
-    explicit Locked(std::mutex& mutex) : lock(mutex) {}
+    explicit Locked(std::mutex& mutex) : user_line(explanation::user_line()), lock(mutex) {}
 
+    std::optional<std::string> user_line;  // while explain() is on
     std::vector<Trace::Slot> slots;
     std::vector<c10::Storage> buffers;
     std::lock_guard<std::mutex> lock;
   };
 
   const c10::Storage& buffer_of(LazyStorage& storage);
-  void restart(Locked& locked);
-  void cut(Locked& locked);
-  const Plan& plan_for_trace();
+  void restart(Locked& locked, std::string_view reason);
+  void cut(Locked& locked, std::string_view reason);
+  const Plan& plan_for_trace(explanation::Work& work);
   void run(const Plan& plan, Locked& locked);
   void fail_trace(const std::string& reason);
 
@@ -62,6 +69,7 @@ class Tape {
   const size_t first_cut_;
   std::mutex mutex_;
   Trace trace_;
+  std::unique_ptr<Checker> checker_;
   size_t next_cut_;
   size_t held_bytes_ = 0;
   runtime::WordsCache<std::unique_ptr<Plan>> plans_;

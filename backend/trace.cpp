@@ -20,8 +20,8 @@ bool is_traceable(const at::Tensor& tensor) {
   return (bytes & (tensor.itemsize() - 1)) == 0 && extent_in_bytes(tensor) <= bytes;
 }
 
-bool Trace::append(const aten_ops::Operator& op, aten_ops::Arguments arguments,
-                   std::span<const at::Tensor> results) {
+bool Trace::append(const OpCall& call) {
+  const auto& [op, arguments, results, draw] = call;
   const size_t word_count = words_.size();
   const size_t scalar_count = scalars_.size();
   put(&op - aten_ops::operators().data());
@@ -29,6 +29,10 @@ bool Trace::append(const aten_ops::Operator& op, aten_ops::Arguments arguments,
   bool fits = true;
   for (const aten_ops::Parameter& parameter : op.parameters) {
     fits = fits && put_argument(arguments[parameter.position], parameter);
+  }
+  if (op.is_random) {
+    scalars_.insert(scalars_.end(),
+                    {static_cast<int64_t>(draw.seed), static_cast<int64_t>(draw.offset)});
   }
   put(results.size());
   for (const at::Tensor& result : results) fits = fits && put_tensor(result);

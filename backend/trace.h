@@ -9,14 +9,17 @@
 //   tensor   = slot rank size... stride... offset, where an empty tensor has -1 - dtype as its slot
 //   slot     = dtype (number of elements) (whether it has a buffer) (whether it is an output)
 //
-// A slot is a storage that the trace touches. Python scalars are not in the list.
+// A slot is a storage that the trace touches. Python scalars are not in the list, nor are the seed
+// and the offset that follow the scalars of a random op.
 
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include "aten_ops/operator.h"
+#include "backend/generator.h"
 #include "backend/storage.h"
+#include "runtime/executor.h"
 
 namespace torch_ort::backend {
 
@@ -35,6 +38,14 @@ enum class Tag : uint8_t {
 
 inline constexpr size_t kWordsPerSlot = 4;
 
+// One call of an op, with its outputs set up.
+struct OpCall {
+  const aten_ops::Operator& op;
+  aten_ops::Arguments arguments;
+  std::span<const at::Tensor> results;
+  Draw draw{};  // if the op is random
+};
+
 class Trace {
  public:
   struct Slot {
@@ -44,8 +55,7 @@ class Trace {
   };
 
   // Returns false, and adds no op, if that would show one storage in two dtypes.
-  bool append(const aten_ops::Operator& op, aten_ops::Arguments arguments,
-              std::span<const at::Tensor> results);
+  bool append(const OpCall& call);
   // Ends the list of words, and releases the storages for the next trace. Returns whether any
   // result is still referenced.
   bool close();
@@ -79,6 +89,8 @@ struct LoweredTrace {
   graph::Graph graph;
   std::vector<size_t> input_slots;
   std::vector<size_t> output_slots;
+  runtime::Donations donations;  // the slots that are among both
+  std::vector<const aten_ops::Operator*> ops;
 };
 
 LoweredTrace lower_trace(std::span<const int64_t> words);

@@ -29,6 +29,9 @@ class TraceLowering {
       // A buffer has no shape, so a last Reshape would only be a copy.
       const Value contents = memory(index, {{slots_[index].count}, {1}});
       g_.output(contents.node().op == Op::Reshape ? contents.input(0) : contents);
+      if (const auto input = slots_[index].input) {
+        lowered_.donations.push_back({*input, lowered_.output_slots.size()});
+      }
       lowered_.output_slots.push_back(index);
     }
     lowered_.graph = std::move(g_).finish();
@@ -41,6 +44,7 @@ class TraceLowering {
     int64_t count;
     bool has_buffer;
     bool is_output;
+    std::optional<size_t> input;
     std::optional<Value> memory;  // its contents at this point of the trace
   };
 
@@ -110,7 +114,10 @@ class TraceLowering {
     Slot& slot = slots_[index];
     if (slot.memory) return *slot.memory;
     const TensorType type{slot.dtype, memory_shape(layout, slot.count)};
-    if (slot.has_buffer) lowered_.input_slots.push_back(index);
+    if (slot.has_buffer) {
+      slot.input = lowered_.input_slots.size();
+      lowered_.input_slots.push_back(index);
+    }
     return slot.memory.emplace(slot.has_buffer ? g_.input(type) : full(g_, type, 0));
   }
 
@@ -134,6 +141,9 @@ class TraceLowering {
     std::vector<Argument> arguments(op.arity);
     for (const Parameter& parameter : op.parameters)
       arguments[parameter.position] = take_argument();
+    if (op.is_random)
+      arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+    lowered_.ops.push_back(&op);
     std::vector<Tensor> results(take<size_t>());
     std::vector<TensorType> types;
     for (Tensor& result : results) {

@@ -14,12 +14,14 @@ UNBOXERS = {
     "Tensor?[]": "{}.toOptionalTensorList()",
     "Scalar": "{}.toScalar()",
     "Scalar?": "{}.toOptional<at::Scalar>()",
+    "ScalarType": "{}.toScalarType()",
     "ScalarType?": "{}.toOptional<at::ScalarType>()",
     "int": "{}.toInt()",
     "int?": "{}.toOptional<int64_t>()",
     "int[]": "{}.toDimVector()",
     "int[]?": "{}.to<c10::OptionalArray<int64_t>>()",
     "bool": "{}.toBool()",
+    "bool?": "{}.toOptional<bool>()",
     "bool[]": "{}.toBoolList()",
     "float": "{}.toDouble()",
     "float?": "{}.toOptional<double>()",
@@ -94,7 +96,7 @@ def operator_entry(row: Row) -> str:
     infer = f"infer_{row.identifier}" if inference(row) else "nullptr"
     return (
         f'      {{"aten::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
-        f"lower_{row.identifier}, {covers}, {infer}}},\n"
+        f"{str(row.random).lower()}, lower_{row.identifier}, {covers}, {infer}}},\n"
     )
 
 

@@ -37,7 +37,8 @@ class Row:
     promote: str | None = None
     when: str | None = None
     shape: str | None = None
-    fixed: dict[str, list[float]] = field(default_factory=dict)
+    random: bool = False
+    fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
 
@@ -82,6 +83,8 @@ class Row:
         if unknown := {*self.fixed, *self.lift, *self.unused} - known:
             raise TableError(f"{self.name} has no argument named {', '.join(sorted(unknown))}")
         used = names_in(self.rule, self.promote, self.when, self.shape)
+        if self.random:
+            used.add("generator")
         if ignored := known - used - RESULT_ARGUMENTS - set(self.unused):
             raise TableError(
                 f"the row for {self.name} ignores {', '.join(sorted(ignored))}: "

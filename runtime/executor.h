@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "runtime/graph/graph.h"
 
@@ -21,11 +22,23 @@ struct Bindings {
   void* status = nullptr;            // an int32 for each check, if the graph has any
 };
 
+// An output that may be written over an input of the same size, which the caller no longer needs.
+struct Donation {
+  size_t input;
+  size_t output;
+};
+
+using Donations = std::vector<Donation>;
+
 // A graph that is ready to run, at the sizes that it was compiled with. Any thread may run it.
 class Program {
  public:
   virtual ~Program() = default;
   virtual void run(const Bindings& bindings) = 0;
+  // The offered donations that are safe. For these, an output may be bound to the input's address.
+  virtual const Donations& donations() const = 0;
+  // The text of its generated kernels.
+  virtual std::vector<std::string> kernel_sources() const { return {}; }
 };
 
 class Executor {
@@ -33,7 +46,7 @@ class Executor {
   virtual ~Executor() = default;
   // The graph's sizes are concrete. A graph that differs from an earlier one only in sizes is
   // cheap to compile, because it finds that one's session or kernels.
-  virtual std::unique_ptr<Program> compile(const graph::Graph& graph) = 0;
+  virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) = 0;
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
 };

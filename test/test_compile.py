@@ -83,7 +83,8 @@ def test_an_index_out_of_range_raises(target):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"speed": 9}, "unknown option 'speed'; the valid ones are executor"),
+        ({"speed": 9}, "unknown option 'speed'; the valid ones are executor, freeze"),
+        ({"freeze": True}, "cannot freeze weights"),
         ({"executor": "tpu"}, "unknown executor 'tpu'; the valid ones are cpu, cuda, cuda-host"),
         ({"executor": "cuda"}, "'cuda' cannot run a graph whose tensors are in cpu memory"),
     ],
@@ -91,3 +92,67 @@ def test_an_index_out_of_range_raises(target):
 def test_bad_options(options, message):
     with pytest.raises(Exception, match=message):
         torch.compile(lambda x: x + 1, backend="ort", options=options)(torch.ones(2))
+
+
+def test_a_changed_size_becomes_dynamic_by_itself(target):
+    inputs = ([torch.rand(rows, 8)] for rows in (4, 6, 9, 30))
+    before = torch._dynamo.utils.counters["stats"]["unique_graphs"]
+    assert_compiled_like_eager(target, lambda x: (x * 2).softmax(0), *inputs)
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] - before == 2
+
+
+def test_inputs_are_mutated(target):
+    def function(x, y):
+        x[1:].mul_(y)
+        return x.sum(0)
+
+    where, compile_for_it = target
+    arguments = [torch.rand(3, 4), torch.rand(4)]
+    expected, actual = copy_to("cpu", arguments), copy_to(where, arguments)
+    assert_close(compile_for_it(function)(*actual).cpu(), function(*expected))
+    assert_close(to_cpu(actual), expected)
+    assert count("fallbacks") == {}
+
+
+def test_graph_breaks_and_data_dependent_values(target):
+    def function(x):
+        y = x * 2
+        return y[: int(y.sum().item() > 0) + 1] + 1 if y.sum() > 1 else y - 1
+
+    assert_compiled_like_eager(target, function, [torch.ones(3)], [-torch.ones(3)])
+    assert count("fallbacks") == {}
+
+
+@torch.library.custom_op("torch_ort_test::twice", mutates_args=())
+def twice(x: torch.Tensor) -> torch.Tensor:
+    return (x * 2).t().contiguous().t()
+
+
+twice.register_fake(lambda x: x.t().new_empty(x.shape[::-1]).t())
+
+
+def test_a_custom_op_runs_between_two_graphs(executor):
+    options = {"executor": executor}
+    compiled = torch.compile(lambda x: twice(x + 1).relu(), backend="ort", options=options)
+    x = torch.randn(3, 4, device="cuda" if executor == "cuda" else "cpu")
+    assert_close(compiled(x), ((x + 1) * 2).relu())
+    assert (count("graphs_run"), count("fallbacks")) == (2, {"torch_ort_test::twice": 1})
+
+
+def test_a_view_of_an_input_is_not_copied(target):
+    where, compile_for_it = target
+    x = torch.rand(4, 4).to(where)
+    view, _ = compile_for_it(lambda x: (x[1:].t(), x + 1))(x)
+    assert view.data_ptr() == x[1:].data_ptr()
+
+
+def test_a_mode_is_refused():
+    with pytest.raises(Exception, match="no mode 'max-autotune'"):
+        torch.compile(lambda x: x + 1, backend="ort", mode="max-autotune")(torch.ones(2))
+
+
+def test_a_changing_float_stops_compiling(target):
+    inputs = ([torch.rand(4), scale] for scale in (0.5, 0.25, 0.125, 3.0))
+    assert_compiled_like_eager(target, lambda x, scale: x * scale + 1, *inputs)
+    assert count("fallbacks") == {}
+    assert count("graphs_lowered") <= 3

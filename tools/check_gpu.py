@@ -55,7 +55,7 @@ def bandwidth() -> Outcome:
 
     def fused() -> object:
         result = ((a + b) / c).argmax(-1)
-        torch.ops.torch_ort.flush()  # launches it without waiting
+        torch.ops.torch_ort.flush(0)  # launches it without waiting
         return result
 
     copying = bytes_per_second(lambda: target.copy_(source), 2 * source.nbytes)

@@ -6,9 +6,21 @@ from typing import TypedDict, cast
 import torch
 
 from torch_ort._claim import claim as _claim
+from torch_ort._explain import Report, explain
+from torch_ort._export import export
 from torch_ort._native import ops as _ops
 
-__all__ = ["Stats", "device", "executor", "reset_stats", "set_device", "stats"]
+__all__ = [
+    "Report",
+    "Stats",
+    "device",
+    "executor",
+    "explain",
+    "export",
+    "reset_stats",
+    "set_device",
+    "stats",
+]
 
 
 class Stats(TypedDict):

@@ -8,6 +8,9 @@ from torch_ort._native import ops
 
 _Device = torch.device | str | int | None
 
+# Activation checkpointing saves the random state only of a device that says this.
+_initialized = True
+
 
 def _index(device: _Device) -> int:
     if device is None:
@@ -30,6 +33,10 @@ def is_initialized() -> bool:
 
 def _is_in_bad_fork() -> bool:
     return False
+
+
+def get_amp_supported_dtype() -> list[torch.dtype]:
+    return [torch.float16, torch.bfloat16]
 
 
 def device_count() -> int:

@@ -26,6 +26,18 @@ inline Value concatenate(const Call& call, const OptionalValues& tensors, int64_
   return concat(parts, wrap_axis(dim, std::ssize(shape)));
 }
 
+inline Value roll(Value x, const Shape& shifts, const Ints& dims) {
+  if (dims.empty()) return reshape(roll(flatten(x), shifts, {0}), x.shape());
+  for (size_t i = 0; i < dims.size(); ++i) {
+    const int64_t axis = wrap_axis(dims[i], x.rank());
+    const Dim size = x.size(axis);
+    const Dim wrapped = shifts[i] - shifts[i] / size * size;
+    x = concat({narrow(x, axis, size - wrapped, wrapped), narrow(x, axis, 0, size - wrapped)},
+               axis);
+  }
+  return x;
+}
+
 // How far each element of a matrix is above the diagonal.
 inline Value diagonal_of_elements(Value x) {
   Builder& g = x.builder();

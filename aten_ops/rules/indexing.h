@@ -67,4 +67,45 @@ inline Value advanced_index(const Call& call, Value x, const OptionalValues& ind
   return gather(reshape(transpose(x, order), merged), positions, axis);
 }
 
+// Half-precision sums are kept in float32 until the end.
+inline Value add_at_indices(Value x, int64_t axis, Value safe_index, Value updates) {
+  return scatter_add(widen(x), along_axis(safe_index, axis, x.rank()), widen(updates), axis);
+}
+
+inline Value index_add(const Call& call, Value x, int64_t dim, Value index, Value source,
+                       Value alpha) {
+  const int64_t axis = wrap_axis(dim, x.rank());
+  const Check check = call.check(Check::Kind::Index, "index out of range in self");
+  const Value updates = widen(source) * cast(alpha, compute_type(x.dtype()));
+  return add_at_indices(x, axis, checked_index(index, x.size(axis), check), updates);
+}
+
+inline Value add_along(const Call& call, Value x, int64_t dim, Value index, Value source) {
+  if (index.numel() == 0) return x;
+  const int64_t axis = wrap_axis(dim, x.rank());
+  const Check check = call.check(Check::Kind::Runtime, "index is out of bounds for dimension");
+  const Value updates = slice(source, Shape(x.rank(), 0), index.shape(), Shape(x.rank(), 1));
+  return scatter_add(widen(x), checked_index(index, x.size(axis), check), widen(updates), axis);
+}
+
+inline Value accumulate_at(const Call& call, Value x, const OptionalValues& indices, Value values) {
+  const auto [order, merged, axis, positions] = merge_indexed_axes(call, x, indices);
+  const Value data = reshape(transpose(x, order), merged);
+  Shape flat = merged;
+  flat[axis] = positions.numel();
+  const Value updates = reshape(expand(values, gather(data, positions, axis).shape()), flat);
+  const Value added = add_at_indices(data, axis, positions, updates);
+  return transpose(reshape(added, permuted(x.shape(), order)), inverse_permutation(order));
+}
+
+inline Value embedding_backward(const Call& call, Value grad, Value indices, const Dim& padding) {
+  const Shape& shape = call.result().shape;
+  const Check check = call.check(Check::Kind::Index, "index out of range in self");
+  const Value rows = checked_index(flatten(indices), shape[0], check);
+  const Value is_padding = unsqueeze(rows == call.builder().size(padding), 1);
+  const Value updates = where(is_padding, 0, reshape(grad, {rows.numel(), shape[1]}));
+  return add_at_indices(full(call.builder(), {compute_type(grad.dtype()), shape}, 0), 0, rows,
+                        updates);
+}
+
 }  // namespace torch_ort::aten_ops

@@ -34,12 +34,111 @@ inline Values batch_norm_inference(const Call& call, Value input,
   const Values operands{x, parameter_or(weight, x, channels, 1), parameter_or(bias, x, channels, 0),
                         parameter_or(mean, x, channels, 0), parameter_or(variance, x, channels, 1)};
   Values results{x.builder().add(Op::BatchNormalization, operands, x.type(), {{"epsilon", eps}})};
-  // The saved statistics are empty on the CPU, and these on CUDA.
-  for (const Value saved : {operands[3], 1 / sqrt(operands[4] + eps)}) {
-    const TensorType& type = call.result(results.size());
-    results.push_back(type.shape == Shape{0} ? full(x.builder(), type, 0) : saved);
+  // The saved statistics are empty on the CPU, and these on CUDA. The running ones do not change.
+  results.insert(results.end(),
+                 {operands[3], 1 / sqrt(operands[4] + eps), operands[3], operands[4]});
+  results.erase(results.begin() + std::ssize(call.results()), results.end());
+  return results;
+}
+
+// The gradient of (x - mean) * rstd, given that of the result, when the statistics depend on x.
+inline Value standardization_backward(Value grad, Value standard, Value rstd, const Ints& axes) {
+  return rstd * (grad - mean(grad, axes) - standard * mean(grad * standard, axes));
+}
+
+inline Values layer_norm_backward(Value grad_output, Value input, const Shape& normalized,
+                                  Value mean, Value rstd, const std::optional<Value>& weight) {
+  const Value grad = widen(grad_output);
+  const Value standard = (widen(input) - widen(mean)) * widen(rstd);
+  const Value scaled = weight ? grad * widen(*weight) : grad;
+  const int64_t axis = input.rank() - std::ssize(normalized);
+  const auto over_rows = [&](Value x) { return reshape(sum(x, axis_range(0, axis)), normalized); };
+  return {standardization_backward(scaled, standard, widen(rstd), axis_range(axis, input.rank())),
+          over_rows(grad * standard), over_rows(grad)};
+}
+
+inline Value per_channel(const std::optional<Value>& given, Value x, int64_t absent) {
+  return given ? along_axis(cast(*given, x.dtype()), 1, x.rank())
+               : x.builder().constant(x.dtype(), absent);
+}
+
+// The results after the third are the new running statistics.
+inline Values batch_norm(const Call& call, Value input, const std::optional<Value>& weight,
+                         const std::optional<Value>& bias, const std::optional<Value>& running_mean,
+                         const std::optional<Value>& running_variance, bool training,
+                         Value momentum, double eps) {
+  if (!training)
+    return batch_norm_inference(call, input, weight, bias, running_mean, running_variance, eps);
+  const Value x = widen(input);
+  const Ints axes = all_but_channels(x);
+  const auto [mean, variance] = moments(x, axes);
+  const Value rstd = 1 / sqrt(variance + eps);
+  const Value y = (x - mean) * rstd * per_channel(weight, x, 1) + per_channel(bias, x, 0);
+  Values results{y, flatten(mean), flatten(rstd)};
+  if (running_mean && running_variance) {
+    const Value rate = cast(momentum, x.dtype());
+    const Value count = size_like(x, product(permuted(x.shape(), axes)));
+    results.push_back(rate * flatten(mean) + (1 - rate) * widen(*running_mean));
+    results.push_back(rate * flatten(variance * (count / (count - 1))) +
+                      (1 - rate) * widen(*running_variance));
   }
   return results;
+}
+
+struct BatchStatistics {
+  std::optional<Value> running_mean;
+  std::optional<Value> running_variance;
+  std::optional<Value> mean;
+  std::optional<Value> rstd;
+};
+
+inline Values batch_norm_backward(Value grad_output, Value input,
+                                  const std::optional<Value>& weight,
+                                  const BatchStatistics& statistics, bool training, double eps) {
+  const Value x = widen(input);
+  const Value grad = widen(grad_output);
+  const Ints axes = all_but_channels(x);
+  const Value mean = per_channel(training ? statistics.mean : statistics.running_mean, x, 0);
+  const Value rstd = training ? per_channel(statistics.rstd, x, 1)
+                              : 1 / sqrt(per_channel(statistics.running_variance, x, 1) + eps);
+  const Value standard = (x - mean) * rstd;
+  const Value gain = rstd * per_channel(weight, x, 1);
+  return {training ? standardization_backward(grad, standard, gain, axes) : grad * gain,
+          flatten(sum(grad * standard, axes)), flatten(sum(grad, axes))};
+}
+
+// A group norm sees its input as (batch, groups, channels of a group, positions).
+inline Value in_groups(Value x, const Dim& positions, int64_t groups) {
+  return reshape(widen(x), {x.size(0), groups, x.size(1) / groups, positions});
+}
+
+inline Value per_grouped_channel(const std::optional<Value>& given, Value x, int64_t absent) {
+  return given ? reshape(cast(*given, x.dtype()), {x.size(1), x.size(2), 1})
+               : x.builder().constant(x.dtype(), absent);
+}
+
+inline Values group_norm(Value input, const std::optional<Value>& weight,
+                         const std::optional<Value>& bias, const Dim& positions, int64_t groups,
+                         double eps) {
+  const Value x = in_groups(input, positions, groups);
+  const auto [mean, variance] = moments(x, {2, 3});
+  const Value rstd = 1 / sqrt(variance + eps);
+  const Value y =
+      (x - mean) * rstd * per_grouped_channel(weight, x, 1) + per_grouped_channel(bias, x, 0);
+  const Shape saved{x.size(0), groups};
+  return {reshape(y, input.shape()), reshape(mean, saved), reshape(rstd, saved)};
+}
+
+inline Values group_norm_backward(Value grad_output, Value input, Value mean, Value rstd,
+                                  const std::optional<Value>& weight, const Dim& positions,
+                                  int64_t groups) {
+  const Value grad = in_groups(grad_output, positions, groups);
+  const auto per_group = [&](Value x) { return reshape(widen(x), {grad.size(0), groups, 1, 1}); };
+  const Value standard = (in_groups(input, positions, groups) - per_group(mean)) * per_group(rstd);
+  const Value scaled = grad * per_grouped_channel(weight, grad, 1);
+  return {
+      reshape(standardization_backward(scaled, standard, per_group(rstd), {2, 3}), input.shape()),
+      flatten(sum(grad * standard, {0, 3})), flatten(sum(grad, {0, 3}))};
 }
 
 }  // namespace torch_ort::aten_ops

@@ -81,10 +81,15 @@ inline Value interpolate(Value start, Value end, Value weight) {
   return where(near_start, start, end) + where(near_start, weight, weight - 1) * (end - start);
 }
 
-inline Value sigmoid(Value x) { return 1 / (1 + exp(-x)); }
+// These two keep their digits near 0, by dividing out the rounding error of the value near 1.
+inline Value log1p(Value x) {
+  const Value near = 1 + x;
+  return where((near == 1) | (near == kInfinity), x, log(near) * (x / (near - 1)));
+}
 
-inline Value gelu(Value x, const std::string& approximate) {
-  return x.builder().add(Op::Gelu, {x}, x.type(), {{"approximate", approximate}});
+inline Value expm1(Value x) {
+  const Value near = exp(x);
+  return where(near == 1, x, where(abs(x) > 1, near - 1, (near - 1) * (x / log(near))));
 }
 
 inline Value truth(Value x) { return cast(x, DType::Bool); }

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "aten_ops/rule.h"
+#include "runtime/graph/functions.h"
+#include "runtime/graph/simplify.h"
 
 namespace torch_ort::aten_ops {
 
@@ -55,6 +57,22 @@ inline Value softmax(Op op, Value x, int64_t dim) {
   const Value logits = at_least_1d(widen(x));
   const Attributes attributes{{"axis", wrap_axis(dim, x.rank())}};
   return reshape(x.builder().add(op, {logits}, logits.type(), attributes), x.shape());
+}
+
+inline Value softmax_backward(Value grad, Value output, int64_t dim) {
+  const Ints axes = reduced_axes(output, Ints{dim});
+  return widen(output) * (widen(grad) - sum(widen(grad) * widen(output), axes));
+}
+
+inline Value log_softmax_backward(Value grad, Value output, int64_t dim) {
+  return widen(grad) - exp(widen(output)) * sum(widen(grad), reduced_axes(output, Ints{dim}));
+}
+
+inline Value vector_norm(const Call& call, Value x, Value order, const std::optional<Ints>& dim) {
+  const Value wide = summand(call, x);
+  if (is_constant(order, 2)) return sqrt(reduce_to_result(call, Op::ReduceSum, wide * wide, dim));
+  if (is_constant(order, kInfinity)) return reduce_to_result(call, Op::ReduceMax, abs(wide), dim);
+  return reduce_to_result(call, Op::ReduceSum, abs(wide), dim);
 }
 
 inline Value is_among(Value elements, Value candidates, bool invert) {

@@ -3,6 +3,7 @@
 // On the device a view only changes strides. These rules are for FX graphs, which have view nodes.
 
 #include "aten_ops/rule.h"
+#include "runtime/graph/strided.h"
 
 namespace torch_ort::aten_ops {
 
@@ -36,6 +37,39 @@ inline Values split(const Call& call, Value x, int64_t dim) {
     start = start + count;
   }
   return parts;
+}
+
+// `x` with the elements from `start` along an axis, `step` apart, replaced by those of `update`.
+inline Value replace_slice(Value x, Value update, int64_t axis, const Dim& start, const Dim& step) {
+  Shape strides = contiguous_strides(x.shape());
+  const Dim offset = start * strides[axis];
+  strides[axis] = strides[axis] * step;
+  return write_strided(x, cast(update, x.dtype()), strides, offset);
+}
+
+inline Value slice_scatter(Value x, Value update, int64_t dim, const std::optional<Dim>& start,
+                           const Dim& step) {
+  const int64_t axis = wrap_axis(dim, x.rank());
+  return replace_slice(x, update, axis, slice_start(start, x.size(axis)), step);
+}
+
+inline Value select_scatter(Value x, Value update, int64_t dim, const Dim& index) {
+  const int64_t axis = wrap_axis(dim, x.rank());
+  return replace_slice(x, unsqueeze(update, axis), axis, wrap_position(index, x.size(axis)), 1);
+}
+
+// The padding is given from the last axis backward, and a negative one cuts.
+inline Value pad_with(const Call& call, Value x, const Shape& pad, Value value) {
+  const Shape& shape = call.result().shape;
+  const Shape strides = contiguous_strides(shape);
+  Dim offset = 0;
+  for (int64_t pair = 0; 2 * pair < std::ssize(pad); ++pair) {
+    const int64_t axis = x.rank() - 1 - pair;
+    const Dim cut = max(0 - pad[2 * pair], 0);
+    x = narrow(x, axis, cut, x.size(axis) - cut + min(pad[2 * pair + 1], 0));
+    offset = offset + max(pad[2 * pair], 0) * strides[axis];
+  }
+  return write_strided(expand(cast(value, x.dtype()), shape), x, strides, offset);
 }
 
 inline Value permute(Value x, Ints dims) {

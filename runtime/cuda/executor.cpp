@@ -53,6 +53,9 @@ class PlannedProgram final : public Program {
           return std::holds_alternative<Launch>(step.action);
         })) {}
 
+  const Donations& donations() const override { return plan_.donations; }
+  std::vector<std::string> kernel_sources() const override { return plan_.sources; }
+
   void run(const Bindings& bindings) override {
     const std::lock_guard lock(context_.mutex);
     const PlainDispatch plain;
@@ -152,8 +155,8 @@ class FusingExecutor final : public Executor {
                  const std::filesystem::path& cache_dir, c10::Device memory)
       : context_(std::move(driver), std::move(compilers), cache_dir, memory) {}
 
-  std::unique_ptr<Program> compile(const graph::Graph& graph) override {
-    Plan plan = make_plan(graph);
+  std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
+    Plan plan = make_plan(graph, offered);
     const std::lock_guard lock(context_.mutex);
     Kernels kernels = context_.kernels.get(plan.sources);
     return std::make_unique<PlannedProgram>(context_, std::move(plan), std::move(kernels));

@@ -1,12 +1,13 @@
 #include "runtime/cuda/library.h"
 
-#include <ATen/core/List.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
 #include <ATen/ops/cumsum.h>
 #include <ATen/ops/matmul.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/scatter_add.h>
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -32,6 +33,31 @@ at::Tensor convolution(const Node& node, const Tensors& x) {
                          Ints(padding_of(node).size(), 0), node.attribute<int64_t>("group"));
 }
 
+at::Tensor convolution_input_gradient(const Node& node, const at::Tensor& grad,
+                                      const at::Tensor& weight) {
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  Ints extra;
+  for (int64_t axis = 0; axis < std::ssize(strides); ++axis) {
+    const int64_t reached = (grad.size(axis + 2) - 1) * strides[axis] +
+                            (weight.size(axis + 2) - 1) * dilations[axis] + 1;
+    extra.push_back(node.type.shape[axis + 2].number() + 2 * padding_of(node)[axis] - reached);
+  }
+  return at::convolution(grad, weight, {}, strides, padding_of(node), dilations,
+                         /*transposed=*/true, extra, node.attribute<int64_t>("group"));
+}
+
+at::Tensor convolution_weight_gradient(const Node& node, const at::Tensor& grad,
+                                       const at::Tensor& input) {
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  // Only the weight's shape matters.
+  const at::Tensor weight = grad.new_empty(graph::to_ints(node.type.shape));
+  return std::get<1>(at::convolution_backward(
+      grad, input, weight, {}, strides, padding_of(node), dilations, /*transposed=*/false,
+      Ints(strides.size(), 0), node.attribute<int64_t>("group"), {false, true, false}));
+}
+
 at::Tensor max_pool(const Node& node, const at::Tensor& x) {
   return at::max_pool2d(x, node.attribute<Ints>("kernel_shape"), node.attribute<Ints>("strides"),
                         padding_of(node), node.attribute<Ints>("dilations"),
@@ -54,6 +80,11 @@ at::Tensor call_library(const Node& node, const Tensors& operands, at::Tensor re
     case Op::Gemm: return at::addmm_out(result, operands[2], operands[0], operands[1]);
     case Op::CumSum: return at::cumsum_out(result, operands[0], node.attribute<int64_t>("axis"));
     case Op::Conv: return convolution(node, operands);
+    case Op::ConvGradInput: return convolution_input_gradient(node, operands[0], operands[1]);
+    case Op::ConvGradWeight: return convolution_weight_gradient(node, operands[0], operands[1]);
+    case Op::ScatterElements:
+      return at::scatter_add_out(result, operands[0], node.attribute<int64_t>("axis"), operands[1],
+                                 operands[2]);
     case Op::MaxPool: return max_pool(node, operands[0]);
     case Op::Attention: return attention(node, operands);
     default: internal_error("no library call for " + std::string(graph::name_of(node.op)));

@@ -57,8 +57,87 @@ Value strided_write_body(const Node& node, Value memory, Value update) {
   Builder& g = memory.builder();
   const Value positions = strided_positions(g, update.shape(), node.sizes[0], node.sizes[1][0]);
   const Value flat = flatten(memory);
-  const Values operands{flat, reshape(positions, {update.numel(), 1}), flatten(update)};
-  return reshape(g.add(Op::ScatterND, operands, flat.type()), node.type.shape);
+  const Values operands{flat, flatten(positions), flatten(update)};
+  return reshape(g.add(Op::ScatterElements, operands, flat.type()), node.type.shape);
+}
+
+// Philox4x32-10, in int64 arithmetic. The counter is (element / 4, offset), and the key is the
+// seed.
+Value philox_body(const Node& node, Value seed, Value offset) {
+  constexpr int64_t kWord = int64_t{1} << 32;
+  const auto halves = [](Value x) {
+    const Value low = x & (kWord - 1);
+    return std::pair(low, (x - low) / kWord & (kWord - 1));
+  };
+  const Dim count = product(node.type.shape);
+  const Dim blocks = (count + 3) / 4;
+  auto [c0, c1] = halves(unsqueeze(iota(seed.builder(), blocks), 1));
+  auto [c2, c3] = halves(offset);
+  const auto [k0, k1] = halves(seed);
+  for (int64_t round = 0; round < 10; ++round) {
+    const auto [low0, high0] = halves(c0 * 0xD2511F53);
+    const auto [low2, high2] = halves(c2 * 0xCD9E8D57);
+    c0 = high2 ^ c1 ^ ((k0 + round * 0x9E3779B9) & (kWord - 1));
+    c1 = low2;
+    c2 = high0 ^ c3 ^ ((k1 + round * 0xBB67AE85) & (kWord - 1));
+    c3 = low0;
+  }
+  const Value words = narrow(flatten(concat({c0, c1, c2, c3}, 1)), 0, 0, count);
+  return reshape(cast(words & (kWord - 256), DType::Float32) * (1.0 / kWord), node.type.shape);
+}
+
+// The leading part of `x` in the shape of the node's result, after `skipped` along each spatial
+// axis.
+Value crop(const Node& node, Value x, const Ints& skipped) {
+  Shape starts{0, 0};
+  starts.insert(starts.end(), skipped.begin(), skipped.begin() + x.rank() - 2);
+  return slice(x, starts, node.type.shape, Shape(x.rank(), 1));
+}
+
+// It spreads the gradient as far as any input size could need, so no attribute depends on sizes.
+Value conv_grad_input_body(const Node& node, Value grad, Value weight) {
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  Shape shape{node.type.shape[0], node.type.shape[1]};
+  Ints extra;
+  for (int64_t axis = 0; axis < std::ssize(strides); ++axis) {
+    extra.push_back(strides[axis] - 1);
+    shape.push_back((grad.size(axis + 2) - 1) * strides[axis] +
+                    (weight.size(axis + 2) - 1) * dilations[axis] + 1 + extra.back());
+  }
+  const Attributes attributes{{"strides", strides},
+                              {"dilations", dilations},
+                              {"output_padding", extra},
+                              {"group", node.attribute<int64_t>("group")}};
+  const Value spread =
+      grad.builder().add(Op::ConvTranspose, {grad, weight}, {grad.dtype(), shape}, attributes);
+  return crop(node, spread, node.attribute<Ints>("pads"));
+}
+
+// A convolution of the input with the gradient, in which batch and channels have changed places.
+Value conv_grad_weight_body(const Node& node, Value grad, Value input) {
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  const Ints& pads = node.attribute<Ints>("pads");
+  const int64_t groups = node.attribute<int64_t>("group");
+  const Dim& channels = node.type.shape[1];
+  Shape swapped = input.shape();
+  swapped[0] = channels;
+  swapped[1] = input.size(0) * groups;
+  const Dim plane = product(std::span(swapped).subspan(2));
+  const Value images =
+      reshape(swap_axes(reshape(input, {input.size(0), groups, channels, plane}), 0, 2), swapped);
+
+  Shape shape{channels, grad.size(1)};
+  for (int64_t axis = 0; axis < std::ssize(strides); ++axis) {
+    const Dim reach = (grad.size(axis + 2) - 1) * strides[axis] + 1;
+    shape.push_back((input.size(axis + 2) + 2 * pads[axis] - reach) / dilations[axis] + 1);
+  }
+  const Attributes attributes{
+      {"strides", dilations}, {"dilations", strides}, {"pads", pads}, {"group", groups}};
+  const Value products = grad.builder().add(Op::Conv, {images, swap_axes(grad, 0, 1)},
+                                            {grad.dtype(), shape}, attributes);
+  return crop(node, swap_axes(products, 0, 1), Ints(strides.size(), 0));
 }
 
 Value body(const Node& node, const Values& inputs) {
@@ -70,6 +149,9 @@ Value body(const Node& node, const Values& inputs) {
     case Op::Gelu: return gelu_body(node, inputs[0]);
     case Op::Attention: return attention_body(node, inputs);
     case Op::StridedWrite: return strided_write_body(node, inputs[0], inputs[1]);
+    case Op::Philox: return philox_body(node, inputs[0], inputs[1]);
+    case Op::ConvGradInput: return conv_grad_input_body(node, inputs[0], inputs[1]);
+    case Op::ConvGradWeight: return conv_grad_weight_body(node, inputs[0], inputs[1]);
     default: internal_error("an op has no body");
   }
 }

@@ -28,9 +28,9 @@ ModelWriter::ModelWriter(const Graph& graph) : graph_(graph) {
   proto().set_name("torch_ort");
 }
 
-std::string ModelWriter::name_of_value(ValueId id) { return fmt::format("v{}", id); }
+std::string ModelWriter::name_of_value(ValueId id) { return fmt::format("value:{}", id); }
 
-std::string ModelWriter::fresh_name() { return fmt::format("t{}", names_++); }
+std::string ModelWriter::fresh_name() { return fmt::format("extra:{}", names_++); }
 
 onnx::NodeProto& ModelWriter::add_node(std::string_view op, const std::vector<std::string>& inputs,
                                        const std::string& output) {

@@ -85,12 +85,16 @@ enum class OpKind : uint8_t {
   X(Gelu, Composite)                                                               \
   X(Attention, Function)                                                           \
   X(StridedWrite, Function)                                                        \
+  X(Philox, Function) /* uniform float32 in [0, 1), from a seed and an offset */   \
+  X(ConvGradInput, Function)                                                       \
+  X(ConvGradWeight, Function)                                                      \
   X(MatMul, Library)                                                               \
   X(Gemm, Library)                                                                 \
   X(Conv, Library)                                                                 \
   X(MaxPool, Library)                                                              \
   X(CumSum, Library)                                                               \
-  X(ScatterND, Library)
+  X(ConvTranspose, Library) /* only in a body */                                   \
+  X(ScatterElements, Library)
 
 enum class Op : uint8_t {
 #define TORCH_ORT_ENUMERATOR(name, kind) name,

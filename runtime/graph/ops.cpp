@@ -125,6 +125,11 @@ Value gather_elements(Value data, Value indices, int64_t axis) {
                             {{"axis", axis}});
 }
 
+Value scatter_add(Value data, Value indices, Value updates, int64_t axis) {
+  return data.builder().add(Op::ScatterElements, {data, expand(indices, updates.shape()), updates},
+                            data.type(), {{"axis", axis}, {"reduction", "add"}});
+}
+
 Value reduce(Op op, Value x, Ints axes) {
   TensorType type = x.type();
   if (op == Op::ArgMax || op == Op::ArgMin) type.dtype = DType::Int64;

@@ -91,6 +91,8 @@ Value narrow(Value x, int64_t axis, const Dim& start, const Dim& count, const Di
 Value concat(const Values& parts, int64_t axis);
 Value gather(Value data, Value indices, int64_t axis);
 Value gather_elements(Value data, Value indices, int64_t axis);
+// `data`, with each update added at its index along the axis. The indices broadcast.
+Value scatter_add(Value data, Value indices, Value updates, int64_t axis);
 
 Value reduce(Op op, Value x, Ints axes);
 inline Value sum(Value x, Ints axes) { return reduce(Op::ReduceSum, x, std::move(axes)); }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/graph/graph.h"
@@ -25,5 +27,26 @@ struct SizeFreeModel {
 
 // The graph has concrete sizes, and neither functions nor guards.
 SizeFreeModel serialize_without_sizes(const Graph& graph);
+
+// What the inputs and outputs of an exported model are called.
+struct Signature {
+  struct Input {
+    std::string name;
+    std::optional<std::string_view> weight;  // the bytes of an input that is stored in the model
+  };
+
+  struct Symbol {
+    std::string name;
+    size_t input;
+    int64_t axis;
+  };
+
+  std::vector<Input> inputs;  // the graph's inputs, then its scalars
+  std::vector<std::string> outputs;
+  std::vector<Symbol> symbols;
+};
+
+// A model for other programs to run. Symbolic sizes become arithmetic on the shapes of its inputs.
+std::string serialize_standalone(const Graph& graph, const Signature& signature);
 
 }  // namespace torch_ort::graph

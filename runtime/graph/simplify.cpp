@@ -51,10 +51,12 @@ std::optional<Value> cast_constant(Value x, DType dtype) {
 // A result with elements, from an operand without any.
 std::optional<Value> simplify_empty_operand(Builder& g, const Node& node, const Values& inputs) {
   switch (node.op) {
+    case Op::ConvGradInput:
+    case Op::ConvGradWeight:
     case Op::MatMul: return full(g, node.type, 0);
     case Op::Gemm: return expand(inputs[2], node.type.shape);
     case Op::StridedWrite:
-    case Op::ScatterND: return inputs[0];
+    case Op::ScatterElements: return inputs[0];
     case Op::Concat: {
       Values parts = inputs;
       std::erase_if(parts, [](Value part) { return is_empty(part.shape()); });

@@ -7,6 +7,7 @@
 #include "runtime/graph/serialize.h"
 #include "runtime/lru_cache.h"
 #include "runtime/ort/api.h"
+#include "runtime/ort/donation.h"
 #include "runtime/ort/legalize.h"
 
 namespace torch_ort::runtime::ort {
@@ -80,17 +81,20 @@ class Session {
 class SessionProgram : public Program {
  public:
   SessionProgram(std::shared_ptr<Session> session, const graph::Graph& graph,
-                 std::vector<graph::SizeFreeModel::SizeInput> sizes)
+                 std::vector<graph::SizeFreeModel::SizeInput> sizes, Donations donations)
       : session_(std::move(session)),
         inputs_(ports_of(graph, graph.inputs)),
         scalars_(ports_of(graph, graph.scalars)),
         outputs_(ports_of(graph, graph.outputs)),
-        sizes_(std::move(sizes)) {
+        sizes_(std::move(sizes)),
+        donations_(std::move(donations)) {
     for (const auto& [values, is_scalar] : sizes_) {
       const Port port(DType::Int64, is_scalar ? Ints{} : Ints{std::ssize(values)});
       size_values_.push_back(port.wrap(values.data()));
     }
   }
+
+  const Donations& donations() const override { return donations_; }
 
   void run(const Bindings& bindings) override {
     std::vector<Owned<OrtValue>> owned;
@@ -123,6 +127,7 @@ class SessionProgram : public Program {
   std::vector<Port> outputs_;
   std::vector<graph::SizeFreeModel::SizeInput> sizes_;
   std::vector<Owned<OrtValue>> size_values_;
+  Donations donations_;
 };
 
 class SessionExecutor : public Executor {
@@ -139,10 +144,11 @@ class SessionExecutor : public Executor {
     if (provider != kCpuProvider) append_provider(provider, options);
   }
 
-  std::unique_ptr<Program> compile(const graph::Graph& graph) override {
+  std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
     const graph::Graph legal = legalize(graph);
     graph::SizeFreeModel model = graph::serialize_without_sizes(legal);
-    return std::make_unique<SessionProgram>(session_for(model), legal, std::move(model.sizes));
+    return std::make_unique<SessionProgram>(session_for(model), legal, std::move(model.sizes),
+                                            safe_donations(legal, offered));
   }
 
   void empty_cache() override {}  // the arena belongs to the environment, and cannot shrink

@@ -34,6 +34,13 @@ Graph add_status_output(const Graph& graph) {
   return std::move(g).finish();
 }
 
+// ONNX has no assertion, but a Gather that is out of range is an error.
+std::optional<Value> fail_on_guards(Builder& g, const Node& node, const Values& x) {
+  if (node.op != Op::Guard) return std::nullopt;
+  const Value failed = cast(reshape(any(flatten(~x[0]), {0}), {}), DType::Int64);
+  return where(x[0], x[1], x[2]) + gather(full(g, {node.type.dtype, {1}}, 0), failed, 0);
+}
+
 // Integer sums go through float64 and saturate, but a running sum is exact and wraps.
 Value exact_sum(Value x, const Ints& axes) {
   for (const int64_t axis : axes) {
@@ -102,9 +109,10 @@ std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs)
 }
 
 // Every op has kernels for 32-bit and 64-bit types. This says which narrower ones it has too.
-bool has_kernel(Op op, DType dtype) {
+bool has_kernel(const Node& node, DType dtype) {
   if (info(dtype).bytes >= 4) return true;
-  switch (op) {
+  switch (node.op) {
+    case Op::ScatterElements: return node.find("reduction") == nullptr;
     case Op::Expand: return dtype != DType::BFloat16;
     case Op::ReduceMax:
     case Op::ArgMax: return dtype == DType::UInt8;
@@ -127,7 +135,7 @@ bool has_kernel(Op op, DType dtype) {
 // Runs an op in a wider type where its own has no kernel, and rounds the result back.
 std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inputs) {
   const size_t first = node.op == Op::Where ? 1 : 0;
-  if (inputs.empty() || has_kernel(node.op, inputs[first].dtype())) return std::nullopt;
+  if (inputs.empty() || has_kernel(node, inputs[first].dtype())) return std::nullopt;
   const DType narrow = inputs[first].dtype();
   const DType wide = is_floating(narrow) ? DType::Float32 : DType::Int32;
   Values operands = inputs;
@@ -139,11 +147,16 @@ std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inp
   return cast(g.copy(widened, operands), node.type.dtype);
 }
 
+Graph fit_kernels(const Graph& graph) { return rewrite(rewrite(graph, correct), widen_types); }
+
 }  // namespace
 
 Graph legalize(const Graph& graph) {
-  const Graph standard = add_status_output(inline_bodies(graph, runs_natively));
-  return rewrite(rewrite(standard, correct), widen_types);
+  return fit_kernels(add_status_output(inline_bodies(graph, runs_natively)));
+}
+
+Graph legalize_for_export(const Graph& graph) {
+  return fit_kernels(rewrite(inline_bodies(graph, runs_natively), fail_on_guards));
 }
 
 }  // namespace torch_ort::runtime::ort

@@ -8,4 +8,8 @@ namespace torch_ort::runtime::ort {
 // graph has checks, their status becomes one more output.
 graph::Graph legalize(const graph::Graph& graph);
 
+// The same for a model that others will run. They would not look at a status, so a failed check
+// makes the run fail instead.
+graph::Graph legalize_for_export(const graph::Graph& graph);
+
 }  // namespace torch_ort::runtime::ort

@@ -81,7 +81,9 @@ class Partitioner:
             self.graph.call_function(note_fallback, (node.target.name(),))
         self._copies[node] = self.graph.node_copy(node, self._copy_of)
 
-    def _copy_of(self, node: fx.Node) -> fx.Node:
+    def _copy_of(self, node: fx.Node) -> fx.Node | None:
+        if node not in self._copies and example_of(node) is None:
+            return None  # a result that its op was not asked for
         if node not in self._copies:
             size = self._symbols.encode(example_of(node))
             self._copies[node] = self.graph.call_function(evaluate, (size, self._symbol_values))
@@ -93,7 +95,10 @@ class Partitioner:
         returned = [
             member
             for member in segment.members
-            if any(user not in segment.members and not self._is_size(user) for user in member.users)
+            if tensors_of(member)
+            and any(
+                user not in segment.members and not self._is_size(user) for user in member.users
+            )
         ]
         if not returned:
             return

@@ -11,6 +11,9 @@ from torch._ops import OpOverload
 from torch_ort._fx.symbols import NotLowerable, Symbols
 from torch_ort._native import classes, ops
 
+# The type of a result that the op was not asked for.
+ABSENT = (torch.float32, ("list", 0))
+
 
 def example_of(node: fx.Node) -> Any:
     return node.meta.get("val")
@@ -55,6 +58,18 @@ class Segment:
             return False
         return True
 
+    def handle(self, node: fx.Node) -> Any:
+        """The handle of a tensor, which becomes an input unless the segment computes it."""
+        if node in self.members:
+            return self.members[node]
+        if node not in self._input_handles:
+            handle = self.lowering.input(self._type(example_of(node)))
+            if handle is None:
+                raise NotLowerable("a dtype that graphs do not have")
+            self.inputs.append(node)
+            self._input_handles[node] = handle
+        return self._input_handles[node]
+
     def compile(self, returned: list[fx.Node], executor: str) -> Any:
         """A `CompiledGraph` that returns these members. Views among them are not copied."""
         bases = list(self.inputs)
@@ -91,24 +106,20 @@ class Segment:
             if not is_view(node):
                 self.memory_order(result)
         operands = tuple(self._operand(argument, device) for argument in schema_arguments(node))
-        handles = self.lowering.call(name, operands, tuple(map(self._type, results)))
+        value = example_of(node)
+        values = [value] if isinstance(value, torch.Tensor) else value
+        types = tuple(ABSENT if item is None else self._type(item) for item in values)
+        handles = self.lowering.call(name, operands, types)
         if handles is None:
             raise NotLowerable("arguments that the rule does not cover")
         self.device = device
-        value = example_of(node)
         if isinstance(value, torch.Tensor):
             self.members[node] = handles[0]
             return
         # The nodes that pick out its results come along, wherever they stand.
-        remaining = iter(handles)
-        by_position = [
-            next(remaining) if isinstance(item, torch.Tensor) else None for item in value
-        ]
         self.members[node] = None
         for user in node.users:
-            assert isinstance(user.args[1], int)
-            if by_position[user.args[1]] is not None:
-                self.members[user] = by_position[user.args[1]]
+            self.members[user] = handles[user.args[1]]
 
     def _type(self, tensor: torch.Tensor) -> tuple[Any, ...]:
         if tensor.layout != torch.strided or tensor.is_neg():
@@ -132,18 +143,7 @@ class Segment:
         if isinstance(value, torch.Tensor):
             if value.device != device and not (value.is_cpu and value.dim() == 0):
                 raise NotLowerable("an operand on another device")
-            return ("value", self._handle(argument))
+            return ("value", self.handle(argument))
         if isinstance(value, int | torch.SymInt):
             return self._symbols.encode(value)
         raise NotLowerable("a number that is not a size")
-
-    def _handle(self, node: fx.Node) -> Any:
-        if node in self.members:
-            return self.members[node]
-        if node not in self._input_handles:
-            handle = self.lowering.input(self._type(example_of(node)))
-            if handle is None:
-                raise NotLowerable("a dtype that graphs do not have")
-            self.inputs.append(node)
-            self._input_handles[node] = handle
-        return self._input_handles[node]

@@ -77,6 +77,31 @@ DEVICE void store(T* address, const Vector<T, kCount>& vector) {
   *reinterpret_cast<Vector<T, kCount>*>(address) = vector;
 }
 
+// The Philox op. One block of Philox4x32-10 gives four numbers, and `first` is a multiple of
+// kCount.
+template <int kCount>
+DEVICE Vector<float, kCount> uniform(u64 seed, u64 offset, u64 first) {
+  Vector<float, kCount> numbers;
+  UNROLL for (int done = 0; done < kCount; done += 4) {
+    const u64 block = (first + done) / 4;
+    unsigned c0 = block, c1 = block >> 32, c2 = offset, c3 = offset >> 32;
+    UNROLL for (unsigned round = 0; round < 10; ++round) {
+      const u64 product0 = u64(c0) * 0xD2511F53u;
+      const u64 product2 = u64(c2) * 0xCD9E8D57u;
+      c0 = unsigned(product2 >> 32) ^ c1 ^ (unsigned(seed) + round * 0x9E3779B9u);
+      c1 = product2;
+      c2 = unsigned(product0 >> 32) ^ c3 ^ (unsigned(seed >> 32) + round * 0xBB67AE85u);
+      c3 = product0;
+    }
+    UNROLL for (int i = 0; i < (kCount < 4 ? kCount : 4); ++i) {
+      const unsigned word = kCount < 4 ? first % 4 + i : i;
+      const unsigned bits = word < 2 ? (word == 0 ? c0 : c1) : (word == 2 ? c2 : c3);
+      numbers.lanes[done + i] = float(bits >> 8) * (1.0f / (1 << 24));
+    }
+  }
+  return numbers;
+}
+
 template <class T>
 DEVICE T fail(T safe, i32* status) {
   *status = 1;

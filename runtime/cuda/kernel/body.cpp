@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
+#include <utility>
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -31,7 +31,7 @@ class BodyBuilder {
  private:
   int add(Statement statement) {
     const Position& position = statement.position;
-    if (position.dynamic != Position::kNone) statement.operands.push_back(position.dynamic);
+    for (const Position::Term& term : position.terms) statement.operands.push_back(term.statement);
     for (size_t axis = 0; axis < position.steps.size(); ++axis) {
       if (position.steps[axis] != 0) statement.varies |= uint64_t{1} << axis;
     }
@@ -51,12 +51,8 @@ class BodyBuilder {
   }
   int arithmetic(Op op, int a, int b) { return add({Kind::Compute, DType::Int64, op, {a, b}}); }
 
-  void add_term(Position& position, int term, int64_t factor) {
-    if (factor == 0) return;
-    if (factor != 1) term = arithmetic(Op::Mul, term, parameter(factor));
-    position.dynamic =
-        position.dynamic == Position::kNone ? term : arithmetic(Op::Add, position.dynamic, term);
-    position.multiple = std::gcd(position.multiple, factor);
+  static void add_term(Position& position, const Position::Term& term) {
+    if (term.step != 0 && term.length > 1) position.terms.push_back(term);
   }
 
   Position map(const StridedMap& strided, const Position& at) {
@@ -74,7 +70,7 @@ class BodyBuilder {
     const int flat = index(at);
     for (const auto& [size, stride, unit] : strided.axes) {
       const int quotient = unit == 1 ? flat : arithmetic(Op::Div, flat, parameter(unit));
-      add_term(mapped, arithmetic(Op::Mod, quotient, parameter(size)), stride);
+      add_term(mapped, {arithmetic(Op::Mod, quotient, parameter(size)), stride, size});
     }
     return mapped;
   }
@@ -107,6 +103,14 @@ class BodyBuilder {
         return add({.kind = Kind::Literal, .dtype = node.type.dtype, .number = node.literal()});
       case Op::Size: return parameter(node.sizes[0][0].number());
       case Op::Range: return index(at);
+      case Op::Philox: {
+        const Position first{.steps = Ints(at.steps.size())};
+        return add({Kind::Random,
+                    node.type.dtype,
+                    node.op,
+                    {evaluate(node.inputs[0], first), evaluate(node.inputs[1], first)},
+                    at});
+      }
       case Op::Identity:
       case Op::Reshape: return evaluate(node.inputs[0], at);
       case Op::Gather: return gather(node, at);
@@ -142,15 +146,17 @@ class BodyBuilder {
     const int64_t count = element_count(graph_[node.inputs[1]].type);
     const Ints sizes{element_count(node.type) / (count * inner), count, inner};
     Position source = map({sizes, {data[axis] * inner, 0, 1}, 0}, at);
-    add_term(source, evaluate(node.inputs[1], map({sizes, {0, 1, 0}, 0}, at)), inner);
+    add_term(source, {evaluate(node.inputs[1], map({sizes, {0, 1, 0}, 0}, at)), inner, data[axis]});
     return evaluate(node.inputs[0], source);
   }
 
   int gather_elements(const Node& node, const Position& at) {
-    Ints strides = contiguous_strides(sizes_of(graph_[node.inputs[0]]));
-    const int64_t factor = std::exchange(strides[node.attribute<int64_t>("axis")], 0);
+    const int64_t axis = node.attribute<int64_t>("axis");
+    const Ints data = sizes_of(graph_[node.inputs[0]]);
+    Ints strides = contiguous_strides(data);
+    const int64_t step = std::exchange(strides[axis], 0);
     Position source = map({sizes_of(node), strides, 0}, at);
-    add_term(source, evaluate(node.inputs[1], at), factor);
+    add_term(source, {evaluate(node.inputs[1], at), step, data[axis]});
     return evaluate(node.inputs[0], source);
   }
 

@@ -12,6 +12,7 @@ namespace torch_ort::runtime::cuda {
 struct Statement {
   enum class Kind : uint8_t {
     Load,       // from `buffer` at `position`
+    Random,     // the number at `position` in the stream that the first two operands name
     Index,      // `position` itself
     Parameter,  // `number`, passed to the kernel because it comes from sizes
     Literal,    // `number`, in the source

@@ -3,6 +3,7 @@
 #include <compare>
 #include <optional>
 #include <variant>
+#include <vector>
 
 #include "runtime/cuda/plan/domain.h"
 
@@ -11,12 +12,18 @@ namespace torch_ort::runtime::cuda {
 // Which element of a value a kernel is at, as a function of the kernel's coordinates. Elements are
 // counted in row-major order, so a Reshape leaves a position as it is.
 struct Position {
-  static constexpr int kNone = -1;
+  // A statement whose value is from 0 up to `length`, such as an index that was loaded.
+  struct Term {
+    int statement;
+    int64_t step;
+    int64_t length;
+
+    auto operator<=>(const Term&) const = default;
+  };
 
   int64_t offset = 0;
-  graph::Ints steps;     // one for each axis of the domain
-  int dynamic = kNone;   // a statement whose value is added
-  int64_t multiple = 0;  // a number that divides that value
+  graph::Ints steps;  // one for each axis of the domain
+  std::vector<Term> terms;
 
   auto operator<=>(const Position&) const = default;
 };

@@ -69,7 +69,6 @@ int64_t choose_lanes(const Body& body, const std::vector<MemoryAccess>& accesses
   return 1;
 }
 
-// A dynamic term is 64 bits wide in any case.
 bool needs_wide_indices(const Body& body) {
   int64_t furthest = body.domain.total();
   const auto reach = [&](const Position& position) {
@@ -77,6 +76,7 @@ bool needs_wide_indices(const Body& body) {
     for (size_t axis = 0; axis < position.steps.size(); ++axis) {
       last += position.steps[axis] * (body.domain.axes[axis].size - 1);
     }
+    for (const Position::Term& term : position.terms) last += term.step * (term.length - 1);
     furthest = std::max(furthest, last);
   };
   for (const Statement& statement : body.statements) reach(statement.position);
@@ -91,6 +91,8 @@ Geometry geometry_for(const Domain& domain, Schedule::Family family, int64_t lan
   const int64_t vectors = domain.columns() / lanes;
   const int64_t shared = kBlockThreads * kLargestAccumulator;
   if (family == Schedule::Family::Rows) {
+    // One block shape for all full reductions lets those of many tensors share a launch.
+    if (domain.rows() == 1) return {1, kBlockThreads, 1, shared};
     // About four vectors for each thread, but a whole warp as soon as there is work for one.
     const int64_t team = std::min(
         power_of_two(vectors), std::clamp(power_of_two(vectors / 4), kWarpThreads, kBlockThreads));
@@ -115,9 +117,9 @@ bool Schedule::is_vector(const Body& body, const Position& position) const {
   for (size_t axis = 0; axis < position.steps.size(); ++axis) {
     if (axis != *inner && position.steps[axis] % lanes != 0) return false;
   }
-  if (position.dynamic == Position::kNone) return true;
-  return position.multiple % lanes == 0 &&
-         (body.statements[position.dynamic].varies >> *inner & 1) == 0;
+  return std::all_of(position.terms.begin(), position.terms.end(), [&](const Position::Term& term) {
+    return term.step % lanes == 0 && (body.statements[term.statement].varies >> *inner & 1) == 0;
+  });
 }
 
 Schedule make_schedule(const Body& body) {

@@ -97,7 +97,9 @@ class Printer {
           is_inner && !of_vector ? fmt::format("(i{} + lane)", axis) : fmt::format("i{}", axis);
       terms.push_back(is_inner && step == 1 ? coordinate : coordinate + " * " + size(step));
     }
-    if (position.dynamic != Position::kNone) terms.push_back(name(position.dynamic));
+    for (const Position::Term& term : position.terms) {
+      terms.push_back(fmt::format("index_t({}) * {}", name(term.statement), size(term.step)));
+    }
     return terms.empty() ? "0" : fmt::format("{}", fmt::join(terms, " + "));
   }
 
@@ -114,6 +116,12 @@ class Printer {
       case Kind::Load:
         part_.reads.push_back(statement.buffer);
         return address(statement.buffer, statement.dtype, statement.position);
+      case Kind::Random: {
+        const std::string offset = size(statement.position.offset);
+        return fmt::format(
+            "{}, {}, {} + {}", name(statement.operands[0]), name(statement.operands[1]), offset,
+            terms(statement.position, schedule_.is_vector(body_, statement.position)));
+      }
       case Kind::Index: {
         const std::string offset = size(statement.position.offset);
         return offset + " + " + terms(statement.position, false);
@@ -141,11 +149,13 @@ class Printer {
     if (formula.empty()) formula = make_formula(statement);
 
     std::string value = formula;
-    if (statement.kind == Kind::Load && schedule_.is_vector(body_, statement.position)) {
-      vector_.line("const auto w{} = load<kLanes>({});", id, formula);
-      value = fmt::format("w{}.lanes[lane]", id);
-    } else if (statement.kind == Kind::Load) {
-      value = fmt::format("*({})", formula);
+    if (statement.kind == Kind::Load || statement.kind == Kind::Random) {
+      const char* fetch = statement.kind == Kind::Load ? "load" : "uniform";
+      value = fmt::format("{}<1>({}).lanes[0]", fetch, formula);
+      if (schedule_.is_vector(body_, statement.position)) {
+        vector_.line("const auto w{} = {}<kLanes>({});", id, fetch, formula);
+        value = fmt::format("w{}.lanes[lane]", id);
+      }
     }
     Block& outer = (statement.varies & reduced_mask_) != 0 ? vector_ : row_;
     Block& block = (statement.varies & inner_mask_) != 0 ? lane_ : outer;
@@ -154,7 +164,7 @@ class Printer {
 
   void print_store(const Store& store, Block& block, std::string_view condition) {
     require(store.statement);
-    if (store.position.dynamic != Position::kNone) require(store.position.dynamic);
+    for (const Position::Term& term : store.position.terms) require(term.statement);
     const DType dtype = body_.statements[store.statement].dtype;
     const std::string target = address(store.buffer, dtype, store.position);
     const std::string value = fmt::format("{}({})", memory_type(dtype), name(store.statement));
@@ -186,16 +196,17 @@ class Printer {
     row_.line("const index_t element = (index_t(block) * blockDim.x + threadIdx.x) * kLanes;");
     row_.line("if (element >= {}) return;", size(body_.domain.total()));
     print_coordinates(row_, "element", schedule_.kept);
-    for (const Store& store : body_.stores) print_store(store, lane_, "");
+    // Every load comes before the first store, because an output may lie over an input.
+    for (const Store& store : body_.stores) require(store.statement);
     for (const int guard : guards_) require(guard);
+    for (const Store& store : body_.stores) print_store(store, lane_, "");
     emit_vector();
   }
 
   bool is_per_row(const Store& store) const {
     const Position& position = store.position;
-    if (position.dynamic != Position::kNone &&
-        (body_.statements[position.dynamic].varies & reduced_mask_) != 0) {
-      return false;
+    for (const Position::Term& term : position.terms) {
+      if ((body_.statements[term.statement].varies & reduced_mask_) != 0) return false;
     }
     return std::all_of(schedule_.reduced.begin(), schedule_.reduced.end(),
                        [&](size_t axis) { return position.steps[axis] == 0; });
@@ -288,6 +299,18 @@ class Printer {
 
 }  // namespace
 
-KernelPart generate(const Body& body, BufferId status) { return Printer(body, status).print(); }
+KernelPart generate(const Body& body, BufferId status) {
+  KernelPart part = Printer(body, status).print();
+  // A pointwise thread loads an element before it stores it, and no other thread touches it.
+  for (const Statement& load : body.statements) {
+    if (load.kind != Kind::Load) continue;
+    for (const Store& store : body.stores) {
+      if (body.domain.reduces() || load.position != store.position) {
+        part.crossing.emplace(load.buffer, store.buffer);
+      }
+    }
+  }
+  return part;
+}
 
 }  // namespace torch_ort::runtime::cuda

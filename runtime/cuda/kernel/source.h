@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,8 @@ struct KernelPart {
   Geometry geometry;
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
+  // The pairs of a buffer that is read and one that is written which must not be the same memory.
+  std::set<std::pair<BufferId, BufferId>> crossing;
 };
 
 // A failed check sets its int32 in the `status` buffer.

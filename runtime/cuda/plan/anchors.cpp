@@ -15,6 +15,7 @@ constexpr int kMaxGeneratedCost = 24;
 
 int own_cost(const Graph& graph, const Node& node) {
   if (kind_of(node.op) == OpKind::View || kind_of(node.op) == OpKind::Leaf) return 0;
+  if (node.op == Op::Philox) return kMaxGeneratedCost;
   if (node.op != Op::Cast) return 1;
   const Node& input = graph[node.inputs[0]];
   if (kind_of(input.op) == OpKind::Leaf) return 0;

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "runtime/cuda/plan/prepare.h"
+
 namespace torch_ort::runtime::cuda {
 namespace {
 
@@ -11,7 +13,7 @@ using Home = Buffer::Home;
 constexpr int64_t kScratchAlignment = 256;  // what cuBLAS and cuDNN like best
 
 // ATen has no form of these that writes into a given tensor.
-bool allocates_result(Op op) { return op == Op::Conv || op == Op::MaxPool || op == Op::Attention; }
+bool allocates_result(Op op) { return is_windowed(op) || op == Op::Attention; }
 
 std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "runtime/cuda/plan/prepare.h"
 #include "runtime/graph/strided.h"
 
 namespace torch_ort::runtime::cuda {
@@ -118,7 +119,7 @@ class Placer {
 
   Ints preferred_order(const Node& node) const {
     Ints order = axis_range(0, std::ssize(node.type.shape));
-    if (node.op == Op::Conv || node.op == Op::MaxPool) {
+    if (is_windowed(node.op)) {
       if (std::any_of(node.inputs.begin(), node.inputs.end(),
                       [&](ValueId input) { return is_channels_last(input); })) {
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());

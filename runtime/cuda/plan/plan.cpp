@@ -1,9 +1,10 @@
 #include "runtime/cuda/plan/plan.h"
 
 #include "runtime/cuda/plan/anchors.h"
+#include "runtime/cuda/plan/batching.h"
+#include "runtime/cuda/plan/donation.h"
 #include "runtime/cuda/plan/memory.h"
 #include "runtime/cuda/plan/prepare.h"
-#include "runtime/cuda/plan/step_list.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -17,7 +18,7 @@ class Planner {
         placements_(place_values(graph_)),
         fusion_(fuse(graph_, placements_)) {}
 
-  Plan plan() && {
+  Plan plan(const Donations& offered) && {
     for (int index = 0; index < std::ssize(fusion_.groups); ++index) {
       const Group& group = fusion_.groups[index];
       if (group.members.empty()) continue;
@@ -32,7 +33,9 @@ class Planner {
         add_kernel(index, group);
       }
     }
-    Plan plan = std::move(steps_).finish();
+    Donations accepted = accept_donations(graph_, placements_, offered, tasks_);
+    Plan plan = batch_tasks(std::move(tasks_));
+    plan.donations = std::move(accepted);
     plan_memory(graph_, placements_, plan);
     return plan;
   }
@@ -53,25 +56,25 @@ class Planner {
     for (const ValueId member : group.members) {
       if (fusion_.stored[member]) writes.push_back({member, placements_[member]});
     }
-    steps_.add_parts({part(index, group.domain, writes)});
+    tasks_.emplace_back(Parts{part(index, group.domain, writes)});
   }
 
   void add_concat(ValueId id) {
     const int64_t axis = graph_[id].attribute<int64_t>("axis");
     Placement piece = placements_[id];
-    std::vector<KernelPart> parts;
+    Parts parts;
     for (const ValueId input : graph_[id].inputs) {
       parts.push_back(copy(input, piece));
       piece.offset += graph_[input].type.shape[axis].number() * piece.strides[axis];
     }
-    steps_.add_parts(std::move(parts));
+    tasks_.emplace_back(std::move(parts));
   }
 
   void add_strided_write(ValueId id) {
     const Node& node = graph_[id];
-    steps_.add_parts({copy(node.inputs[0], placements_[id])});
-    steps_.add_parts(
-        {copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
+    tasks_.emplace_back(Parts{copy(node.inputs[0], placements_[id])});
+    tasks_.emplace_back(
+        Parts{copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
   }
 
   void add_library_call(ValueId id) {
@@ -79,17 +82,19 @@ class Planner {
     for (const ValueId input : graph_[id].inputs) {
       call.operands.push_back({graph_[input].type, placements_[input]});
     }
-    steps_.add_call(std::move(call));
+    tasks_.emplace_back(std::move(call));
   }
 
   Graph graph_;
   std::vector<Placement> placements_;
   Fusion fusion_;
-  StepList steps_;
+  std::vector<Task> tasks_;
 };
 
 }  // namespace
 
-Plan make_plan(const Graph& graph) { return Planner(graph).plan(); }
+Plan make_plan(const Graph& graph, const Donations& offered) {
+  return Planner(graph).plan(offered);
+}
 
 }  // namespace torch_ort::runtime::cuda

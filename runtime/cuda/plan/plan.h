@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/cuda/kernel/source.h"
+#include "runtime/executor.h"
 
 namespace torch_ort::runtime::cuda {
 
@@ -51,10 +52,11 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // by BufferId; the last is the status
   int64_t scratch_bytes = 0;
+  Donations donations;
 
   const Buffer& status() const { return buffers.back(); }
 };
 
-Plan make_plan(const graph::Graph& graph);
+Plan make_plan(const graph::Graph& graph, const Donations& offered = {});
 
 }  // namespace torch_ort::runtime::cuda

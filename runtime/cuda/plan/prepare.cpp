@@ -56,11 +56,14 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
 
 }  // namespace
 
-bool is_library_call(Op op) { return kind_of(op) == OpKind::Library || op == Op::Attention; }
+bool is_library_call(Op op) {
+  return kind_of(op) == OpKind::Library || op == Op::Attention || op == Op::ConvGradInput ||
+         op == Op::ConvGradWeight;
+}
 
 Graph prepare(const Graph& graph) {
   const Graph simple = inline_bodies(graph, [](const Node& node) {
-    return is_library_call(node.op) || node.op == Op::StridedWrite;
+    return is_library_call(node.op) || node.op == Op::StridedWrite || node.op == Op::Philox;
   });
   return merge_duplicates(rewrite(simple, split_reduction));
 }

@@ -1,0 +1,32 @@
+#include "backend/export.h"
+
+#include "backend/bytes.h"
+#include "runtime/graph/serialize.h"
+#include "runtime/ort/legalize.h"
+
+namespace torch_ort::backend {
+
+at::Tensor export_model(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& inputs,
+                        const std::vector<std::string>& outputs, const c10::IValue& symbols) {
+  for (const aten_ops::Operator* op : lowering->ops()) {
+    TORCH_CHECK_VALUE(!op->is_random, "the random op ", op->name,
+                      " cannot be exported; if it is dropout, call eval() on the module first");
+  }
+  graph::Signature signature{.outputs = outputs};
+  for (const c10::IValue& entry : inputs.toTupleRef().elements()) {
+    const auto& fields = entry.toTupleRef().elements();
+    auto& input = signature.inputs.emplace_back(graph::Signature::Input{fields[0].toStringRef()});
+    if (fields[1].isNone()) continue;
+    const at::Tensor& weight = fields[1].toTensor();
+    input.weight.emplace(static_cast<const char*>(weight.const_data_ptr()), weight.nbytes());
+  }
+  for (const c10::IValue& entry : symbols.toTupleRef().elements()) {
+    const auto& fields = entry.toTupleRef().elements();
+    signature.symbols.push_back(
+        {fields[0].toStringRef(), static_cast<size_t>(fields[1].toInt()), fields[2].toInt()});
+  }
+  return tensor_of_bytes(graph::serialize_standalone(
+      runtime::ort::legalize_for_export(lowering->finish()), signature));
+}
+
+}  // namespace torch_ort::backend

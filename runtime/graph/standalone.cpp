@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <map>
+
+#include "runtime/graph/model_writer.h"
+#include "runtime/graph/serialize.h"
+
+namespace torch_ort::graph {
+namespace {
+
+constexpr size_t kProtobufLimit = (size_t{1} << 31) - (size_t{1} << 24);  // with room for nodes
+
+class StandaloneWriter : public ModelWriter {
+ public:
+  StandaloneWriter(const Graph& graph, const Signature& signature)
+      : ModelWriter(graph), signature_(signature) {}
+
+  std::string write() && {
+    auto input = signature_.inputs.begin();
+    for (const auto* ids : {&graph().inputs, &graph().scalars}) {
+      for (const ValueId id : *ids) write_input(*input++, id);
+    }
+    write_nodes();
+    for (size_t i = 0; i < graph().outputs.size(); ++i) {
+      const ValueId id = graph().outputs[i];
+      add_node("Identity", {name_of_value(id)}, signature_.outputs[i]);
+      describe(*proto().add_output(), signature_.outputs[i], graph()[id].type);
+    }
+    return bytes();
+  }
+
+ private:
+  void describe(onnx::ValueInfoProto& value, const std::string& name, const TensorType& type) {
+    onnx::TensorShapeProto& shape = declare(value, name, type.dtype, type.shape.size());
+    for (int axis = 0; axis < shape.dim_size(); ++axis) {
+      const Dim& dim = type.shape[axis];
+      if (dim.is_number()) shape.mutable_dim(axis)->set_dim_value(dim.number());
+      if (dim.kind() == Dim::Kind::Symbol) {
+        shape.mutable_dim(axis)->set_dim_param(signature_.symbols[dim.symbol_index()].name);
+      }
+    }
+  }
+
+  void write_input(const Signature::Input& input, ValueId id) {
+    const TensorType& type = graph()[id].type;
+    add_node("Identity", {input.name}, name_of_value(id));
+    if (!input.weight) {
+      describe(*proto().add_input(), input.name, type);
+      return;
+    }
+    weight_bytes_ += input.weight->size();
+    if (weight_bytes_ > kProtobufLimit) {
+      throw std::runtime_error("the weights exceed the 2 GB that one ONNX file can hold");
+    }
+    onnx::TensorProto& tensor = *proto().add_initializer();
+    tensor.set_name(input.name);
+    tensor.set_data_type(info(type.dtype).onnx_code);
+    for (const int64_t size : to_ints(type.shape)) tensor.add_dims(size);
+    tensor.set_raw_data(input.weight->data(), input.weight->size());
+  }
+
+  std::string compute(std::string_view op, const std::vector<std::string>& inputs,
+                      const Attributes& attributes = {}) {
+    std::string name = fresh_name();
+    onnx::NodeProto& node = add_node(op, inputs, name);
+    for (const auto& [key, value] : attributes) set_attribute(node, key, value);
+    return name;
+  }
+
+  // A vector of one element.
+  std::string size(const Dim& dim) {
+    if (dim.is_number()) return add_ints({dim.number()}, false);
+    if (dim.kind() == Dim::Kind::Symbol) {
+      const auto& [name, input, axis] = signature_.symbols[dim.symbol_index()];
+      std::string& known = symbols_[dim.symbol_index()];
+      if (known.empty()) {
+        known =
+            compute("Shape", {signature_.inputs[input].name}, {{"start", axis}, {"end", axis + 1}});
+      }
+      return known;
+    }
+    const std::string a = size(dim.left());
+    const std::string b = size(dim.right());
+    switch (dim.kind()) {
+      case Dim::Kind::Add: return compute("Add", {a, b});
+      case Dim::Kind::Mul: return compute("Mul", {a, b});
+      case Dim::Kind::Min: return compute("Min", {a, b});
+      case Dim::Kind::Max: return compute("Max", {a, b});
+      default: return compute("Div", {compute("Sub", {a, compute("Mod", {a, b})}), b});  // floors
+    }
+  }
+
+  std::string sizes(const Shape& dims, bool as_scalar) override {
+    if (std::all_of(dims.begin(), dims.end(), [](const Dim& dim) { return dim.is_number(); })) {
+      return add_ints(to_ints(dims), as_scalar);
+    }
+    std::vector<std::string> parts;
+    for (const Dim& dim : dims) parts.push_back(size(dim));
+    return as_scalar ? compute("Squeeze", parts) : compute("Concat", parts, {{"axis", 0}});
+  }
+
+  const Signature& signature_;
+  std::map<int64_t, std::string> symbols_;
+  size_t weight_bytes_ = 0;
+};
+
+}  // namespace
+
+std::string serialize_standalone(const Graph& graph, const Signature& signature) {
+  return StandaloneWriter(graph, signature).write();
+}
+
+}  // namespace torch_ort::graph

@@ -1,0 +1,97 @@
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from torch_ort._native import ops
+
+_LIBRARIES = tuple(
+    f"{Path(module_file).parent}{os.sep}" for module_file in (torch.__file__, __file__, os.__file__)
+)
+
+
+def _is_library(frame: FrameType) -> bool:
+    name = frame.f_code.co_filename
+    is_generated = name.startswith(("<eval_with_key>", "<frozen"))
+    in_standard_library = name.startswith(_LIBRARIES[2]) and "site-packages" not in name
+    return is_generated or in_standard_library or name.startswith(_LIBRARIES[:2])
+
+
+@torch.library.impl("torch_ort::user_line", "default")
+def _user_line() -> str:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and _is_library(frame):
+        frame = frame.f_back
+    if frame is None:
+        return "backward(), on autograd's thread"
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+@dataclass(frozen=True)
+class Graph:
+    """One run of a graph."""
+
+    source_line: str
+    ops: str
+    why_cut: str
+    why_compiled: str
+    outputs_in_place: int  # written over the old values of their storages
+    model: bytes = field(repr=False)
+    kernels: list[str] = field(repr=False)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.ops}\n  at {self.source_line}\n"
+            f"  cut because {self.why_cut}\n  {self.why_compiled}"
+        )
+
+
+@dataclass(frozen=True)
+class Fallback:
+    source_line: str
+    op: str
+
+
+@dataclass
+class Report:
+    """What ran inside `explain()`. It is filled in when the block ends."""
+
+    graphs: list[Graph] = field(default_factory=list)
+    fallbacks: list[Fallback] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        lines = [f"graphs: {len(self.graphs)}, fallbacks: {len(self.fallbacks)}"]
+        lines += [f"graph {number}: {graph}" for number, graph in enumerate(self.graphs)]
+        lines += [f"fallback: {each.op}\n  at {each.source_line}" for each in self.fallbacks]
+        return "\n".join(lines)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes graph_N.onnx for each graph, and graph_N_kernel_K.cu for each of its kernels."""
+        target = Path(folder)
+        target.mkdir(parents=True, exist_ok=True)
+        for number, graph in enumerate(self.graphs):
+            (target / f"graph_{number}.onnx").write_bytes(graph.model)
+            for index, source in enumerate(graph.kernels):
+                (target / f"graph_{number}_kernel_{index}.cu").write_text(source, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def explain() -> Iterator[Report]:
+    """Collects each graph that runs and each fallback, in all threads. It cuts no trace itself."""
+    report = Report()
+    started = ops.start_explaining()
+    try:
+        yield report
+    finally:
+        for texts, model in zip(*ops.stop_explaining(started), strict=True):
+            line, names, cut, work, in_place, *kernels = texts
+            if cut:
+                onnx = model.numpy().tobytes()
+                report.graphs.append(Graph(line, names, cut, work, int(in_place), onnx, kernels))
+            else:
+                report.fallbacks.append(Fallback(line, names))
