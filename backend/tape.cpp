@@ -12,7 +12,8 @@ namespace torch_ort::backend {
 namespace {
 
 // A trace is cut at this many ops. On a GPU, the first cut after a read comes sooner, to give it
-// work while the host records, and each one after that is twice as long.
+// work while the host records, and each one after that is twice as long. cuda-host cuts alike,
+// so that it runs the plans that a GPU would.
 constexpr size_t kLongestTrace = 2048;
 constexpr size_t kFirstGpuTrace = 128;
 constexpr size_t kLongestOptimizerTrace = 32768;
@@ -23,7 +24,7 @@ constexpr size_t kCachedPlans = 512;
 
 Tape::Tape(Engine& engine, bool checked)
     : engine_(engine),
-      first_cut_(engine.memory.is_cuda() ? kFirstGpuTrace : kLongestTrace),
+      first_cut_(engine.name.starts_with("cuda") ? kFirstGpuTrace : kLongestTrace),
       checker_(checked ? std::make_unique<Checker>(engine) : nullptr),
       next_cut_(first_cut_),
       plans_(kCachedPlans) {}

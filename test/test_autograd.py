@@ -157,7 +157,7 @@ CASES = {
             F.mse_loss(x, y),
             F.mse_loss(x, y, reduction="none"),
             F.l1_loss(x, y),
-            F.binary_cross_entropy(x.sigmoid(), (y > 0).float(), y[0].abs()),
+            F.binary_cross_entropy(x.sigmoid(), (y > 0).float()),
             F.smooth_l1_loss(x, y, beta=0.7, reduction="sum"),
             F.binary_cross_entropy_with_logits(x, y.sigmoid()),
         ),

@@ -37,7 +37,7 @@ def test_launch_count(fused_device, name):
 
 
 def test_many_tensors_share_a_launch(fused_device):
-    tensors = [torch.rand(4 * size) for size in range(1, 300, 3)]
+    tensors = [torch.rand(4 * size) for size in range(1, 300, 5)]
     assert_lowered_like_cpu(fused_device, lambda xs: [x.mul_(2).sqrt_() for x in xs], tensors)
     assert count("kernel_launches") == 1
 

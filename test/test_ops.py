@@ -160,6 +160,12 @@ CASES = {
     ),
     "softmax": lambda: (lambda x: (x.softmax(0), x.softmax(1), x.log_softmax(-1)), randn(5, 6, 40)),
     "roll": lambda: (lambda x: (x.roll(5), x.roll((1, -7, 3), (0, -1, 1))), randn(2, 3, 4)),
+    "weighted loss": lambda: (
+        F.binary_cross_entropy,
+        torch.rand(3, 4),
+        torch.rand(3, 4),
+        torch.rand(4),
+    ),
     "cumsum": lambda: (lambda x: (x.cumsum(0), (x > 0).cumsum(1)), randn(4, 5)),
     "isin": lambda: (
         lambda x, y: (torch.isin(x, y), torch.isin(x, y[0])),

@@ -86,6 +86,8 @@ def _attention(
         mask = None if attn_mask is None else attn_mask.to(query.dtype)
         fused = aten._scaled_dot_product_flash_attention_for_cpu
         return fused(*operands, 0.0, is_causal, attn_mask=mask, scale=scale)[0]
+    if scale is None:
+        scale = int(query.size(-1)) ** -0.5  # a graph cannot take a symbolic float
     with sdpa_kernel(SDPBackend.MATH):
         return F.scaled_dot_product_attention(
             *operands, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
