@@ -122,6 +122,20 @@ bool can_accumulate(const at::Tensor& x, const c10::List<OptionalTensor>& indice
   return broadcasts_to(values, at::meta::index(on_meta(x), meta_indices).sizes());
 }
 
+Results spread_results(const at::Tensor& x, at::OptionalIntArrayRef dims,
+                       const std::optional<at::Scalar>& correction, bool keepdim, size_t count) {
+  if (!floating(x) || x.numel() == 0) return {};
+  const Result result = reduced(x, dims.value_or(at::IntArrayRef()), keepdim)[0];
+  const int64_t samples = x.numel() / c10::multiply_integers(result.sizes);
+  if (static_cast<double>(samples) <= correction.value_or(1).toDouble()) return {};
+  return Results(count, result);
+}
+
+Results flipped(const at::Tensor& x, at::IntArrayRef dims) {
+  at::dim_list_to_bitset(dims, x.dim());  // raises for an axis that is repeated or out of range
+  return like(x);
+}
+
 Results rolled(const at::Tensor& x, at::IntArrayRef dims) {
   if (std::any_of(dims.begin(), dims.end(),
                   [&](int64_t dim) { return dim < -x.dim() || dim >= x.dim(); }))

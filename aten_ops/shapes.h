@@ -62,6 +62,10 @@ Results masked(const Results& all, const c10::List<bool>& mask);
 bool can_accumulate(const at::Tensor& x, const c10::List<OptionalTensor>& indices,
                     const at::Tensor& values);
 
+// `count` equal results, for a variance or a deviation that has some degrees of freedom.
+Results spread_results(const at::Tensor& x, at::OptionalIntArrayRef dims,
+                       const std::optional<at::Scalar>& correction, bool keepdim, size_t count);
+Results flipped(const at::Tensor& x, at::IntArrayRef dims);
 Results rolled(const at::Tensor& x, at::IntArrayRef dims);
 Results where_result(const at::Tensor& condition, const at::Tensor& a, const at::Tensor& b);
 Results arange_result(const at::Scalar& start, const at::Scalar& end, const at::Scalar& step,

@@ -76,10 +76,16 @@ pointwise:
   floor: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Floor, self)"}
   ceil: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Ceil, self)"}
   round: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Round, self)"}
+  trunc: {promote: Common, when: floating(self), rule: truncate(self)}
+  frac: {promote: Common, when: floating(self), rule: self - truncate(self)}
+  isposinf: {when: floating(self), rule: self == kInfinity}
+  isneginf: {when: floating(self), rule: self == -kInfinity}
   isnan: {shape: "like(self, at::kBool)", rule: self != self}
 
   maximum: {promote: Exact, rule: "maximum(self, other)"}
   minimum: {promote: Exact, rule: "minimum(self, other)"}
+  fmax: {promote: Exact, rule: "where((other != other) | (other < self), self, other)"}
+  fmin: {promote: Exact, rule: "where((other != other) | (self < other), self, other)"}
   clamp:
     promote: Exact
     when: not_bool(self) && fits(min, self) && fits(max, self)
@@ -97,6 +103,11 @@ pointwise:
     when: '!not_bool(mask) && broadcasts_to(mask, self.sizes()) && fits(value, self)'
     shape: contiguous_like(self)
     rule: where(mask, cast(value, self.dtype()), self)
+  masked_fill.Tensor:
+    when: '!not_bool(mask) && broadcasts_to(mask, self.sizes()) && value.dim() == 0 &&
+           value.scalar_type() == self.scalar_type()'
+    shape: contiguous_like(self)
+    rule: where(mask, value, self)
 
   eq.Tensor: &eq {promote: Exact, rule: self == other}
   eq.Scalar: *eq
@@ -123,8 +134,23 @@ pointwise:
   logical_or: {shape: *logical, rule: truth(self) | truth(other)}
   logical_xor: {shape: *logical, rule: truth(self) ^ truth(other)}
 
+special:
+  tan: {promote: Float, rule: "apply(Op::Sin, {self}) / apply(Op::Cos, {self})"}
+  sinh: {promote: Float, rule: sinh(self)}
+  cosh: {promote: Float, rule: half_exp(self) + half_exp(-self)}
+  asinh: {promote: Float, rule: asinh(self)}
+  acosh: {promote: Float, rule: acosh(self)}
+  atanh: {promote: Float, rule: 0.5 * (log1p(self) - log1p(-self))}
+  exp2: {promote: Float, rule: "apply(Op::Pow, {2, self})"}
+  log2: {promote: Float, when: not_double(self), rule: "log_in_base(self, std::numbers::ln2)"}
+  log10: {promote: Float, when: not_double(self), rule: "log_in_base(self, std::numbers::ln10)"}
+  hypot: {promote: Common, when: "floating(self, other)", rule: "hypot(self, other)"}
+  logaddexp: {promote: Common, when: "floating(self, other)", rule: "log_add_exp(self, other)"}
+  xlogy.Tensor: {promote: Float, rule: "where((self == 0) & (other == other), 0, self * log(other))"}
+
 activation:
   relu: {promote: Exact, when: not_bool(self), shape: like(self), rule: "apply(Op::Relu, {self})"}
+  threshold: {promote: Self, when: floating(self), rule: "where(self <= threshold, value, self)"}
   threshold_backward:
     {promote: Self, when: floating(grad_output), rule: "where(self <= threshold, 0, grad_output)"}
   leaky_relu: {promote: Self, when: floating(self), rule: "where(self > 0, self, self * negative_slope)"}
@@ -162,6 +188,10 @@ activation:
     when: floating(grad_output, self)
     shape: promoted(grad_output, self)
     rule: where(self <= -3, 0, where(self < 3, grad_output * (self / 3 + 0.5), grad_output))
+  hardshrink: {promote: Self, when: floating(self), rule: "where(abs(self) <= lambd, 0, self)"}
+  hardshrink_backward:
+    {promote: Self, when: "floating(grad_out, self)", rule: "where(abs(self) <= lambd, 0, grad_out)"}
+  mish: {promote: Self, when: floating(self), rule: self * tanh(log1p(exp(self)))}
   sigmoid: {promote: Float, rule: sigmoid(self)}
   sigmoid_backward:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output) * output}
@@ -211,6 +241,19 @@ reduction:
     when: self.numel() > 0
     shape: reduced(self, {}, false)
     rule: reduce_to_result(call, Op::ReduceMin, self, {})
+  prod.dim_int:
+    when: floating(self) && (!dtype || c10::isFloatingType(*dtype))
+    rule: reduce_to_result(call, Op::ReduceProd, summand(call, self), Ints{dim})
+  var.correction:
+    shape: &spread spread_results(self, dim, correction, keepdim, 1)
+    rule: variance(call, self, dim, correction)
+  std.correction: {shape: *spread, rule: "sqrt(variance(call, self, dim, correction))"}
+  var_mean.correction:
+    shape: &spread_and_mean spread_results(self, dim, correction, keepdim, 2)
+    rule: Values{variance(call, self, dim, correction), average(call, self, dim)}
+  std_mean.correction:
+    shape: *spread_and_mean
+    rule: Values{sqrt(variance(call, self, dim, correction)), average(call, self, dim)}
   argmax: {when: not_bool(self), rule: "position_of(call, Op::ArgMax, self, dim)"}
   argmin: {when: not_bool(self), rule: "position_of(call, Op::ArgMin, self, dim)"}
   max.dim:
@@ -413,6 +456,10 @@ loss:
 linear:
   mm: &matmul {when: "floating(self, mat2)", rule: "matmul(self, mat2)"}
   bmm: *matmul
+  dot:
+    when: floating(self, tensor) && self.dim() == 1 && self.sizes() == tensor.sizes()
+    shape: reduced(self, {}, false)
+    rule: reshape(sum(widen(self) * widen(tensor), {0}), {})
   addmm:
     when: floating(self, mat1, mat2) && mat1.dim() == 2 && mat2.dim() == 2 &&
           broadcasts_to(self, {mat1.size(0), mat2.size(1)})
@@ -511,3 +558,33 @@ pooling:
   _adaptive_avg_pool2d_backward:
     shape: adaptive_pool_gradient(grad_output, self)
     rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape()), {})
+
+resampling:
+  flip: {shape: "flipped(self, dims)", rule: "flip(self, dims)"}
+  reflection_pad1d: &reflection_pad
+    when: floating(self)
+    rule: resample(call, self, std::ssize(padding) / 2, reflecting(padding))
+  reflection_pad3d: *reflection_pad
+  reflection_pad1d_backward: &reflection_pad_backward
+    when: floating(grad_output, self)
+    rule: resample_backward(call, grad_output, std::ssize(padding) / 2, reflecting(padding))
+  reflection_pad3d_backward: *reflection_pad_backward
+  replication_pad1d: &replication_pad
+    when: floating(self) && self.numel() > 0
+    rule: resample(call, self, std::ssize(padding) / 2, replicating(padding))
+  replication_pad2d: *replication_pad
+  replication_pad3d: *replication_pad
+  upsample_nearest1d:
+    {when: floating(self), unused: [output_size], rule: "resample(call, self, 1, nearest({scales}))"}
+  upsample_nearest2d:
+    when: floating(self)
+    unused: [output_size]
+    rule: resample(call, self, 2, nearest({scales_w, scales_h}))
+  upsample_nearest1d_backward:
+    when: floating(grad_output)
+    unused: [output_size, input_size]
+    rule: resample_backward(call, grad_output, 1, nearest({scales}))
+  upsample_nearest2d_backward:
+    when: floating(grad_output)
+    unused: [output_size, input_size]
+    rule: resample_backward(call, grad_output, 2, nearest({scales_w, scales_h}))

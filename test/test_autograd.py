@@ -140,6 +140,17 @@ CASES = {
         leaf(5, 4),
         torch.randint(4, (6, 3)),
     ),
+    "resampling": lambda: (
+        lambda x: (
+            F.interpolate(x, scale_factor=2),
+            F.interpolate(x, (7, 3)),
+            F.interpolate(x[0], 8),
+            F.pad(x[0], (2, 3), "reflect"),
+            F.pad(x, (1, 0, 2, 3, 0, 1), "reflect"),
+            x.flip(1, 3),
+        ),
+        leaf(2, 3, 4, 5),
+    ),
     "cross entropy": lambda: (
         lambda x, t, w: (
             F.cross_entropy(x, t),

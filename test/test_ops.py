@@ -75,6 +75,28 @@ def test_type_promotion(device, left, right):
     assert_lowered_like_cpu(device, mix, sample(left, 16), sample(right, 16))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_special_functions_keep_their_digits(device, dtype):
+    names = "tan sinh cosh asinh acosh atanh exp2 log2 log10 log1p expm1 trunc isposinf isneginf"
+    functions = [getattr(torch, name) for name in names.split()]
+    x = torch.tensor([*SPECIAL, 1e-20, -3e-5, 0.3, 1.001, 8, 50, 1e4, -1e12, 1e30]).to(dtype)
+    rtol = 4 * torch.finfo(dtype).eps
+    assert_lowered_like_cpu(device, call_all(functions), x, rtol=rtol, atol=0)
+
+
+def test_special_functions_of_two_operands(device):
+    functions = [torch.hypot, torch.logaddexp, torch.xlogy, torch.fmax, torch.fmin]
+    x = torch.tensor([*SPECIAL, 1e30])
+    assert_lowered_like_cpu(device, call_all(functions), x[:, None], x)
+
+
+def test_logarithms_of_powers_are_whole(device):
+    def logarithms(n):
+        return n.exp2().log2(), (10.0 ** n[n.size(0) // 2 :][:10]).log10()
+
+    assert_lowered_like_cpu(device, logarithms, torch.arange(-100.0, 100), rtol=0, atol=0)
+
+
 def test_default_dtype_decides_promotion_of_integers(device):
     torch.set_default_dtype(torch.float64)
     try:
@@ -166,6 +188,28 @@ CASES = {
         torch.rand(3, 4),
         torch.rand(4),
     ),
+    "spread": lambda: (
+        lambda x: (
+            x.var(),
+            x.std((0, 2), correction=0),
+            *torch.var_mean(x, 1, keepdim=True),
+            *torch.std_mean(x, -1),
+            x.prod(1),
+            x[0, 0].dot(x[1, 1]),
+        ),
+        randn(2, 3, 4),
+    ),
+    "replication": lambda: (
+        lambda x: (F.pad(x, (2, -1), "replicate"), F.pad(x, (0, 1, 5, 2), "replicate")),
+        randn(2, 3, 4),
+    ),
+    "shrinking": lambda: (
+        lambda x: (F.hardshrink(x), F.threshold(x, 0.1, 7), F.mish(x), x.frac()),
+        randn(16),
+    ),
+    "fractional scale": lambda: (lambda x: F.interpolate(x, scale_factor=1.7), randn(2, 3, 5)),
+    "flip": lambda: (lambda x: (x.flip(0), x.transpose(0, 2).flip(1, -1)), index(9, 2, 3, 4)),
+    "masked_fill with a tensor": lambda: (lambda x: x.masked_fill(x > 0, x[0]), randn(8)),
     "cumsum": lambda: (lambda x: (x.cumsum(0), (x > 0).cumsum(1)), randn(4, 5)),
     "isin": lambda: (
         lambda x, y: (torch.isin(x, y), torch.isin(x, y[0])),

@@ -32,6 +32,15 @@ inline Value average(const Call& call, Value x, const std::optional<Ints>& dim) 
   return reshape(mean(wide, reduced_axes(x, dim)), call.result().shape);
 }
 
+inline Value variance(const Call& call, Value x, const std::optional<Ints>& dim,
+                      const std::optional<Value>& correction) {
+  const Ints axes = reduced_axes(x, dim);
+  const Value biased = moments(widen(x), axes).variance;
+  const Value count = size_like(biased, product(permuted(x.shape(), axes)));
+  const Value freedom = correction ? count - cast(*correction, count.dtype()) : count - 1;
+  return reshape(biased * (count / freedom), call.result().shape);
+}
+
 inline Value position_of(const Call& call, Op op, Value x, std::optional<int64_t> dim) {
   if (!dim) return reduce_to_result(call, op, flatten(x), {});
   return reduce_to_result(call, op, at_least_1d(x), Ints{*dim});
