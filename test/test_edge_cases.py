@@ -1,9 +1,10 @@
 import edge_cases
 import pytest
-from support import to_cpu
+from support import count, to_cpu
 from torch.testing import assert_close
 
 
 @pytest.mark.parametrize("case", edge_cases.CASES, ids=lambda case: case.__name__)
 def test_agrees_with_cpu(device, case):
     assert_close(to_cpu(case(device)), to_cpu(case("cpu")), equal_nan=True)
+    assert count("fallbacks") == {}
