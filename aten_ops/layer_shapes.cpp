@@ -8,8 +8,6 @@
 namespace torch_ort::aten_ops {
 namespace {
 
-bool is_given(const OptionalTensor& tensor) { return tensor && tensor->defined(); }
-
 // The dtype of a normalization's parameters, which may be float32 for a half input. There is none
 // if they disagree with each other, or are not of these sizes.
 std::optional<at::ScalarType> parameter_dtype(const at::Tensor& x,
@@ -28,36 +26,6 @@ std::optional<at::ScalarType> parameter_dtype(const at::Tensor& x,
   return dtype;
 }
 
-bool matches(const at::Tensor& x, const Result& result) {
-  return x.sizes() == result.sizes && x.scalar_type() == result.dtype;
-}
-
-Result in_format_of(const at::Tensor& x, at::DimVector sizes) {
-  const auto format = x.is_contiguous() ? at::MemoryFormat::Contiguous : x.suggest_memory_format();
-  return in_format(std::move(sizes), format, x.scalar_type());
-}
-
-Result same_as(const at::Tensor& x) { return in_format_of(x, at::DimVector(x.sizes())); }
-
-at::MemoryFormat convolution_format(const at::Tensor& x, const at::Tensor& weight) {
-  const at::MemoryFormat format = x.suggest_memory_format();
-  return format == at::MemoryFormat::Contiguous ? weight.suggest_memory_format() : format;
-}
-
-// The size of a convolution's result along one spatial axis, or 0 if the arguments are not valid.
-int64_t convolved_size(int64_t size, int64_t kernel, const Convolution& convolution, int64_t axis) {
-  const auto of = [axis](at::IntArrayRef list) { return list[list.size() == 1 ? 0 : axis]; };
-  const int64_t stride = of(convolution.stride);
-  const int64_t padding = of(convolution.padding);
-  const int64_t reach = of(convolution.dilation) * (kernel - 1) + 1;
-  if (stride < 1 || of(convolution.dilation) < 1 || padding < 0) return 0;
-  if (!convolution.transposed)
-    return size + 2 * padding < reach ? 0 : (size + 2 * padding - reach) / stride + 1;
-  // With more output padding than this, it would not be the gradient of any convolution.
-  const int64_t extra = of(convolution.output_padding);
-  return extra < 0 || extra >= stride ? 0 : (size - 1) * stride - 2 * padding + reach + extra;
-}
-
 }  // namespace
 
 Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
@@ -65,7 +33,6 @@ Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
   const int64_t axis = x.dim() - std::ssize(normalized);
   const auto dtype = parameter_dtype(x, {weight, bias}, normalized);
   if (normalized.empty() || axis < 0 || x.sizes().slice(axis) != normalized || !dtype) return {};
-  if (x.numel() == 0) return {};
   at::DimVector kept(x.sizes());
   std::fill(kept.begin() + axis, kept.end(), 1);
   return {contiguous_like(x)[0], {kept, {}, *dtype}, {kept, {}, *dtype}};
@@ -114,7 +81,8 @@ Results batch_norm_gradients(const at::Tensor& grad, const at::Tensor& x,
 
 Results group_norm_results(const at::Tensor& x, std::initializer_list<OptionalTensor> per_channel,
                            at::IntArrayRef sizes, int64_t groups) {
-  if (x.dim() < 2 || x.numel() == 0 || x.numel() != c10::multiply_integers(sizes)) return {};
+  if (x.dim() < 2 || sizes[1] * sizes[2] == 0 || x.numel() != c10::multiply_integers(sizes))
+    return {};
   const auto dtype = parameter_dtype(x, per_channel, sizes[1]);
   if (!dtype || x.sizes().slice(0, 2) != sizes.slice(0, 2) || groups < 1 || sizes[1] % groups != 0)
     return {};
@@ -130,54 +98,6 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
   if (!matches(mean, forward[1]) || !matches(rstd, forward[1])) return {};
   const Result parameter{{sizes[1]}, {}, forward[1].dtype};
   return {forward[0], parameter, parameter};
-}
-
-Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
-                           const OptionalTensor& bias, const Convolution& convolution) {
-  const auto& [stride, padding, dilation, transposed, output_padding, groups] = convolution;
-  if (x.dim() < 3 || x.dim() > 5 || weight.dim() != x.dim() || !floating(x, weight)) return {};
-  if (x.numel() == 0 || weight.numel() == 0 || groups < 1 || weight.size(0) % groups != 0)
-    return {};
-  int64_t inputs = weight.size(1) * groups;
-  int64_t outputs = weight.size(0);
-  if (transposed) std::swap(inputs, outputs);
-  if (x.size(1) != inputs) return {};
-  if (bias && bias->defined() && !matches(*bias, {{outputs}, {}, x.scalar_type()})) return {};
-  for (const at::IntArrayRef list : {stride, padding, dilation, output_padding}) {
-    if (list.size() != 1 && std::ssize(list) != x.dim() - 2) return {};
-  }
-
-  at::DimVector sizes{x.size(0), outputs};
-  for (int64_t axis = 2; axis < x.dim(); ++axis) {
-    sizes.push_back(convolved_size(x.size(axis), weight.size(axis), convolution, axis - 2));
-    if (sizes.back() < 1) return {};
-  }
-  return {in_format(sizes, convolution_format(x, weight), x.scalar_type())};
-}
-
-Results convolution_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& weight,
-                              const Convolution& convolution) {
-  const Results forward = convolution_result(x, weight, {}, convolution);
-  if (forward.empty() || !matches(grad, forward[0])) return {};
-  const auto gradient_of = [&](const at::Tensor& operand) {
-    return in_format(at::DimVector(operand.sizes()), convolution_format(x, weight),
-                     x.scalar_type());
-  };
-  return {gradient_of(x), gradient_of(weight), {{grad.size(1)}, {}, x.scalar_type()}};
-}
-
-Results adaptive_pool_result(const at::Tensor& x, at::IntArrayRef plane) {
-  if (x.dim() < 3 || x.dim() > 4 || x.numel() == 0 || !floating(x)) return {};
-  if (plane.size() != 2 || plane[0] < 1 || plane[1] < 1) return {};
-  at::DimVector sizes(x.sizes());
-  std::copy(plane.begin(), plane.end(), sizes.end() - 2);
-  return {in_format_of(x, sizes)};
-}
-
-Results adaptive_pool_gradient(const at::Tensor& grad, const at::Tensor& x) {
-  if (grad.dim() < 2) return {};
-  const Results forward = adaptive_pool_result(x, grad.sizes().slice(grad.dim() - 2));
-  return forward.empty() || !matches(grad, forward[0]) ? Results{} : Results{same_as(x)};
 }
 
 bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
@@ -237,11 +157,16 @@ Results loss_result(const at::Tensor& x, const at::Tensor& target, int64_t reduc
   return reduction == at::Reduction::None ? losses : Results{{{}, {}, x.scalar_type()}};
 }
 
-Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows) {
-  if (!floating(grad) || !is_index(indices) || rows < 1 || grad.dim() != indices.dim() + 1)
+Results margin_loss_result(const at::Tensor& x, const at::Tensor& target,
+                           const OptionalTensor& weight, int64_t reduction) {
+  if (!floating(x) || x.dim() > 2 || x.numel() == 0 || target.dim() > 1) return {};
+  const int64_t rows = x.dim() == 2 ? x.size(0) : 1;
+  if (target.scalar_type() != at::kLong || target.numel() != rows) return {};
+  if (is_given(weight) &&
+      (!floating(x, *weight) || weight->dim() > 1 || weight->numel() != x.numel() / rows))
     return {};
-  if (grad.sizes().slice(0, indices.dim()) != indices.sizes()) return {};
-  return {{{rows, grad.size(-1)}, {}, grad.scalar_type()}};
+  return sized(reduction == at::Reduction::None ? target.sizes() : at::IntArrayRef(),
+               x.scalar_type());
 }
 
 }  // namespace torch_ort::aten_ops

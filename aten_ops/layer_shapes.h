@@ -6,8 +6,6 @@
 
 namespace torch_ort::aten_ops {
 
-using Mask = c10::List<bool>;
-
 Results layer_norm_results(const at::Tensor& x, at::IntArrayRef normalized,
                            const OptionalTensor& weight, const OptionalTensor& bias);
 Results layer_norm_gradients(const at::Tensor& grad, const at::Tensor& x,
@@ -27,22 +25,6 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
                              const at::Tensor& rstd, const OptionalTensor& weight,
                              at::IntArrayRef sizes, int64_t groups);
 
-struct Convolution {
-  at::IntArrayRef stride;
-  at::IntArrayRef padding;
-  at::IntArrayRef dilation;
-  bool transposed;
-  at::IntArrayRef output_padding;
-  int64_t groups;
-};
-
-Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
-                           const OptionalTensor& bias, const Convolution& convolution);
-Results convolution_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& weight,
-                              const Convolution& convolution);
-Results adaptive_pool_result(const at::Tensor& x, at::IntArrayRef plane);
-Results adaptive_pool_gradient(const at::Tensor& grad, const at::Tensor& x);
-
 // Whether the Attention op covers these operands.
 bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                      const OptionalTensor& mask, double dropout);
@@ -53,7 +35,8 @@ Results attention_gradients(const at::Tensor& grad, const at::Tensor& query, con
 // Whether the target and the class weights fit the input of a classification loss.
 bool fits_classes(const at::Tensor& x, const at::Tensor& target, const OptionalTensor& weight);
 Results spatial_nll_results(const at::Tensor& x, const at::Tensor& target, int64_t reduction);
+Results margin_loss_result(const at::Tensor& x, const at::Tensor& target,
+                           const OptionalTensor& weight, int64_t reduction);
 Results loss_result(const at::Tensor& x, const at::Tensor& target, int64_t reduction);
-Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows);
 
 }  // namespace torch_ort::aten_ops

@@ -1,5 +1,6 @@
 #include "aten_ops/outputs.h"
 
+#include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 
 namespace torch_ort::aten_ops {
@@ -40,7 +41,7 @@ bool Outputs::set_all(const Results& results) {
   if (results.empty()) return false;
   for (size_t index = 0; index < tensors_.size(); ++index) {
     const at::Tensor& given = tensors_[index];
-    if (given.scalar_type() != results[index].dtype) return false;
+    if (given.scalar_type() != results[index].dtype && !results[index].casts_freely) return false;
     if (variant_ == Variant::InPlace && given.sizes() != results[index].sizes) return false;
   }
   for (size_t index = 0; index < results.size(); ++index) {
@@ -49,10 +50,24 @@ bool Outputs::set_all(const Results& results) {
     if (result.existing.defined()) {
       tensors_.push_back(result.existing);
     } else {
-      set(index, result.sizes, result.strides, result.dtype);
+      const bool is_given = variant_ != Variant::Functional;
+      set(index, result.sizes, result.strides,
+          is_given ? tensors_[index].scalar_type() : result.dtype);
     }
   }
   return true;
+}
+
+bool Outputs::overlap(Arguments arguments, bool is_pointwise) const {
+  for (const at::Tensor& given : tensors_) {
+    for (const c10::IValue& argument : arguments.slice(variant_ == Variant::InPlace ? 1 : 0)) {
+      if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+      const auto status = at::get_overlap_status(given, argument.toTensor());
+      if (status == at::MemOverlapStatus::Partial) return true;
+      if (status == at::MemOverlapStatus::Full && !is_pointwise) return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace torch_ort::aten_ops

@@ -7,8 +7,10 @@
 #include <optional>
 #include <type_traits>
 
+#include "aten_ops/indexing_shapes.h"
 #include "aten_ops/layer_shapes.h"
 #include "aten_ops/operator.h"
+#include "aten_ops/spatial_shapes.h"
 #include "aten_ops/torch_version.h"
 
 namespace torch_ort::aten_ops {
@@ -36,6 +38,8 @@ class Outputs {
   // Sets all the outputs from a shape helper. If the helper declined, or the given tensors do not
   // fit, nothing changes and the answer is false.
   bool set_all(const Results& results);
+  // Whether a given tensor shares memory with an argument in a way that PyTorch may refuse.
+  bool overlap(Arguments arguments, bool is_pointwise) const;
 
  private:
   Variant variant_;

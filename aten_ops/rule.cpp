@@ -75,6 +75,17 @@ void Call::promote(Promotion promotion, std::initializer_list<size_t> operands,
   }
 }
 
+bool Call::has_elements() const {
+  return std::any_of(results_.begin(), results_.end(),
+                     [](const TensorType& type) { return product(type.shape) != 0; });
+}
+
+Values Call::empty_results() const {
+  Values values;
+  for (const TensorType& type : results_) values.push_back(full(builder_, type, 0));
+  return values;
+}
+
 Values Call::conform(const Values& computed) const {
   ensure(computed.size() == results_.size(), "a rule returned the wrong number of results");
   Values conformed;

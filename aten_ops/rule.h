@@ -76,6 +76,9 @@ class Call {
   // The dtype that the operands promoted to, before any widening.
   DType common_dtype() const { return common_dtype_.value_or(result().dtype); }
 
+  // Whether any result has an element. If none has, the rule is not run.
+  bool has_elements() const;
+  Values empty_results() const;
   // Rounds and broadcasts what a rule computed to the types of the results.
   Values conform(const Values& computed) const;
   Values conform(Value computed) const { return conform(Values{computed}); }
@@ -120,5 +123,16 @@ inline Ints all_but_channels(Value x) {
 }
 
 inline Value at_least_1d(Value x) { return x.rank() == 0 ? reshape(x, {1}) : x; }
+
+// A matrix whose rows are the last `axes` axes.
+inline Value as_rows(Value x, int64_t axes) {
+  const std::span<const Dim> shape = x.shape();
+  return reshape(x, {product(shape.first(shape.size() - axes)), product(shape.last(axes))});
+}
+
+// Each position, or the nearest one that an axis of this size has.
+inline Value within(Value positions, const Dim& size) {
+  return minimum(maximum(positions, 0), size_like(positions, size - 1));
+}
 
 }  // namespace torch_ort::aten_ops

@@ -1,18 +1,19 @@
 #include "aten_ops/shapes.h"
 
 #include <ATen/Dispatch.h>
-#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/WrapDimUtilsMulti.h>
 #include <ATen/core/List.h>
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TypeProperties.h>
-#include <ATen/ops/index_meta_dispatch.h>
 
 #include <algorithm>
 
 namespace torch_ort::aten_ops {
 namespace {
+
+// ONNX Runtime holds the difference of every pair of elements in memory.
+constexpr int64_t kMostDifferences = int64_t{1} << 26;
 
 at::ScalarType common_dtype(const at::Tensor& a, const at::Tensor& b) {
   return at::native::result_type(at::TensorList{a, b});
@@ -32,20 +33,17 @@ bool fits(const std::optional<at::Scalar>& value, const at::Tensor& x) {
   return !value || fits(*value, x);
 }
 
-bool broadcasts_to(const at::Tensor& x, at::IntArrayRef sizes) {
-  return at::is_expandable_to(x.sizes(), sizes);
+bool has_integers(const at::Tensor& x, int64_t low, int64_t high) {
+  if (low >= high || static_cast<double>(high) - static_cast<double>(low) > 0x1p32) return false;
+  if (!floating(x))
+    return not_bool(x) && fits(at::Scalar(low), x) && fits(at::Scalar(high - 1), x) &&
+           (low >= 0 || x.is_signed());
+  const int64_t limit = not_half(x) ? 1 << 24 : 1 << 8;
+  return low >= -limit && high <= limit;
 }
 
-bool integer_indices(const at::Tensor& x, const c10::List<OptionalTensor>& indices) {
-  if (static_cast<int64_t>(indices.size()) > x.dim()) return false;
-  bool any = false;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    const OptionalTensor index = indices.get(axis);
-    if (!index || !index->defined()) continue;
-    if (!is_index(*index) || x.sizes()[axis] == 0) return false;
-    any = true;
-  }
-  return any;
+bool broadcasts_to(const at::Tensor& x, at::IntArrayRef sizes) {
+  return at::is_expandable_to(x.sizes(), sizes);
 }
 
 at::DimVector reduction_sizes(at::IntArrayRef sizes, at::IntArrayRef dims, bool keepdim) {
@@ -67,6 +65,16 @@ Result in_format(at::DimVector sizes, at::MemoryFormat format, at::ScalarType dt
     strides = at::IntArrayRef(c10::get_channels_last_strides_3d(sizes));
   }
   return {std::move(sizes), strides, dtype};
+}
+
+Result in_format_of(const at::Tensor& x, at::DimVector sizes) {
+  const auto format = x.is_contiguous() ? at::MemoryFormat::Contiguous : x.suggest_memory_format();
+  return in_format(std::move(sizes), format, x.scalar_type());
+}
+
+Results sized(at::IntArrayRef sizes, at::ScalarType dtype) {
+  if (std::any_of(sizes.begin(), sizes.end(), [](int64_t size) { return size < 0; })) return {};
+  return {{at::DimVector(sizes), {}, dtype}};
 }
 
 Results like(const at::Tensor& x, at::ScalarType dtype) {
@@ -95,8 +103,31 @@ Results promoted(const at::Tensor& a, const at::Tensor& b) {
   return elementwise({a, b}, common_dtype(a, b));
 }
 
-Results reduced(const at::Tensor& x, at::IntArrayRef dims, bool keepdim) {
-  return {{reduction_sizes(x.sizes(), dims, keepdim), {}, x.scalar_type()}};
+Results logical(std::initializer_list<at::Tensor> operands) {
+  Results results = elementwise(operands, at::kBool);
+  results[0].casts_freely = true;
+  return results;
+}
+
+Results under_mask(const at::Tensor& x, const at::Tensor& mask) {
+  if (not_bool(mask) || !at::are_expandable(x.sizes(), mask.sizes())) return {};
+  return sized(at::infer_size_dimvector(x.sizes(), mask.sizes()), x.scalar_type());
+}
+
+Results reduced(const at::Tensor& x, at::OptionalIntArrayRef dims, bool keepdim,
+                std::optional<at::ScalarType> dtype) {
+  return sized(reduction_sizes(x.sizes(), dims.value_or(at::IntArrayRef()), keepdim),
+               dtype.value_or(x.scalar_type()));
+}
+
+Results with_indices(Results values) {
+  if (!values.empty()) values.push_back({values[0].sizes, values[0].strides, at::kLong});
+  return values;
+}
+
+Results scanned(const at::Tensor& x, int64_t dim) {
+  at::maybe_wrap_dim(dim, x.dim());  // raises for an axis that is out of range
+  return contiguous_like(x);
 }
 
 Results masked(const Results& all, const c10::List<bool>& mask) {
@@ -107,25 +138,10 @@ Results masked(const Results& all, const c10::List<bool>& mask) {
   return results;
 }
 
-bool can_accumulate(const at::Tensor& x, const c10::List<OptionalTensor>& indices,
-                    const at::Tensor& values) {
-  if (!integer_indices(x, indices) || !floating(x, values)) return false;
-  // ATen's meta kernel knows the shape that the indices select.
-  const auto on_meta = [](const at::Tensor& tensor) {
-    return at::Tensor(at::detail::empty_meta(tensor.sizes(), tensor.scalar_type()));
-  };
-  c10::List<OptionalTensor> meta_indices;
-  for (const OptionalTensor index : indices) {
-    meta_indices.push_back(index && index->defined() ? OptionalTensor(on_meta(*index))
-                                                     : std::nullopt);
-  }
-  return broadcasts_to(values, at::meta::index(on_meta(x), meta_indices).sizes());
-}
-
 Results spread_results(const at::Tensor& x, at::OptionalIntArrayRef dims,
                        const std::optional<at::Scalar>& correction, bool keepdim, size_t count) {
   if (!floating(x) || x.numel() == 0) return {};
-  const Result result = reduced(x, dims.value_or(at::IntArrayRef()), keepdim)[0];
+  const Result result = reduced(x, dims, keepdim)[0];
   const int64_t samples = x.numel() / c10::multiply_integers(result.sizes);
   if (static_cast<double>(samples) <= correction.value_or(1).toDouble()) return {};
   return Results(count, result);
@@ -155,23 +171,31 @@ Results arange_result(const at::Scalar& start, const at::Scalar& end, const at::
   const int64_t count = out.scalar_type() == at::kLong
                             ? at::native::compute_arange_size<int64_t>(start, end, step)
                             : at::native::compute_arange_size<double>(start, end, step);
-  // An out tensor with the right number of elements keeps its shape, whatever that is.
-  if (out.numel() != 0 && out.sizes() != at::IntArrayRef(count)) return {};
-  return {{{count}, {}, out.scalar_type()}};
+  return filling(out, count);
 }
 
-Results index_select_result(const at::Tensor& x, int64_t dim, const at::Tensor& index) {
-  if (x.dim() == 0 || index.dim() > 1 || !is_index(index) || x.size(dim) == 0) return {};
-  at::DimVector sizes(x.sizes());
-  sizes[at::maybe_wrap_dim(dim, x.dim())] = index.numel();
-  return {{sizes, {}, x.scalar_type()}};
+Results filling(const at::Tensor& out, at::IntArrayRef sizes) {
+  if (out.numel() != 0 && out.sizes() != sizes) return {};
+  return sized(sizes, out.scalar_type());
 }
 
-Results embedding_result(const at::Tensor& weight, const at::Tensor& indices) {
-  if (weight.dim() != 2 || weight.size(0) == 0 || !is_index(indices)) return {};
-  at::DimVector sizes(indices.sizes());
-  sizes.push_back(weight.size(1));
-  return {{sizes, {}, weight.scalar_type()}};
+Results plus_bias(const at::Tensor& bias, at::IntArrayRef sizes) {
+  return broadcasts_to(bias, sizes) ? sized(sizes, bias.scalar_type()) : Results{};
+}
+
+Results distances(const at::Tensor& a, const at::Tensor& b) {
+  if (!floating(a, b) || a.dim() < 2 || b.dim() < 2 || a.size(-1) != b.size(-1)) return {};
+  at::DimVector sizes =
+      at::infer_size_dimvector(a.sizes().slice(0, a.dim() - 2), b.sizes().slice(0, b.dim() - 2));
+  sizes.append({a.size(-2), b.size(-2)});
+  if (c10::multiply_integers(sizes) * a.size(-1) > kMostDifferences) return {};
+  return sized(sizes, a.scalar_type());
+}
+
+Results distances(const at::Tensor& rows) {
+  if (!floating(rows) || rows.dim() != 2) return {};
+  const int64_t pairs = rows.size(0) * (rows.size(0) - 1) / 2;
+  return pairs * rows.size(1) > kMostDifferences ? Results{} : sized(pairs, rows.scalar_type());
 }
 
 }  // namespace torch_ort::aten_ops

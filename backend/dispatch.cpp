@@ -4,6 +4,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
+#include <ATen/native/IndexingUtils.h>
 #include <ATen/native/transformers/attention.h>
 #include <torch/library.h>
 
@@ -83,6 +84,21 @@ c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
   return moved;
 }
 
+// Replaces each mask among the indices with the coordinates of its true elements, which means
+// reading their number. Returns whether there was one.
+bool expand_masks(torch::jit::Stack& stack, size_t count) {
+  if (count < 2 || !torch::jit::peek(stack, 1, count).isOptionalTensorList()) return false;
+  c10::IValue& indices = torch::jit::peek(stack, 1, count);
+  bool has_mask = false;
+  for_each_tensor(indices,
+                  [&](const at::Tensor& x) { has_mask = has_mask || !aten_ops::not_bool(x); });
+  const at::Tensor& self = torch::jit::peek(stack, 0, count).toTensor();
+  if (!has_mask || std::ssize(indices.toListRef()) > self.dim()) return false;
+  indices = at::native::toListOfOptionalTensors(
+      at::native::expandTensors(self, indices.toOptionalTensorList()));
+  return true;
+}
+
 std::optional<at::Generator> generator_among(aten_ops::Arguments arguments) {
   for (const c10::IValue& argument : arguments) {
     if (argument.isGenerator()) return argument.toGenerator();
@@ -111,7 +127,9 @@ class RecordingKernel final : public c10::OperatorKernel {
   bool record(const c10::FunctionSchema& schema, torch::jit::Stack& stack) const {
     const c10::Device device = settle_device(schema, stack);
     const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
-    if (!is_lowerable(op_, arguments)) return false;
+    if (!is_lowerable(op_, arguments)) {
+      return expand_masks(stack, arguments.size()) && record(schema, stack);
+    }
 
     aten_ops::Outputs outputs(variant_, targets(arguments), device, new_tensor);
     const auto& results = outputs.tensors();

@@ -145,11 +145,15 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
   }
   if (op->is_random)
     arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
-  ops_.push_back(op);
   Call call(g_, op->name, std::move(arguments), std::move(results),
             runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
   std::vector<int64_t> handles;
-  for (const Value result : op->rule(call)) handles.push_back(result.id());
+  try {
+    for (const Value result : op->rule(call)) handles.push_back(result.id());
+  } catch (const SymbolicSize&) {
+    return std::nullopt;
+  }
+  ops_.push_back(op);
   return handles;
 }
 

@@ -1,4 +1,4 @@
-// The ops that make tensors or change their metadata. None of them records anything.
+// The ops that make tensors or change their metadata.
 
 #include "backend/tensor_ops.h"
 
@@ -62,6 +62,13 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
   return tensor;
 }
 
+// Autograd asks for zeros without memory. Zeros that only a graph reads have none.
+at::Tensor zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
+                 std::optional<at::Layout> layout, std::optional<at::Device> device,
+                 std::optional<bool> pin_memory) {
+  return empty(sizes, dtype, layout, device, pin_memory, {}).zero_();
+}
+
 const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format", *format);
@@ -101,6 +108,7 @@ bool can_shallow_copy(const at::Tensor& self, const at::Tensor& from) {
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty.memory_format", empty);
   m.impl("empty_strided", empty_strided);
+  m.impl("_efficientzerotensor", zeros);
   m.impl("resize_", resize);
   m.impl("set_", set_empty);
   m.impl("set_.source_Storage_storage_offset", set_storage);

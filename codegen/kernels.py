@@ -38,6 +38,7 @@ META_ADAPTERS = {
 
 VARIANTS = {
     SchemaKind.functional: "Functional",
+    SchemaKind.mutable: "Functional",  # its shape helper names the arguments that it writes
     SchemaKind.inplace: "InPlace",
     SchemaKind.out: "Out",
 }
@@ -59,7 +60,10 @@ def structured_group(row: Row) -> NativeFunctionsGroup:
 
 def inference(row: Row) -> str | None:
     if row.shape:
-        return unboxed(row.read_by(row.shape)) + f"  return outputs.set_all({row.shape});\n"
+        pointwise = str("pointwise" in row.function.tags).lower()
+        overlap = f"outputs.overlap(arguments.slice(0, {len(row.arguments)}), {pointwise})"
+        results = f"outputs.set_all({row.shape})"
+        return unboxed(row.read_by(row.shape)) + f"  return !{overlap} && {results};\n"
     if not row.is_structured:
         return None
     passed = ", ".join(META_ADAPTERS.get(plain_type(a), "{}").format(a.name) for a in row.arguments)

@@ -5,7 +5,7 @@
 #   rule     builds the result from graph values. `call` is the aten_ops::Call.
 #   promote  for pointwise ops, how the operands are cast first: an aten_ops::Promotion.
 #   when     the calls that the rule covers. PyTorch computes the others, or raises its error.
-#   shape    a helper from aten_ops/shapes.h, for an op that has no meta class in ATen. An op with
+#   shape    a helper from aten_ops/*shapes.h, for an op that has no meta class in ATen. An op with
 #            neither gets no kernel on the device, where PyTorch takes it apart or makes a view:
 #            its rule is for FX graphs.
 #   fixed    values of a scalar that become constants, besides its default.
@@ -21,7 +21,7 @@ pointwise:
   rsub.Scalar: &rsub {promote: Common, rule: other - alpha * self}
   rsub.Tensor:
     <<: *rsub
-    when: not_bool(self) && not_bool(other) && alpha.isIntegral(false)
+    when: not_bool(self) && not_bool(other) && (alpha.isIntegral(false) || floating(self))
     shape: promoted(other, self)
   mul.Tensor: &mul {promote: Common, rule: self * other}
   mul.Scalar: *mul
@@ -69,14 +69,18 @@ pointwise:
   log: {promote: Float, rule: log(self)}
   log1p: {promote: Float, rule: log1p(self)}
   expm1: {promote: Float, rule: expm1(self)}
-  sin: {promote: Float, rule: "apply(Op::Sin, {self})"}
-  cos: {promote: Float, rule: "apply(Op::Cos, {self})"}
+  sin: {promote: Float, rule: sin(self)}
+  cos: {promote: Float, rule: cos(self)}
   tanh: {promote: Float, rule: tanh(self)}
   erf: {promote: Float, when: not_double(self), rule: erf(self)}
   floor: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Floor, self)"}
   ceil: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Ceil, self)"}
   round: {promote: Common, when: not_bool(self), rule: "to_integer(Op::Round, self)"}
-  trunc: {promote: Common, when: floating(self), rule: truncate(self)}
+  round.decimals: {promote: Common, when: floating(self), rule: "round_to(self, decimals)"}
+  trunc: {promote: Common, when: not_bool(self), rule: truncate(self)}
+  nan_to_num: {shape: like(self), rule: "nan_to_num(self, nan, posinf, neginf)"}
+  conj_physical.out: {shape: like(self), rule: self}
+  heaviside: {promote: Exact, rule: "where(self == 0, values, cast(self > 0, self.dtype()))"}
   frac: {promote: Common, when: floating(self), rule: self - truncate(self)}
   isposinf: {when: floating(self), rule: self == kInfinity}
   isneginf: {when: floating(self), rule: self == -kInfinity}
@@ -100,13 +104,12 @@ pointwise:
     shape: where_result(condition, self, other)
     rule: where(condition, self, other)
   masked_fill.Scalar:
-    when: '!not_bool(mask) && broadcasts_to(mask, self.sizes()) && fits(value, self)'
-    shape: contiguous_like(self)
+    when: fits(value, self)
+    shape: under_mask(self, mask)
     rule: where(mask, cast(value, self.dtype()), self)
   masked_fill.Tensor:
-    when: '!not_bool(mask) && broadcasts_to(mask, self.sizes()) && value.dim() == 0 &&
-           value.scalar_type() == self.scalar_type()'
-    shape: contiguous_like(self)
+    when: value.dim() == 0 && same_dtype(value, self)
+    shape: under_mask(self, mask)
     rule: where(mask, value, self)
 
   eq.Tensor: &eq {promote: Exact, rule: self == other}
@@ -129,24 +132,79 @@ pointwise:
     {promote: Exact, when: '!floating(self) && !floating(other)', rule: self | other}
   bitwise_xor.Tensor:
     {promote: Exact, when: '!floating(self) && !floating(other)', rule: self ^ other}
-  logical_not: {shape: "like(self, at::kBool)", rule: ~truth(self)}
-  logical_and: {shape: &logical "elementwise({self, other}, at::kBool)", rule: truth(self) & truth(other)}
+  bitwise_left_shift.Tensor:
+    promote: Exact
+    when: &shiftable not_bool(self) && !floating(self) && !floating(other)
+    rule: shift(self, other, true)
+  bitwise_right_shift.Tensor: {promote: Exact, when: *shiftable, rule: "shift(self, other, false)"}
+  logical_not: {shape: "logical({self})", rule: ~truth(self)}
+  logical_and: {shape: &logical "logical({self, other})", rule: truth(self) & truth(other)}
   logical_or: {shape: *logical, rule: truth(self) | truth(other)}
   logical_xor: {shape: *logical, rule: truth(self) ^ truth(other)}
 
 special:
-  tan: {promote: Float, rule: "apply(Op::Sin, {self}) / apply(Op::Cos, {self})"}
+  tan: {promote: Float, rule: sin(self) / cos(self)}
   sinh: {promote: Float, rule: sinh(self)}
   cosh: {promote: Float, rule: half_exp(self) + half_exp(-self)}
   asinh: {promote: Float, rule: asinh(self)}
   acosh: {promote: Float, rule: acosh(self)}
   atanh: {promote: Float, rule: 0.5 * (log1p(self) - log1p(-self))}
-  exp2: {promote: Float, rule: "apply(Op::Pow, {2, self})"}
+  exp2: {promote: Float, rule: "pow(2, self)"}
   log2: {promote: Float, when: not_double(self), rule: "log_in_base(self, std::numbers::ln2)"}
   log10: {promote: Float, when: not_double(self), rule: "log_in_base(self, std::numbers::ln10)"}
   hypot: {promote: Common, when: "floating(self, other)", rule: "hypot(self, other)"}
   logaddexp: {promote: Common, when: "floating(self, other)", rule: "log_add_exp(self, other)"}
-  xlogy.Tensor: {promote: Float, rule: "where((self == 0) & (other == other), 0, self * log(other))"}
+  logaddexp2: {promote: Common, when: "floating(self, other)", rule: "log_add_exp2(self, other)"}
+  xlogy.Tensor: {promote: Float, rule: "times_log(self, other, log(other))"}
+  special_xlog1py: {promote: Float, rule: "times_log(self, other, log1p(other))"}
+  special_entr: {promote: Float, rule: "where(self < 0, -kInfinity, times_log(-self, self, log(self)))"}
+  logit: {promote: Float, shape: &like_float "like(self, float_dtype(self))", rule: "logit(self, eps)"}
+  logit_backward:
+    {promote: Self, when: "floating(grad_output, self)", rule: "logit_backward(grad_output, self, eps)"}
+  atan: {promote: Float, rule: atan(self)}
+  asin: {promote: Float, rule: atan(self / sqrt((1 - self) * (1 + self)))}
+  acos: {promote: Float, rule: 2 * atan(sqrt((1 - self) / (1 + self)))}
+  atan2: {promote: Float, rule: "atan2(self, other)"}
+  angle:
+    promote: Float
+    shape: *like_float
+    rule: where(is_nan(self), self, cast(self < 0, self.dtype()) * std::numbers::pi)
+  sinc: {promote: Float, rule: sine_ratio(std::numbers::pi * self)}
+  special_spherical_bessel_j0:
+    {promote: Float, when: not_half(x), rule: "where(abs(x) == kInfinity, 0, sine_ratio(x))"}
+
+gaussian:
+  erfc: &approximate {when: not_double(self), rule: erfc(in_float64(self))}
+  erfinv: {<<: *approximate, rule: erfinv(in_float64(self))}
+  special_erfcx: &single {when: not_double(self) && not_half(self), rule: erfcx(in_float64(self))}
+  special_log_ndtr: {<<: *single, rule: log_normal_cdf(in_float64(self))}
+  special_ndtri: {<<: *single, rule: normal_quantile(in_float64(self))}
+
+gamma:
+  lgamma: {<<: *approximate, rule: lgamma(in_float64(self))}
+  digamma: {<<: *approximate, rule: digamma(in_float64(self))}
+  polygamma: {<<: *approximate, rule: "polygamma(n, in_float64(self))"}
+  special_zeta:
+    promote: Float
+    when: not_double(self) && not_double(other)
+    rule: zeta(in_float64(self), in_float64(other))
+
+bessel:
+  i0: {<<: *approximate, rule: "bessel_i(0, in_float64(self))"}
+  special_i1: {<<: *approximate, rule: "bessel_i(1, in_float64(self))"}
+  special_i0e: {<<: *approximate, rule: "scaled_bessel_i(0, in_float64(self))"}
+  special_i1e: {<<: *approximate, rule: "scaled_bessel_i(1, in_float64(self))"}
+  special_modified_bessel_i0: {<<: *single, rule: "bessel_i(0, in_float64(self))"}
+  special_modified_bessel_i1: {<<: *single, rule: "bessel_i(1, in_float64(self))"}
+  special_modified_bessel_k0: {<<: *single, rule: "bessel_k(0, in_float64(self))"}
+  special_modified_bessel_k1: {<<: *single, rule: "bessel_k(1, in_float64(self))"}
+  special_scaled_modified_bessel_k0:
+    {when: &single_x not_double(x) && not_half(x), rule: "scaled_bessel_k(0, in_float64(x))"}
+  special_scaled_modified_bessel_k1: {when: *single_x, rule: "scaled_bessel_k(1, in_float64(x))"}
+  special_bessel_j0: {<<: *single, rule: "bessel_j(0, in_float64(self))"}
+  special_bessel_j1: {<<: *single, rule: "bessel_j(1, in_float64(self))"}
+  special_bessel_y0: {<<: *single, rule: "bessel_y(0, in_float64(self))"}
+  special_bessel_y1: {<<: *single, rule: "bessel_y(1, in_float64(self))"}
 
 activation:
   relu: {promote: Exact, when: not_bool(self), shape: like(self), rule: "apply(Op::Relu, {self})"}
@@ -192,6 +250,31 @@ activation:
   hardshrink_backward:
     {promote: Self, when: "floating(grad_out, self)", rule: "where(abs(self) <= lambd, 0, grad_out)"}
   mish: {promote: Self, when: floating(self), rule: self * tanh(log1p(exp(self)))}
+  mish_backward:
+    promote: Self
+    when: floating(grad_output, self)
+    shape: promoted(grad_output, self)
+    rule: grad_output * mish_slope(self)
+  softshrink:
+    {promote: Self, when: floating(self), rule: "self - clamp(self, -lambd, lambd)"}
+  softshrink_backward:
+    {promote: Self, when: "floating(grad_output, self)", rule: "where(abs(self) <= lambd, 0, grad_output)"}
+  _prelu_kernel:
+    promote: Self
+    when: floating(self, weight)
+    shape: promoted(self, weight)
+    rule: where(self > 0, self, weight * self)
+  _prelu_kernel_backward:
+    promote: Self
+    when: floating(grad_output, self, weight)
+    shape: Results(2, elementwise({self, weight, grad_output}, self.scalar_type())[0])
+    rule: Values{where(self > 0, grad_output, weight * grad_output), where(self > 0, 0, self * grad_output)}
+  glu: {when: floating(self), rule: "glu(self, dim)"}
+  glu_backward:
+    when: floating(grad_output, self) && 2 * grad_output.numel() == self.numel() &&
+          2 * grad_output.size(dim) == self.size(dim)
+    shape: contiguous_like(self)
+    rule: glu_backward(grad_output, self, dim)
   sigmoid: {promote: Float, rule: sigmoid(self)}
   sigmoid_backward:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output) * output}
@@ -241,8 +324,25 @@ reduction:
     when: self.numel() > 0
     shape: reduced(self, {}, false)
     rule: reduce_to_result(call, Op::ReduceMin, self, {})
+  aminmax:
+    rule: Values{reduce_to_result(call, Op::ReduceMin, self, as_list(dim)),
+                 reduce_to_result(call, Op::ReduceMax, self, as_list(dim))}
+  nansum:
+    when: &floating_result floating(self) && floating_or_none(dtype)
+    shape: reduced(self, dim, keepdim, dtype)
+    rule: total(call, where(is_nan(self), 0, self), dim)
+  count_nonzero.dim_IntList:
+    {shape: "reduced(self, dim, false, at::kLong)", rule: "total(call, cast(self, DType::Bool), dim)"}
+  trace:
+    when: floating(self) && self.dim() == 2
+    shape: reduced(self, {}, false)
+    rule: total(call, diagonal(self), {})
+  prod:
+    when: *floating_result
+    shape: reduced(self, {}, false, dtype)
+    rule: reduce_to_result(call, Op::ReduceProd, summand(call, self), {})
   prod.dim_int:
-    when: floating(self) && (!dtype || c10::isFloatingType(*dtype))
+    when: *floating_result
     rule: reduce_to_result(call, Op::ReduceProd, summand(call, self), Ints{dim})
   var.correction:
     shape: &spread spread_results(self, dim, correction, keepdim, 1)
@@ -268,7 +368,6 @@ reduction:
   all: {rule: "all_true(call, self, {})"}
   all.dim: {rule: "all_true(call, self, Ints{dim})"}
   all.dims: {rule: "all_true(call, self, dim)"}
-  cumsum: {when: dtype != at::kBool, rule: "running_sum(call, self, dim)"}
   _softmax: {when: floating(self) && !half_to_float, rule: "softmax(Op::Softmax, self, dim)"}
   _log_softmax: {when: floating(self) && !half_to_float, rule: "softmax(Op::LogSoftmax, self, dim)"}
   _safe_softmax:
@@ -282,19 +381,62 @@ reduction:
   _log_softmax_backward_data:
     {when: *same_as_output, rule: "log_softmax_backward(grad_output, output, dim)"}
   linalg_vector_norm:
-    when: ord.equal(1) || ord.equal(2) || ord.equal(kInfinity)
-    fixed: {ord: [1, kInfinity]}
+    fixed: {ord: &orders [0, 1, 2, kInfinity, -kInfinity]}
     rule: vector_norm(call, self, ord, dim)
-  norm.ScalarOpt_dim: &norm
-    when: p && (p->equal(1) || p->equal(2))
-    fixed: {p: [1, 2]}
-    rule: vector_norm(call, self, p.value(), dim)
+  norm.ScalarOpt_dim: &norm {fixed: {p: *orders}, rule: "vector_norm(call, self, p, dim)"}
   norm.ScalarOpt_dim_dtype: *norm
-  isin.Tensor_Tensor:
+  renorm: {when: floating(self), fixed: {p: *orders}, rule: "renorm(self, p, dim, maxnorm)"}
+
+distance:
+  _cdist_forward:
+    when: p >= 0
+    shape: distances(x1, x2)
+    unused: [compute_mode]  # it permits a faster and less exact way
+    rule: cross_distances(call, x1, x2, p)
+  _pdist_forward: {when: p >= 0, shape: distances(self), rule: "pair_distances(call, self, p)"}
+
+scan:
+  cumsum: {when: dtype != at::kBool, rule: "running_sum(call, self, dim)"}
+  cumprod: {when: dtype != at::kBool, rule: "running_product(call, self, dim)"}
+  cummax: {shape: &scan_with_indices "with_indices(scanned(self, dim))", rule: "running_extremum(self, dim, true)"}
+  cummin: {shape: *scan_with_indices, rule: "running_extremum(self, dim, false)"}
+  logcumsumexp:
+    {when: floating(self), shape: "scanned(self, dim)", rule: "running(widen(self), dim, log_add_exp)"}
+
+sorting:
+  sort: &sort {rule: "in_order(call, self, dim, descending)"}
+  sort.stable: {<<: *sort, unused: [stable]}  # it always is
+  topk: {when: not_bool(self), unused: [k, sorted], rule: "in_order(call, self, dim, largest)"}
+  kthvalue:
+    {when: not_bool(self), shape: "selected(self, dim, keepdim, k)", rule: "kth_least(call, self, k, dim)"}
+  median.dim: &median
+    {when: not_bool(self), shape: "selected(self, dim, keepdim, 1)", rule: "median(call, self, dim, false)"}
+  nanmedian.dim: {<<: *median, rule: "median(call, self, dim, true)"}
+  median: &median_of_all
+    when: not_bool(self) && self.numel() > 0
+    shape: reduced(self, {}, false)
+    rule: median(call, flatten(self), 0, false)[0]
+  nanmedian: {<<: *median_of_all, rule: "median(call, flatten(self), 0, true)[0]"}
+  mode: {shape: "selected(self, dim, keepdim, 1)", rule: "most_frequent(call, self, dim)"}
+  searchsorted.Tensor: &search
     promote: Exact
-    when: test_elements.numel() <= 64  # every pair is compared
-    unused: [assume_unique]
-    rule: is_among(elements, test_elements, invert)
+    when: '!side || *side == "right" || (*side == "left" && !right)'
+    shape: searched(sorted_sequence, self.sizes(), out_int32, sorter)
+    rule: search_sorted(call, sorted_sequence, self, right || side == "right", sorter)
+  searchsorted.Scalar: {<<: *search, shape: "searched(sorted_sequence, {}, out_int32, sorter)"}
+  bucketize.Tensor:
+    promote: Exact
+    when: boundaries.dim() == 1
+    shape: searched(boundaries, self.sizes(), out_int32)
+    rule: search_sorted(call, boundaries, self, right, {})
+  isin.Tensor_Tensor:
+    {promote: Exact, unused: [assume_unique], rule: "is_among(elements, test_elements, invert)"}
+  isin.Tensor_Scalar:
+    {promote: Exact, unused: [assume_unique], rule: (elements == test_element) ^ invert}
+  histc:
+    when: floating(self) && bins > 0 && min.toDouble() <= max.toDouble()
+    shape: sized(bins, self.scalar_type())
+    rule: histogram(call, self, min, max)
 
 creation:
   # These leave the casting and broadcasting of their one value to Call::conform.
@@ -322,9 +464,23 @@ creation:
   arange.start_step: {unused: [end], rule: "arange(call, start, step)"}
   arange.start: {unused: [end], rule: "arange(call, start, literal(call, 1))"}
   arange: {unused: [end], rule: "iota(call.builder(), call.result().shape[0])"}
+  linspace.out:
+    when: not_bool(out) && fits(start, out) && fits(end, out)
+    shape: filling(out, steps)
+    rule: linspace(call, start, end)
+  logspace.out:
+    when: floating(out)
+    shape: filling(out, steps)
+    rule: pow(base, evenly_spaced(call, start, end, DType::Float64))
+  eye.out: {shape: "filling(out, {n, n})", rule: identity_matrix(call)}
+  eye.m_out: {shape: "filling(out, {n, m})", rule: identity_matrix(call)}
+  channel_shuffle:
+    when: self.dim() > 2 && groups > 0 && self.size(1) % groups == 0 && self.numel() > 0
+    shape: Results{same_as(self)}
+    rule: shuffle_channels(self, groups)
   cat: {rule: "concatenate(call, tensors, dim)"}
   roll:
-    when: self.numel() > 0 && !shifts.empty() && shifts.size() == std::max<size_t>(dims.size(), 1)
+    when: shifts.size() == std::max<size_t>(dims.size(), 1)
     shape: rolled(self, dims)
     rule: roll(self, shifts, dims)
   tril: {rule: "lower_triangle(self, diagonal)"}
@@ -353,30 +509,78 @@ view:
   constant_pad_nd: {rule: "pad_with(call, self, pad, value)"}
 
 indexing:
+  index_select:
+    shape: index_select_result(self, dim, index)
+    rule: select_indices(call, self, dim, index)
+  take:
+    when: index.scalar_type() == at::kLong && can_index(self, index)
+    shape: sized(index.sizes(), self.scalar_type())
+    rule: take(call, self, index)
+  nonzero_static:
+    shape: sized({size, self.dim()}, at::kLong)
+    rule: first_nonzeros(call, self, fill_value)
+  gather: {when: "can_index(self, index)", unused: [sparse_grad], rule: "gather_along(call, self, dim, index)"}
+  index.Tensor: {when: "integer_indices(self, indices)", rule: "advanced_index(call, self, indices)"}
+
+scatter:
+  scatter.src: &scatter {when: "can_index(self, index)", rule: "scatter_along(call, self, dim, index, src)"}
+  scatter.reduce: {<<: *scatter, rule: "scatter_along(call, self, dim, index, src, {reduce})"}
+  scatter.value: &scatter_value
+    when: can_index(self, index) && fits(value, self)
+    rule: scatter_along(call, self, dim, index, value)
+  scatter.value_reduce: {<<: *scatter_value, rule: "scatter_along(call, self, dim, index, value, {reduce})"}
+  scatter_add: {<<: *scatter, rule: 'scatter_along(call, self, dim, index, src, {"add"})'}
+  scatter_reduce.two:
+    when: &reducible can_index(self, index) && not_bool(self) && (floating(self) || reduce != "mean")
+    rule: scatter_along(call, self, dim, index, src, {reduce, include_self})
+  index_copy: {when: "can_index(self, index)", rule: "scatter_slices(call, self, dim, index, source)"}
+  index_add:
+    when: can_index(self, index) && fits(alpha, self) && not_bool(self)
+    rule: scatter_slices(call, self, dim, index, scaled(source, alpha), {"add"})
+  index_reduce:
+    {when: *reducible, rule: "scatter_slices(call, self, dim, index, source, {reduce, include_self})"}
+  index_fill.int_Scalar: &index_fill
+    when: fits(value, self)
+    shape: index_fill_result(self, dim, index)
+    rule: index_fill(call, self, dim, index, value)
+  index_fill.int_Tensor: {<<: *index_fill, when: "value.dim() == 0 && same_dtype(value, self)"}
+  index_put: &index_put
+    when: can_put(self, indices, values)
+    rule: index_put(call, self, indices, values, accumulate)
+  _index_put_impl: {<<: *index_put, shape: like(self), unused: [unsafe]}
+  put:
+    when: index.scalar_type() == at::kLong && can_index(self, index) && same_dtype(self, source) &&
+          index.numel() == source.numel()
+    shape: like(self)
+    rule: put(call, self, index, source, accumulate)
+  masked_scatter:
+    when: same_dtype(self, source) && can_index(source, self)
+    shape: under_mask(self, mask)
+    rule: masked_scatter(call, self, mask, source)
+  unfold_backward:
+    when: '!input_sizes.empty() && grad_in.dim() == std::ssize(input_sizes) + 1 && step > 0'
+    shape: sized(input_sizes, grad_in.scalar_type())
+    unused: [size]
+    rule: unfold_backward(call, grad_in, dim, step)
+
+embedding:
   embedding:
     shape: embedding_result(weight, indices)
     unused: [padding_idx, scale_grad_by_freq, sparse]  # they only affect the gradient
     rule: select_indices(call, weight, 0, indices)
-  index_select:
-    shape: index_select_result(self, dim, index)
-    rule: select_indices(call, self, dim, index)
-  gather: {when: self.numel() > 0, unused: [sparse_grad], rule: "gather_along(call, self, dim, index)"}
-  index.Tensor: {when: "integer_indices(self, indices)", rule: "advanced_index(call, self, indices)"}
   embedding_dense_backward:
     when: '!scale_grad_by_freq'
     shape: embedding_gradient(grad_output, indices, num_weights)
     rule: embedding_backward(call, grad_output, indices, padding_idx)
-  index_add:
-    when: floating(self, source) && self.dim() > 0 && source.dim() > 0 && self.numel() > 0
-    rule: index_add(call, self, dim, index, source, alpha)
-  scatter_add:
-    when: floating(self, src) && self.dim() > 0 && index.dim() == self.dim() &&
-          src.dim() == self.dim() && self.numel() > 0
-    rule: add_along(call, self, dim, index, src)
-  index_put: &index_put
-    when: accumulate && can_accumulate(self, indices, values)
-    rule: accumulate_at(call, self, indices, values)
-  _index_put_impl: {<<: *index_put, shape: like(self), unused: [unsafe]}
+  embedding_renorm:
+    when: floating(self) && !embedding_result(self, indices).empty()
+    shape: like(self)
+    rule: renorm_rows(call, self, indices, max_norm, norm_type)
+  _embedding_bag: &bag
+    shape: bag_results(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
+    unused: [scale_grad_by_freq, sparse]
+    rule: embedding_bag(call, weight, indices, offsets, mode, per_sample_weights, padding_idx)
+  _embedding_bag_forward_only: *bag
 
 random:
   uniform:
@@ -398,6 +602,49 @@ random:
   randn_like: {random: true, unused: [self], rule: standard_normal(call)}
   bernoulli.p:
     {random: true, when: p >= 0 && p <= 1, shape: like(self), lift: [p], rule: "bernoulli(call, p)"}
+  bernoulli.Tensor:
+    random: true
+    when: floating(p) && broadcasts_to(p, self.sizes())
+    shape: like(self)
+    rule: bernoulli(call, checked_chance(call, p))
+  bernoulli:
+    {random: true, when: floating(self), shape: contiguous_like(self), rule: "bernoulli(call, checked_chance(call, self))"}
+  normal.Tensor_float:
+    {random: true, when: floating(mean) && std >= 0, shape: contiguous_like(mean), lift: [std], rule: "normal(call, mean, std)"}
+  normal.float_Tensor:
+    random: true
+    when: floating(std)
+    shape: contiguous_like(std)
+    lift: [mean]
+    rule: &normal normal(call, mean, checked_deviation(call, std))
+  normal.Tensor_Tensor:
+    random: true
+    when: floating(mean, std)
+    shape: contiguous_like(promoted(mean, std))
+    rule: *normal
+  log_normal:
+    {random: true, when: floating(self) && std > 0, shape: like(self), lift: [mean, std], rule: "exp(normal(call, mean, std))"}
+  exponential:
+    {random: true, when: floating(self) && lambd > 0, shape: like(self), lift: [lambd], rule: -log(open_uniform(call)) / lambd}
+  cauchy:
+    {random: true, when: floating(self) && sigma > 0, shape: like(self), lift: [median, sigma], rule: "cauchy(call, median, sigma)"}
+  geometric:
+    random: true
+    when: not_bool(self) && p > 0 && p < 1
+    shape: like(self)
+    lift: [p]
+    rule: ceil(log(open_uniform(call)) / log1p(-p))
+  random.from:
+    random: true
+    when: to && has_integers(self, from, *to)
+    shape: like(self)
+    rule: integer_between(call, from, to.value())
+  randperm.generator_out:
+    {random: true, when: is_index(out), shape: "filling(out, n)", rule: permutation(call)}
+  multinomial:
+    random: true
+    shape: multinomial_result(self, num_samples, replacement)
+    rule: multinomial(call, self, replacement)
   native_dropout:
     random: true
     when: floating(input) && train.value_or(true) && p >= 0 && p <= 1
@@ -434,12 +681,25 @@ loss:
     rule: loss_gradient(grad_output, 2 * (self - target), reduction)
   smooth_l1_loss:
     promote: Self
-    when: floating(self, target) && beta > 0
+    when: floating(self, target) && beta >= 0
     shape: loss_result(self, target, reduction)
     rule: reduce_loss(smooth_l1(self - target, beta), reduction)
   smooth_l1_loss_backward:
     <<: *loss_backward
     rule: loss_gradient(grad_output, smooth_l1_slope(self - target, beta), reduction)
+  huber_loss:
+    promote: Self
+    when: floating(self, target) && delta > 0
+    shape: loss_result(self, target, reduction)
+    rule: reduce_loss(huber(self - target, delta), reduction)
+  huber_loss_backward:
+    <<: *loss_backward
+    rule: loss_gradient(grad_output, minimum(maximum(self - target, -delta), delta), reduction)
+  multi_margin_loss:
+    when: p.equal(1) || p.equal(2)
+    fixed: {p: [2]}
+    shape: margin_loss_result(self, target, weight, reduction)
+    rule: multi_margin_loss(call, self, target, p, margin, weight, reduction)
   binary_cross_entropy:
     promote: Self
     when: &probabilities floating(self, target) && self.sizes() == target.sizes() &&
@@ -460,6 +720,26 @@ linear:
     when: floating(self, tensor) && self.dim() == 1 && self.sizes() == tensor.sizes()
     shape: reduced(self, {}, false)
     rule: reshape(sum(widen(self) * widen(tensor), {0}), {})
+  vdot:
+    when: floating(self, other) && self.dim() == 1 && self.sizes() == other.sizes()
+    shape: reduced(self, {}, false)
+    rule: reshape(sum(widen(self) * widen(other), {0}), {})
+  linalg_cross: {when: "not_bool(self) && same_dtype(self, other)", rule: "cross(self, other, dim)"}
+  addmv:
+    when: floating(self, mat, vec)
+    fixed: {beta: [0]}
+    rule: add_bias(flatten(matmul(mat, unsqueeze(vec, 1))), self, beta, alpha)
+  addr:
+    when: floating(self, vec1, vec2) && vec1.dim() == 1 && vec2.dim() == 1
+    fixed: {beta: [0]}
+    shape: plus_bias(self, {vec1.size(0), vec2.size(0)})
+    rule: add_bias(unsqueeze(widen(vec1), 1) * widen(vec2), self, beta, alpha)
+  addbmm:
+    when: floating(self, batch1, batch2) && batch1.dim() == 3 && batch2.dim() == 3 &&
+          batch1.size(0) == batch2.size(0) && batch1.size(2) == batch2.size(1)
+    fixed: {beta: [0]}
+    shape: plus_bias(self, {batch1.size(1), batch2.size(2)})
+    rule: add_bias(summed_products(batch1, batch2), self, beta, alpha)
   addmm:
     when: floating(self, mat1, mat2) && mat1.dim() == 2 && mat2.dim() == 2 &&
           broadcasts_to(self, {mat1.size(0), mat2.size(1)})
@@ -490,14 +770,16 @@ normalization:
     shape: masked(layer_norm_gradients(grad_out, input, normalized_shape, mean, rstd, weight, bias),
                   output_mask)
     rule: layer_norm_backward(grad_out, input, normalized_shape, mean, rstd, weight)
-  native_batch_norm:
+  native_batch_norm: &native_batch_norm
     shape: batch_norm_results(input, {weight, bias, running_mean, running_var}, training)
     lift: [momentum]
     rule: &batch_norm
       batch_norm(call, input, weight, bias, running_mean, running_var, training, momentum, eps)
+  _native_batch_norm_legit: *native_batch_norm
   _native_batch_norm_legit_functional: {lift: [momentum], rule: *batch_norm}
   _native_batch_norm_legit.no_stats:
     when: training
+    shape: batch_norm_results(input, {weight, bias, {}, {}}, training)
     lift: [momentum]
     rule: batch_norm(call, input, weight, bias, {}, {}, training, momentum, eps)
   _native_batch_norm_legit_no_training:
@@ -533,58 +815,147 @@ convolution:
     unused: [bias_sizes]
     rule: convolution_backward(grad_output, input, weight, transposed,
                                convolution_attributes(input, stride, padding, dilation, groups))
+  im2col:
+    shape: columns_of_image(self, {kernel_size, stride, padding, dilation})
+    rule: image_to_columns(call, self, kernel_size, {2, stride, padding, dilation})
+  col2im:
+    shape: image_of_columns(self, output_size, {kernel_size, stride, padding, dilation})
+    rule: columns_to_image(call, self, kernel_size, {2, stride, padding, dilation})
 
 pooling:
   max_pool2d_with_indices:
-    when: floating(self) && self.numel() > 0
-    rule: max_pool(call, self, kernel_size, stride, padding, dilation, ceil_mode)
-  max_pool2d_with_indices_backward:
-    when: floating(grad_output, self) && self.numel() > 0
+    when: floating(self)
+    rule: max_pool(call, self, 2, kernel_size, stride, padding, dilation, ceil_mode)
+  max_pool3d_with_indices:
+    shape: with_indices(pooled(self, 3, {kernel_size, stride, padding, dilation}, ceil_mode))
+    rule: max_pool(call, self, 3, kernel_size, stride, padding, dilation, ceil_mode)
+  adaptive_max_pool2d:
+    {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 2)"}
+  adaptive_max_pool3d:
+    {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 3)"}
+  max_pool2d_with_indices_backward: &max_pool_backward
+    when: floating(grad_output, self)
     unused: [kernel_size, stride, padding, dilation, ceil_mode]  # the indices say it all
-    rule: max_pool_backward(grad_output, self, indices)
+    rule: unpool(call, grad_output, indices, 2, "add")
+  max_pool3d_with_indices_backward:
+    <<: *max_pool_backward
+    shape: gradient_of(self, grad_output, unpooled(grad_output, indices, last_sizes(grad_output, 3), 3))
+    rule: unpool(call, grad_output, indices, 3, "add")
+  adaptive_max_pool2d_backward: {<<: *max_pool_backward, unused: []}
+  adaptive_max_pool3d_backward:
+    {when: "floating(grad_output, self)", rule: 'unpool(call, grad_output, indices, 3, "add")'}
+  max_unpool2d:
+    {shape: "unpooled(self, indices, output_size, 2)", rule: 'unpool(call, self, indices, 2, "")'}
+  max_unpool3d:
+    when: stride.size() == 3 && padding.size() == 3 && std::ranges::min(stride) > 0
+    shape: unpooled(self, indices, output_size, 3)
+    rule: unpool(call, self, indices, 3, "")
   avg_pool2d:
-    when: floating(self) && self.numel() > 0
+    when: floating(self)
     unused: [ceil_mode]  # it shows in the result's sizes
-    rule: average_pool(self, sliding_windows(self, call.result().shape, kernel_size, stride, padding,
-                                             count_include_pad), divisor_override)
+    rule: average_pool(self, sliding_windows(self, call.result().shape, 2, kernel_size, stride,
+                                             padding, count_include_pad), divisor_override)
   avg_pool2d_backward:
-    when: floating(grad_output, self) && self.numel() > 0
+    when: floating(grad_output, self)
     unused: [ceil_mode]
-    rule: average_pool_backward(grad_output, sliding_windows(self, grad_output.shape(), kernel_size,
+    rule: average_pool_backward(grad_output, sliding_windows(self, grad_output.shape(), 2, kernel_size,
                                 stride, padding, count_include_pad), divisor_override)
   _adaptive_avg_pool2d:
-    shape: adaptive_pool_result(self, output_size)
-    rule: average_pool(self, adaptive_windows(self, call.result().shape), {})
+    shape: resized(self, output_size, 2)
+    rule: average_pool(self, adaptive_windows(self, call.result().shape, 2), {})
   _adaptive_avg_pool2d_backward:
-    shape: adaptive_pool_gradient(grad_output, self)
-    rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape()), {})
+    shape: gradient_of(self, grad_output, resized(self, last_sizes(grad_output, 2), 2))
+    rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape(), 2), {})
+  avg_pool3d:
+    when: floating(self)
+    unused: [ceil_mode]
+    rule: average_pool(self, sliding_windows(self, call.result().shape, 3, kernel_size, stride,
+                                             padding, count_include_pad), divisor_override)
+  avg_pool3d_backward:
+    when: floating(grad_output, self)
+    unused: [ceil_mode]
+    rule: average_pool_backward(grad_output, sliding_windows(self, grad_output.shape(), 3, kernel_size,
+                                stride, padding, count_include_pad), divisor_override)
+  _adaptive_avg_pool3d:
+    shape: resized(self, output_size, 3)
+    rule: average_pool(self, adaptive_windows(self, call.result().shape, 3), {})
+  _adaptive_avg_pool3d_backward:
+    shape: gradient_of(self, grad_output, resized(self, last_sizes(grad_output, 3), 3))
+    rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape(), 3), {})
 
 resampling:
   flip: {shape: "flipped(self, dims)", rule: "flip(self, dims)"}
   reflection_pad1d: &reflection_pad
     when: floating(self)
     rule: resample(call, self, std::ssize(padding) / 2, reflecting(padding))
+  reflection_pad2d: {<<: *reflection_pad, shape: "padded(self, padding, 2, true)"}
   reflection_pad3d: *reflection_pad
   reflection_pad1d_backward: &reflection_pad_backward
     when: floating(grad_output, self)
     rule: resample_backward(call, grad_output, std::ssize(padding) / 2, reflecting(padding))
+  reflection_pad2d_backward:
+    {<<: *reflection_pad_backward, shape: "gradient_of(self, grad_output, padded(self, padding, 2, true))"}
   reflection_pad3d_backward: *reflection_pad_backward
   replication_pad1d: &replication_pad
-    when: floating(self) && self.numel() > 0
+    when: floating(self)
     rule: resample(call, self, std::ssize(padding) / 2, replicating(padding))
   replication_pad2d: *replication_pad
   replication_pad3d: *replication_pad
-  upsample_nearest1d:
+  replication_pad1d_backward: &replication_pad_backward
+    when: floating(grad_output, self)
+    rule: resample_backward(call, grad_output, std::ssize(padding) / 2, replicating(padding))
+  replication_pad2d_backward:
+    {<<: *replication_pad_backward, shape: "gradient_of(self, grad_output, padded(self, padding, 2, false))"}
+  replication_pad3d_backward:
+    {<<: *replication_pad_backward, shape: "gradient_of(self, grad_output, padded(self, padding, 3, false))"}
+
+  upsample_nearest1d: &up
     {when: floating(self), unused: [output_size], rule: "resample(call, self, 1, nearest({scales}))"}
   upsample_nearest2d:
-    when: floating(self)
-    unused: [output_size]
-    rule: resample(call, self, 2, nearest({scales_w, scales_h}))
-  upsample_nearest1d_backward:
+    {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}))"}
+  upsample_nearest3d:
+    {<<: *up, rule: "resample(call, self, 3, nearest({scales_w, scales_h, scales_d}))"}
+  _upsample_nearest_exact1d:
+    {<<: *up, rule: "resample(call, self, 1, nearest({scales}, 0.5))"}
+  _upsample_nearest_exact2d:
+    {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}, 0.5))"}
+  _upsample_nearest_exact3d:
+    {<<: *up, rule: "resample(call, self, 3, nearest({scales_w, scales_h, scales_d}, 0.5))"}
+  upsample_linear1d:
+    {<<: *up, rule: "resample(call, self, 1, linear({scales}, align_corners))"}
+  upsample_bilinear2d:
+    {<<: *up, rule: "resample(call, self, 2, linear({scales_w, scales_h}, align_corners))"}
+  upsample_trilinear3d:
+    {<<: *up, rule: "resample(call, self, 3, linear({scales_w, scales_h, scales_d}, align_corners))"}
+  upsample_bicubic2d:
+    {<<: *up, rule: "resample(call, self, 2, cubic({scales_w, scales_h}, align_corners))"}
+  upsample_nearest1d_backward: &up_backward
     when: floating(grad_output)
     unused: [output_size, input_size]
     rule: resample_backward(call, grad_output, 1, nearest({scales}))
   upsample_nearest2d_backward:
-    when: floating(grad_output)
-    unused: [output_size, input_size]
-    rule: resample_backward(call, grad_output, 2, nearest({scales_w, scales_h}))
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, nearest({scales_w, scales_h}))"}
+  upsample_nearest3d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, nearest({scales_w, scales_h, scales_d}))"}
+  _upsample_nearest_exact1d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 1, nearest({scales}, 0.5))"}
+  _upsample_nearest_exact2d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, nearest({scales_w, scales_h}, 0.5))"}
+  _upsample_nearest_exact3d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, nearest({scales_w, scales_h, scales_d}, 0.5))"}
+  upsample_linear1d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 1, linear({scales}, align_corners))"}
+  upsample_bilinear2d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, linear({scales_w, scales_h}, align_corners))"}
+  upsample_trilinear3d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, linear({scales_w, scales_h, scales_d}, align_corners))"}
+  upsample_bicubic2d_backward:
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, cubic({scales_w, scales_h}, align_corners))"}
+
+grid_sampling:
+  grid_sampler_2d: &grid_sampler
+    when: interpolation_mode >= 0 && (interpolation_mode < 2 || (interpolation_mode == 2 && input.dim() == 4)) &&
+          padding_mode >= 0 && padding_mode <= 2
+    shape: grid_samples(input, grid, 2)
+    rule: grid_sample(call, input, grid, interpolation_mode, padding_mode, align_corners)
+  grid_sampler_3d: {<<: *grid_sampler, shape: "grid_samples(input, grid, 3)"}

@@ -22,7 +22,7 @@ RULE_TYPES = {
 }
 
 # Operands of pointwise ops that take no part in type promotion. Coefficients are cast all the same.
-CONDITIONS = frozenset(["condition", "mask"])
+CONDITIONS = frozenset(["condition", "mask", "sorter"])
 COEFFICIENTS = frozenset(["alpha", "value"])
 
 
@@ -54,7 +54,8 @@ def signature(row: Row) -> str:
 def definition(row: Row) -> str:
     read = row.read_by(row.rule, row.promote)
     values = [entry for entry in read if rule_type(row, entry[1]) == "Value"]
-    lines = [declare(row, *entry) for entry in read if entry not in values]
+    lines = ["if (!call.has_elements()) return call.empty_results();"]
+    lines += [declare(row, *entry) for entry in read if entry not in values]
     if row.promote:
         lines += ["using enum Promotion;", promotion(row, values)]
     lines += [declare(row, *entry) for entry in values]

@@ -15,7 +15,7 @@ def test_is_counted_and_sees_pending_values(device):
 def test_writes_through_a_view_after_earlier_reads(device):
     def program(x):
         before = x + 0
-        x[:, 1].lgamma_()
+        x[:, 1].igamma_(x[:, 1] * 2)
         return before.cpu(), x.cpu()
 
     x = torch.rand(3, 3)
@@ -24,9 +24,10 @@ def test_writes_through_a_view_after_earlier_reads(device):
 
 
 def test_resizes_an_out_argument(device):
-    out = torch.empty(0, dtype=torch.int64, device=device)
-    assert torch.nonzero(torch.tensor([0, 3, 0, 1], device=device), out=out) is out
-    assert (out + 1).tolist() == [[2], [4]]
+    out = torch.empty(0, dtype=torch.bool, device=device)
+    assert torch.signbit(torch.tensor([-0.0, 3], device=device), out=out) is out
+    assert (~out).tolist() == [False, True]
+    assert count("fallbacks") == {"aten::signbit.out": 1}
 
 
 def test_dtypes_that_graphs_lack(device):
@@ -69,7 +70,7 @@ def test_strict_makes_it_an_error_that_changes_nothing():
         import torch, torch_ort.eager
         x = torch.ones(2).to("ort") * 3
         try:
-            x.lgamma_()
+            x.igamma_(x)
         except RuntimeError as error:
             print(error)
         print(x.tolist())
@@ -77,6 +78,6 @@ def test_strict_makes_it_an_error_that_changes_nothing():
         TORCH_ORT_STRICT="1",
     )
     error, values = printed.splitlines()
-    assert "aten::lgamma" in error
+    assert "aten::igamma" in error
     assert "TORCH_ORT_STRICT" in error
     assert values == "[3.0, 3.0]"

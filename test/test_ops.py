@@ -57,6 +57,14 @@ def test_rounded_division(device, dtype):
     assert_lowered_like_cpu(device, call_all(functions), sample(dtype, 12, 1), divisor)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_shifts_by_any_count(device, dtype):
+    limits = torch.iinfo(dtype)
+    x = torch.tensor([limits.min, limits.max, 0, 1, 77, limits.min // 3], dtype=dtype)
+    shifts = call_all([torch.bitwise_left_shift, torch.bitwise_right_shift])
+    assert_lowered_like_cpu(device, shifts, x[:, None], torch.arange(-2, 70).to(dtype))
+
+
 @pytest.mark.parametrize(
     ("left", "right"),
     [

@@ -96,3 +96,35 @@ def test_compiled_dropout_follows_manual_seed(executor):
     torch.manual_seed(1)
     assert (torch.equal(compiled(x), first), torch.equal(first, second)) == (True, False)
     assert count("fallbacks") == {}
+
+
+SAMPLERS = {
+    "exponential": lambda x: x.exponential_(3),
+    "cauchy": lambda x: x.cauchy_(1, 2),
+    "log_normal": lambda x: x.log_normal_(0.5, 0.7),
+    "geometric": lambda x: x.geometric_(0.3),
+    "randint": lambda x: torch.randint_like(x, -3, 4),
+    "normal": lambda x: torch.normal(x + 2, x * 3) + torch.normal(x, 2) * torch.normal(1, x),
+    "bernoulli": lambda x: torch.bernoulli(x * 0.2),
+    "with replacement": lambda x: x[:5].cumsum(0).sub(1).multinomial(len(x), True),
+    "one of each row": lambda x: x[:5].cumsum(0).sub(1).expand(len(x), 5).multinomial(1),
+    "second without": lambda x: x[:4].cumsum(0).expand(len(x), 4).multinomial(2)[:, 1],
+}
+
+
+@pytest.mark.parametrize("name", SAMPLERS)
+def test_samples_are_distributed_as_on_the_cpu(device, name):
+    """By the Kolmogorov-Smirnov distance, which exceeds this about once in a million."""
+    ours, theirs = (
+        SAMPLERS[name](torch.ones(20_000, device=where)).cpu().flatten().sort().values
+        for where in (device, "cpu")
+    )
+    both = torch.cat([ours, theirs])
+    below = [torch.searchsorted(drawn, both, right=True) / 20_000 for drawn in (ours, theirs)]
+    assert (below[0] - below[1]).abs().max() < 0.027
+    assert count("fallbacks") == {}
+
+
+def test_randperm_is_a_new_permutation_each_time(device):
+    first, second = (torch.randperm(50, device=device).tolist() for _ in range(2))
+    assert (sorted(first), first != second, count("fallbacks")) == (list(range(50)), True, {})

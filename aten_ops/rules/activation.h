@@ -45,4 +45,24 @@ inline Value elu_backward(Value grad, Value alpha, Value scale, Value input_scal
 
 inline Value log_sigmoid(Value x) { return minimum(x, 0) - log1p(exp(-abs(x))); }
 
+inline Value mish_slope(Value x) {
+  const Value gate = tanh(log1p(exp(x)));
+  return gate + x * sigmoid(x) * (1 - gate * gate);
+}
+
+inline Value half_along(Value x, int64_t dim, int64_t which) {
+  const int64_t axis = wrap_axis(dim, x.rank());
+  return narrow(widen(x), axis, x.size(axis) / 2 * which, x.size(axis) / 2);
+}
+
+inline Value glu(Value x, int64_t dim) {
+  return half_along(x, dim, 0) * sigmoid(half_along(x, dim, 1));
+}
+
+inline Value glu_backward(Value grad, Value x, int64_t dim) {
+  const Value gate = sigmoid(half_along(x, dim, 1));
+  const Value passed = widen(grad) * gate;
+  return concat({passed, passed * (1 - gate) * half_along(x, dim, 0)}, wrap_axis(dim, x.rank()));
+}
+
 }  // namespace torch_ort::aten_ops

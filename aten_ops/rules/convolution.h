@@ -57,4 +57,42 @@ inline Values convolution_backward(Value grad, Value input, Value weight, bool t
           g.add(Op::ConvGradWeight, {input, grad}, weight.type(), attributes), grad_bias};
 }
 
+// Where each tap of each window lies in a plane, as (taps of a window, windows).
+struct Patches {
+  Patches(Builder& g, const Dim& height, const Dim& width, const Ints& kernel, const Window& window)
+      : positions(g.constant(DType::Int64, 0)), inside(g.constant(DType::Bool, 1)) {
+    for (const int64_t axis : {0, 1}) {
+      const Dim& size = axis == 0 ? height : width;
+      const int64_t reach = window.dilation[axis] * (kernel[axis] - 1) + 1;
+      const Dim count = (size + 2 * window.padding[axis] - reach) / window.stride[axis] + 1;
+      const Value at = along_axis(iota(g, kernel[axis]), axis, 4) * window.dilation[axis] +
+                       along_axis(iota(g, count), axis + 2, 4) * window.stride[axis] -
+                       window.padding[axis];
+      positions = positions * g.size(size) + within(at, size);
+      inside = inside & (at >= 0) & (at < g.size(size));
+    }
+    positions = flatten(positions);
+    inside = flatten(inside);
+  }
+
+  Value positions;
+  Value inside;  // as opposed to in the padding
+};
+
+inline Value image_to_columns(const Call& call, Value x, const Ints& kernel, const Window& window) {
+  const Patches patches(call.builder(), x.size(-2), x.size(-1), kernel, window);
+  return reshape(where(patches.inside, gather(as_rows(x, 2), patches.positions, 1), 0),
+                 call.result().shape);
+}
+
+inline Value columns_to_image(const Call& call, Value columns, const Ints& kernel,
+                              const Window& window) {
+  const Value image = full(call.builder(), {compute_type(columns.dtype()), call.result().shape}, 0);
+  const Patches patches(call.builder(), image.size(-2), image.size(-1), kernel, window);
+  const Value planes = as_rows(image, 2);
+  const Value updates = reshape(widen(columns), {planes.size(0), patches.positions.size(0)});
+  return reshape(scatter_add(planes, patches.positions, where(patches.inside, updates, 0), 1),
+                 image.shape());
+}
+
 }  // namespace torch_ort::aten_ops

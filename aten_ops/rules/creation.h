@@ -52,4 +52,31 @@ inline Value upper_triangle(Value x, const Dim& diagonal) {
   return where(diagonal_of_elements(x) >= x.builder().size(diagonal), x, 0);
 }
 
+// Each half counts from its own end, so that both ends are exact.
+inline Value evenly_spaced(const Call& call, Value start, Value end, DType dtype) {
+  Builder& g = call.builder();
+  const Dim& count = call.result().shape[0];
+  const Value position = iota(g, count);
+  const Value first = cast(start, dtype);
+  const Value last = cast(end, dtype);
+  const Value step = (last - first) / size_like(first, max(count - 1, 1));
+  return where(position < g.size(max(count / 2, 1)), first + step * cast(position, dtype),
+               last - step * cast(g.size(count - 1) - position, dtype));
+}
+
+inline Value linspace(const Call& call, Value start, Value end) {
+  const DType dtype = call.result().dtype;
+  return evenly_spaced(call, cast(start, dtype), cast(end, dtype), DType::Float64);
+}
+
+inline Value identity_matrix(const Call& call) {
+  return diagonal_of_elements(full(call.builder(), call.result(), 0)) == 0;
+}
+
+inline Value shuffle_channels(Value x, const Dim& groups) {
+  const Dim rest = product(std::span(x.shape()).subspan(2));
+  return reshape(swap_axes(reshape(x, {x.size(0), groups, x.size(1) / groups, rest}), 1, 2),
+                 x.shape());
+}
+
 }  // namespace torch_ort::aten_ops

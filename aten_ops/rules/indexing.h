@@ -10,6 +10,17 @@ inline Value checked_index(Value index, const Dim& size, Check check) {
   return guard((wide >= 0) & (wide < size_like(wide, size)), wide, 0, std::move(check));
 }
 
+// The same, for an index that may count from the end.
+inline Value wrapped_index(Value index, const Dim& size, Check check) {
+  const Value wide = cast(index, DType::Int64);
+  return checked_index(where(wide < 0, wide + size_like(wide, size), wide), size, std::move(check));
+}
+
+inline Value take(const Call& call, Value x, Value index) {
+  const Check check = call.check(Check::Kind::Index, "out of range: tried to access an index");
+  return gather(flatten(x), wrapped_index(index, x.numel(), check), 0);
+}
+
 inline Value select_indices(const Call& call, Value x, int64_t dim, Value index) {
   const Value data = at_least_1d(x);
   const int64_t axis = wrap_axis(dim, x.rank());
@@ -19,7 +30,6 @@ inline Value select_indices(const Call& call, Value x, int64_t dim, Value index)
 }
 
 inline Value gather_along(const Call& call, Value x, int64_t dim, Value index) {
-  if (index.numel() == 0) return full(call.builder(), call.result(), 0);
   const Value data = at_least_1d(x);
   const int64_t axis = wrap_axis(dim, x.rank());
   const Check check = call.check(Check::Kind::Runtime, "index is out of bounds for dimension");
@@ -47,10 +57,8 @@ inline IndexedAxes merge_indexed_axes(const Call& call, Value x, const OptionalV
       others.push_back(axis);
       continue;
     }
-    const Value index = cast(*given, DType::Int64);
-    const Value size = size_like(index, x.size(axis));
-    const Value safe = checked_index(where(index < 0, index + size, index), x.size(axis), check);
-    positions = indexed.empty() ? safe : positions * size + safe;
+    const Value safe = wrapped_index(*given, x.size(axis), check);
+    positions = indexed.empty() ? safe : positions * size_like(safe, x.size(axis)) + safe;
     indexed.push_back(axis);
   }
   // As in NumPy, indexed axes that are not neighbours move to the front.
@@ -67,45 +75,25 @@ inline Value advanced_index(const Call& call, Value x, const OptionalValues& ind
   return gather(reshape(transpose(x, order), merged), positions, axis);
 }
 
-// Half-precision sums are kept in float32 until the end.
-inline Value add_at_indices(Value x, int64_t axis, Value safe_index, Value updates) {
-  return scatter_add(widen(x), along_axis(safe_index, axis, x.rank()), widen(updates), axis);
-}
-
-inline Value index_add(const Call& call, Value x, int64_t dim, Value index, Value source,
-                       Value alpha) {
-  const int64_t axis = wrap_axis(dim, x.rank());
-  const Check check = call.check(Check::Kind::Index, "index out of range in self");
-  const Value updates = widen(source) * cast(alpha, compute_type(x.dtype()));
-  return add_at_indices(x, axis, checked_index(index, x.size(axis), check), updates);
-}
-
-inline Value add_along(const Call& call, Value x, int64_t dim, Value index, Value source) {
-  if (index.numel() == 0) return x;
-  const int64_t axis = wrap_axis(dim, x.rank());
-  const Check check = call.check(Check::Kind::Runtime, "index is out of bounds for dimension");
-  const Value updates = slice(source, Shape(x.rank(), 0), index.shape(), Shape(x.rank(), 1));
-  return scatter_add(widen(x), checked_index(index, x.size(axis), check), widen(updates), axis);
-}
-
-inline Value accumulate_at(const Call& call, Value x, const OptionalValues& indices, Value values) {
-  const auto [order, merged, axis, positions] = merge_indexed_axes(call, x, indices);
-  const Value data = reshape(transpose(x, order), merged);
-  Shape flat = merged;
-  flat[axis] = positions.numel();
-  const Value updates = reshape(expand(values, gather(data, positions, axis).shape()), flat);
-  const Value added = add_at_indices(data, axis, positions, updates);
-  return transpose(reshape(added, permuted(x.shape(), order)), inverse_permutation(order));
-}
-
-inline Value embedding_backward(const Call& call, Value grad, Value indices, const Dim& padding) {
-  const Shape& shape = call.result().shape;
-  const Check check = call.check(Check::Kind::Index, "index out of range in self");
-  const Value rows = checked_index(flatten(indices), shape[0], check);
-  const Value is_padding = unsqueeze(rows == call.builder().size(padding), 1);
-  const Value updates = where(is_padding, 0, reshape(grad, {rows.numel(), shape[1]}));
-  return add_at_indices(full(call.builder(), {compute_type(grad.dtype()), shape}, 0), 0, rows,
-                        updates);
+// The coordinates of the first elements that are not zero, a row for each, and then rows of `fill`.
+inline Value first_nonzeros(const Call& call, Value x, int64_t fill) {
+  Builder& g = call.builder();
+  const Dim& count = call.result().shape[0];
+  const Value found = cast(flatten(x), DType::Bool);
+  const Value row = cumsum(cast(found, DType::Int64), 0) - 1;
+  // All the others land in one spare row.
+  const Value slots = minimum(where(found, row, g.size(count)), g.size(count));
+  const Value spread =
+      scatter(full(g, {DType::Int64, {count + 1}}, -1), slots, iota(g, x.numel()), 0);
+  const Value flat = unsqueeze(narrow(spread, 0, 0, count), 1);
+  const Shape strides = contiguous_strides(x.shape());
+  Values columns;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    const Value coordinate =
+        fmod(flat / g.size(max(strides[axis], 1)), g.size(max(x.size(axis), 1)));
+    columns.push_back(where(flat < 0, fill, coordinate));
+  }
+  return concat(columns, 1);
 }
 
 }  // namespace torch_ort::aten_ops

@@ -30,6 +30,10 @@ inline Value smooth_l1_slope(Value error, double beta) {
   return where(error <= -beta, -1, where(error >= beta, 1, error / beta));
 }
 
+inline Value huber(Value error, double delta) {
+  return where(abs(error) < delta, 0.5 * error * error, delta * (abs(error) - 0.5 * delta));
+}
+
 inline Value weighted(Value x, const std::optional<Value>& weight) {
   return weight ? x * *weight : x;
 }
@@ -87,6 +91,19 @@ inline Value nll_loss_backward(Value grad, Value input, const Targets& targets, 
   const Value is_target =
       coordinates(grad.builder(), input.shape(), targets.axis) == targets.classes;
   return where(is_target & ~targets.ignored, -scale * targets.weights, 0);
+}
+
+inline Value multi_margin_loss(const Call& call, Value input, Value target, Value exponent,
+                               Value margin, const std::optional<Value>& weight,
+                               int64_t reduction) {
+  const Value x = as_rows(at_least_1d(widen(input)), 1);
+  const Value classes = checked_index(reshape(target, {x.size(0), 1}), x.size(1),
+                                      call.check(Check::Kind::Runtime, "target out of range"));
+  const Value shortfall = cast(margin, x.dtype()) - gather_elements(x, classes, 1) + x;
+  const Value counts = (shortfall > 0) & (iota(call.builder(), x.size(1)) != classes);
+  Value losses = mean(where(counts, power(shortfall, cast(exponent, x.dtype())), 0), {1});
+  if (weight) losses = losses * widen(gather(flatten(*weight), classes, 0));
+  return reshape(reduce_loss(losses, reduction), call.result().shape);
 }
 
 }  // namespace torch_ort::aten_ops

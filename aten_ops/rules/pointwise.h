@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "aten_ops/rule.h"
 #include "runtime/graph/simplify.h"
 
@@ -27,7 +29,9 @@ inline Value signs_disagree(Value remainder, Value divisor) {
   return (remainder != 0) & ((remainder < 0) ^ (divisor < 0));
 }
 
-inline Value truncate(Value x) { return where(x < 0, ceil(x), floor(x)); }
+inline Value truncate(Value x) {
+  return is_floating(x.dtype()) ? where(x < 0, ceil(x), floor(x)) : x;
+}
 
 inline Value floor_divide(const Call& call, Value a, Value b) {
   if (!is_floating(a.dtype())) {
@@ -67,7 +71,7 @@ inline Value power(Value x, Value exponent) {
   if (is(-0.5)) return 1 / sqrt(x);
   if (is(-1)) return 1 / x;
   if (is(-2)) return 1 / (x * x);
-  return apply(Op::Pow, {x, exponent});
+  return pow(x, exponent);
 }
 
 inline Value clamp(Value x, std::optional<Value> low, std::optional<Value> high) {
@@ -96,5 +100,38 @@ inline Value truth(Value x) { return cast(x, DType::Bool); }
 
 // Applies a rounding op, which leaves integers as they are.
 inline Value to_integer(Op op, Value x) { return is_floating(x.dtype()) ? apply(op, {x}) : x; }
+
+inline Value round_to(Value x, int64_t decimals) {
+  const double unit = std::pow(10.0, std::abs(decimals));
+  return decimals < 0 ? round(x / unit) * unit : round(x * unit) / unit;
+}
+
+inline double greatest_finite(DType dtype) {
+  if (is_half(dtype)) return dtype == DType::Float16 ? 65504 : 0x1.FEp127;
+  return dtype == DType::Float32 ? std::numeric_limits<float>::max()
+                                 : std::numeric_limits<double>::max();
+}
+
+inline Value nan_to_num(Value x, std::optional<double> nan, std::optional<double> above,
+                        std::optional<double> below) {
+  if (!is_floating(x.dtype())) return x;
+  const double limit = greatest_finite(x.dtype());
+  const Value bounded = where(x == kInfinity, above.value_or(limit),
+                              where(x == -kInfinity, below.value_or(-limit), x));
+  return where(is_nan(x), nan.value_or(0), bounded);
+}
+
+// ONNX shifts only unsigned types, so this multiplies or divides for each bit of the count. A count
+// that is negative, or is the width or more, shifts everything out.
+inline Value shift(Value x, Value count, bool left) {
+  const int64_t width = 8 * info(x.dtype()).bytes;
+  const Value outside = (count < 0) | (count >= width);
+  const Value spent = left ? x * 0 : -cast(x < 0, x.dtype());
+  for (int64_t bit = 1; bit < width; bit *= 2) {
+    const int64_t factor = int64_t{1} << bit;
+    x = where((count & bit) != 0, left ? x * factor : (x & -factor) / factor, x);
+  }
+  return where(outside, spent, x);
+}
 
 }  // namespace torch_ort::aten_ops

@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "aten_ops/rule.h"
+#include "aten_ops/rules/sorting.h"
 
 namespace torch_ort::aten_ops {
 
@@ -32,7 +32,7 @@ inline Value standard_normal(const Call& call) {
   const Value unit = unit_uniform(call, pairs);
   const Value radius = sqrt(-2 * log(1 - narrow(unit, 0, 0, 1)));
   const Value angle = 2 * std::numbers::pi * narrow(unit, 0, 1, 1);
-  return reshape(radius * apply(Op::Cos, {angle}), call.result().shape);
+  return reshape(radius * cos(angle), call.result().shape);
 }
 
 inline Value normal(const Call& call, Value mean, Value deviation) {
@@ -53,6 +53,56 @@ inline Value apply_mask(Value x, Value mask, Value scale) {
 inline Values dropout(const Call& call, Value x, Value p) {
   const Value kept = bernoulli(call, 1 - p);
   return {apply_mask(x, kept, where(p == 1, 0, 1 / (1 - p))), kept};
+}
+
+// In (0, 1), so that logarithms and tangents are finite and not zero.
+inline Value open_uniform(const Call& call, const Shape& shape) {
+  return call.uniform({DType::Float64, shape}) + 0x1p-49;
+}
+
+inline Value open_uniform(const Call& call) { return open_uniform(call, call.result().shape); }
+
+inline Value cauchy(const Call& call, Value median, Value sigma) {
+  const Value angle = std::numbers::pi * (open_uniform(call) - 0.5);
+  return median + sigma * sin(angle) / cos(angle);
+}
+
+inline Value integer_between(const Call& call, int64_t low, int64_t high) {
+  return cast(open_uniform(call) * static_cast<double>(high - low), DType::Int64) + low;
+}
+
+inline Value checked_chance(const Call& call, Value p) {
+  return guard((p >= 0) & (p <= 1), p, 0,
+               call.check(Check::Kind::Runtime, "Expected p_in >= 0 && p_in <= 1"));
+}
+
+inline Value checked_deviation(const Call& call, Value deviation) {
+  return guard(deviation >= 0, deviation, 0,
+               call.check(Check::Kind::Runtime, "normal expects all elements of std >= 0.0"));
+}
+
+inline Value permutation(const Call& call) {
+  return top_k(open_uniform(call), 0, call.result().shape[0], /*largest=*/false);
+}
+
+// Without replacement, the samples are the winners of a race of exponential clocks.
+inline Value multinomial(const Call& call, Value input, bool replacement) {
+  const int64_t axis = input.rank() - 1;
+  const Shape& shape = call.result().shape;
+  const Value given = cast(input, DType::Float64);
+  const Value weights =
+      guard((given >= 0) & (given < kInfinity) & (sum(given, {axis}) > 0), given, 1,
+            call.check(Check::Kind::Runtime,
+                       "invalid multinomial distribution: the probability tensor contains "
+                       "either `inf`, `nan` or element < 0, or its sum of probabilities <= 0"));
+  if (!replacement || shape[axis] == 1) {
+    const Value speeds = weights / -log(open_uniform(call, weights.shape()));
+    return shape[axis] == 1 ? reduce(Op::ArgMax, speeds, {axis})
+                            : top_k(speeds, axis, shape[axis], /*largest=*/true);
+  }
+  const Value bounds = cumsum(weights, axis);
+  const Value drawn = open_uniform(call) * narrow(bounds, axis, bounds.size(axis) - 1, 1);
+  return partition_point(bounds, shape, [&](Value bound) { return bound < drawn; });
 }
 
 }  // namespace torch_ort::aten_ops

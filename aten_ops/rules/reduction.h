@@ -56,12 +56,6 @@ inline Value all_true(const Call& call, Value x, const std::optional<Ints>& dim)
   return ~any_true(call, ~cast(x, DType::Bool), dim);
 }
 
-inline Value running_sum(const Call& call, Value x, int64_t dim) {
-  const Value terms = at_least_1d(summand(call, x));
-  const Attributes attributes{{"axis", wrap_axis(dim, x.rank())}};
-  return reshape(x.builder().add(Op::CumSum, {terms}, terms.type(), attributes), x.shape());
-}
-
 inline Value softmax(Op op, Value x, int64_t dim) {
   const Value logits = at_least_1d(widen(x));
   const Attributes attributes{{"axis", wrap_axis(dim, x.rank())}};
@@ -77,17 +71,40 @@ inline Value log_softmax_backward(Value grad, Value output, int64_t dim) {
   return widen(grad) - exp(widen(output)) * sum(widen(grad), reduced_axes(output, Ints{dim}));
 }
 
-inline Value vector_norm(const Call& call, Value x, Value order, const std::optional<Ints>& dim) {
-  const Value wide = summand(call, x);
-  if (is_constant(order, 2)) return sqrt(reduce_to_result(call, Op::ReduceSum, wide * wide, dim));
-  if (is_constant(order, kInfinity)) return reduce_to_result(call, Op::ReduceMax, abs(wide), dim);
-  return reduce_to_result(call, Op::ReduceSum, abs(wide), dim);
+inline std::optional<Ints> as_list(std::optional<int64_t> dim) {
+  return dim ? std::optional(Ints{*dim}) : std::nullopt;
 }
 
-inline Value is_among(Value elements, Value candidates, bool invert) {
-  const int64_t last = elements.rank();
-  const Value found = any(unsqueeze(elements, last) == flatten(candidates), {last});
-  return reshape(invert ? ~found : found, elements.shape());
+// The orders that have a formula of their own are constants, by the table's `fixed` column.
+inline Value norm_over(Value x, Value order, const Ints& axes) {
+  if (is_constant(order, 0)) return sum(cast(x != 0, x.dtype()), axes);
+  if (is_constant(order, 1)) return sum(abs(x), axes);
+  if (is_constant(order, 2)) return sqrt(sum(x * x, axes));
+  if (is_constant(order, kInfinity)) return reduce(Op::ReduceMax, abs(x), axes);
+  if (is_constant(order, -kInfinity)) return reduce(Op::ReduceMin, abs(x), axes);
+  const Value p = cast(order, x.dtype());
+  return pow(sum(pow(abs(x), p), axes), 1 / p);
+}
+
+inline Value vector_norm(const Call& call, Value x, const std::optional<Value>& order,
+                         const std::optional<Ints>& dim) {
+  const Value p = order ? *order : call.builder().constant(DType::Int64, 2);
+  return reshape(norm_over(summand(call, x), p, reduced_axes(x, dim)), call.result().shape);
+}
+
+// Scales down each slice along `dim` whose norm is over the limit.
+inline Value renorm(Value input, Value order, int64_t dim, Value limit) {
+  const Value x = widen(input);
+  Ints axes = axis_range(0, x.rank());
+  std::erase(axes, wrap_axis(dim, x.rank()));
+  const Value norms = norm_over(x, order, axes);
+  const Value most = cast(limit, x.dtype());
+  return x * where(norms > most, most / (norms + 1e-7), 1);
+}
+
+inline Value diagonal(Value x) {
+  const Value steps = iota(x.builder(), min(x.size(0), x.size(1)));
+  return gather(flatten(x), steps * size_like(steps, x.size(1) + 1), 0);
 }
 
 }  // namespace torch_ort::aten_ops

@@ -1,7 +1,7 @@
 #pragma once
 
-// Ops that copy each element of their result from a place in their input, axis by axis. Their
-// gradients add each element back at that place.
+// Ops that make each element of their result from a few places in their input, axis by axis. Their
+// gradients add each element back at those places.
 
 #include <functional>
 
@@ -9,59 +9,131 @@
 
 namespace torch_ort::aten_ops {
 
-// The input position of each output position. `from_end` is 0 for the last axis.
-using SourceOf =
-    std::function<Value(Value positions, const Dim& input, const Dim& output, int64_t from_end)>;
+struct ResampledAxis {
+  Value positions;  // of the output
+  Dim input;
+  Dim output;
+  int64_t from_end;  // 0 for the last axis
+  DType real;        // the type of weights
+};
 
-inline Value resample(const Call& call, Value x, int64_t axes, const SourceOf& source_of) {
-  for (int64_t axis = x.rank() - axes; axis < x.rank(); ++axis) {
-    const Dim& size = call.result().shape[axis];
-    x = gather(x, source_of(iota(call.builder(), size), x.size(axis), size, x.rank() - 1 - axis),
-               axis);
+// An input position for each output position, which may be out of range.
+struct Tap {
+  Value source;
+  std::optional<Value> weight;
+};
+
+using Taps = std::vector<Tap>;
+using TapsOf = std::function<Taps(const ResampledAxis&)>;
+
+inline Value times_weight(Value x, const Tap& tap, int64_t axis) {
+  return tap.weight ? widen(x) * along_axis(*tap.weight, axis, x.rank()) : x;
+}
+
+inline Taps taps_along(Value x, int64_t axis, const Dim& input, const Dim& output,
+                       const TapsOf& taps_of) {
+  return taps_of(
+      {iota(x.builder(), output), input, output, x.rank() - 1 - axis, compute_type(x.dtype())});
+}
+
+inline Value resample(const Call& call, Value x, int64_t axes, const TapsOf& taps_of) {
+  for (int64_t axis = x.rank() - 1; axis >= x.rank() - axes; --axis) {
+    std::optional<Value> total;
+    for (const Tap& tap : taps_along(x, axis, x.size(axis), call.result().shape[axis], taps_of)) {
+      const Value term = times_weight(gather(x, within(tap.source, x.size(axis)), axis), tap, axis);
+      total = total ? *total + term : term;
+    }
+    x = total.value();
   }
   return x;
 }
 
-inline Value resample_backward(const Call& call, Value grad, int64_t axes,
-                               const SourceOf& source_of) {
-  Builder& g = call.builder();
+inline Value resample_backward(const Call& call, Value grad, int64_t axes, const TapsOf& taps_of) {
   grad = widen(grad);
   for (int64_t axis = grad.rank() - axes; axis < grad.rank(); ++axis) {
     TensorType type = grad.type();
-    type.shape[axis] = call.result().shape[axis];
-    const Value sources = source_of(iota(g, grad.size(axis)), type.shape[axis], grad.size(axis),
-                                    grad.rank() - 1 - axis);
-    grad = scatter_add(full(g, type, 0), along_axis(sources, axis, grad.rank()), grad, axis);
+    const Dim& size = type.shape[axis] = call.result().shape[axis];
+    Value total = full(call.builder(), type, 0);
+    for (const Tap& tap : taps_along(grad, axis, size, grad.size(axis), taps_of)) {
+      const Value sources = along_axis(within(tap.source, size), axis, grad.rank());
+      total = scatter_add(total, sources, times_weight(grad, tap, axis), axis);
+    }
+    grad = total;
   }
   return grad;
 }
 
-inline Value within(Value positions, const Dim& size) {
-  return minimum(maximum(positions, 0), positions.builder().size(size - 1));
-}
-
-inline SourceOf replicating(const Shape& padding) {
-  return [padding](Value positions, const Dim& input, const Dim&, int64_t from_end) {
-    return within(positions - size_like(positions, padding[2 * from_end]), input);
+inline TapsOf replicating(const Shape& padding) {
+  return [padding](const ResampledAxis& axis) {
+    return Taps{{axis.positions - size_like(axis.positions, padding[2 * axis.from_end])}};
   };
 }
 
-inline SourceOf reflecting(const Shape& padding) {
-  return [padding](Value positions, const Dim& input, const Dim&, int64_t from_end) {
-    const Value last = size_like(positions, input - 1);
-    return within(last - abs(last - abs(positions - size_like(positions, padding[2 * from_end]))),
-                  input);
+inline TapsOf reflecting(const Shape& padding) {
+  return [padding](const ResampledAxis& axis) {
+    const Value last = size_like(axis.positions, axis.input - 1);
+    return Taps{{last - abs(last - abs(replicating(padding)(axis)[0].source))}};
   };
 }
 
-// The scales are given from the last axis backward. PyTorch does this arithmetic in float32.
-inline SourceOf nearest(const std::vector<std::optional<double>>& scales) {
-  return [scales](Value positions, const Dim& input, const Dim& output, int64_t from_end) {
-    const Value real = cast(positions, DType::Float32);
-    const double scale = scales[from_end].value_or(0);
-    const Value step = scale > 0 ? real.builder().constant(DType::Float32, 1 / scale)
-                                 : size_like(real, input) / size_like(real, output);
-    return within(cast(real * step, DType::Int64), input);
+// The factors that a user asked for, from the last axis backward.
+using Scales = std::vector<std::optional<double>>;
+
+// How far apart the output's elements are in the input.
+inline Value spacing(const ResampledAxis& axis, const Scales& scales, DType real) {
+  Builder& g = axis.positions.builder();
+  const double scale = scales[axis.from_end].value_or(0);
+  return scale > 0 ? g.constant(real, 1 / scale)
+                   : cast(g.size(axis.input), real) / cast(g.size(axis.output), real);
+}
+
+// PyTorch does this arithmetic in float32. The "exact" mode has an offset of a half.
+inline TapsOf nearest(const Scales& scales, double offset = 0) {
+  return [=](const ResampledAxis& axis) {
+    const Value real = cast(axis.positions, DType::Float32) + offset;
+    return Taps{{cast(real * spacing(axis, scales, DType::Float32), DType::Int64)}};
+  };
+}
+
+inline Value source_coordinate(const ResampledAxis& axis, const Scales& scales,
+                               bool align_corners) {
+  const Value real = cast(axis.positions, axis.real);
+  if (!align_corners) return spacing(axis, scales, axis.real) * (real + 0.5) - 0.5;
+  return size_like(real, axis.input - 1) / size_like(real, max(axis.output - 1, 1)) * real;
+}
+
+inline Taps linear_taps(Value coordinate) {
+  const Value first = cast(floor(coordinate), DType::Int64);
+  const Value fraction = coordinate - floor(coordinate);
+  return {{first, 1 - fraction}, {first + 1, fraction}};
+}
+
+// Keys's cubic convolution kernel.
+inline Taps cubic_taps(Value coordinate) {
+  constexpr double kSlope = -0.75;
+  const auto inner = [](Value d) { return ((kSlope + 2) * d - (kSlope + 3)) * d * d + 1; };
+  const auto outer = [](Value d) {
+    return ((kSlope * d - 5 * kSlope) * d + 8 * kSlope) * d - 4 * kSlope;
+  };
+  const Value first = cast(floor(coordinate), DType::Int64);
+  const Value t = coordinate - floor(coordinate);
+  return {{first - 1, outer(t + 1)},
+          {first, inner(t)},
+          {first + 1, inner(1 - t)},
+          {first + 2, outer(2 - t)}};
+}
+
+// As in PyTorch, an axis that keeps its size is copied, whatever its scale.
+inline TapsOf linear(const Scales& scales, bool align_corners) {
+  return [=](const ResampledAxis& axis) {
+    if (axis.input == axis.output) return Taps{{axis.positions}};
+    return linear_taps(maximum(source_coordinate(axis, scales, align_corners), 0));
+  };
+}
+
+inline TapsOf cubic(const Scales& scales, bool align_corners) {
+  return [=](const ResampledAxis& axis) {
+    return cubic_taps(source_coordinate(axis, scales, align_corners));
   };
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// Functions that are built from exp and log, in forms that neither overflow early nor lose digits
-// near 0.
+// Functions that are built from exp, log and atan, in forms that neither overflow early nor lose
+// digits near 0.
 
 #include <numbers>
 
@@ -53,6 +53,36 @@ inline Value hypot(Value a, Value b) {
 inline Value log_add_exp(Value a, Value b) {
   // Equal infinities have no difference.
   return maximum(a, b) + log1p(exp(where(a == b, 0, -abs(a - b))));
+}
+
+inline Value log_add_exp2(Value a, Value b) {
+  return maximum(a, b) + log1p(pow(2, where(a == b, 0, -abs(a - b)))) * std::numbers::log2e;
+}
+
+inline Value atan2(Value y, Value x) {
+  const auto is_negative = [](Value v) { return (v < 0) | (1 / v < 0); };  // -0.0 is too
+  const Value acute = atan(where(abs(x) == abs(y), cast(x != 0, x.dtype()), abs(y / x)));
+  const Value angle = where(is_negative(x), std::numbers::pi - acute, acute);
+  return where(is_negative(y), -angle, angle);
+}
+
+// sin(x) / x, which is 1 at 0.
+inline Value sine_ratio(Value x) { return where(x == 0, 1, sin(x) / x); }
+
+// x * y, where a zero x wins against an infinite y.
+inline Value times_log(Value x, Value argument, Value logarithm) {
+  return where((x == 0) & ~is_nan(argument), 0, x * logarithm);
+}
+
+// As in PyTorch, a negative epsilon is none.
+inline Value logit(Value x, std::optional<double> epsilon) {
+  if (epsilon >= 0) x = where(x < *epsilon, *epsilon, where(x > 1 - *epsilon, 1 - *epsilon, x));
+  return log(x / (1 - x));
+}
+
+inline Value logit_backward(Value grad, Value x, std::optional<double> epsilon) {
+  const double margin = std::max(epsilon.value_or(0), 0.0);
+  return where((x < margin) | (x > 1 - margin), epsilon >= 0 ? 0 : kNaN, grad / (x * (1 - x)));
 }
 
 }  // namespace torch_ort::aten_ops

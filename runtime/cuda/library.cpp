@@ -7,7 +7,11 @@
 #include <ATen/ops/matmul.h>
 #include <ATen/ops/max_pool2d.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/scatter.h>
 #include <ATen/ops/scatter_add.h>
+#include <ATen/ops/scatter_reduce.h>
+#include <ATen/ops/sort.h>
+#include <ATen/ops/topk.h>
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -72,6 +76,23 @@ at::Tensor attention(const Node& node, const Tensors& x) {
                                           /*enable_gqa=*/x[0].size(1) != x[1].size(1));
 }
 
+at::Tensor scatter(const Node& node, const Tensors& x, at::Tensor result) {
+  const int64_t axis = node.attribute<int64_t>("axis");
+  if (node.find("reduction") == nullptr) return at::scatter_out(result, x[0], axis, x[1], x[2]);
+  const std::string& reduction = node.attribute<std::string>("reduction");
+  if (reduction == "add") return at::scatter_add_out(result, x[0], axis, x[1], x[2]);
+  return at::scatter_reduce_out(result, x[0], axis, x[1], x[2],
+                                reduction == "mul" ? "prod" : "a" + reduction);
+}
+
+at::Tensor top_k(const Node& node, const at::Tensor& x) {
+  const int64_t axis = node.attribute<int64_t>("axis");
+  const int64_t count = node.type.shape[axis].number();
+  const bool largest = node.attribute<int64_t>("largest") != 0;
+  return std::get<1>(count == x.size(axis) ? at::sort(x, /*stable=*/true, axis, largest)
+                                           : at::topk(x, count, axis, largest));
+}
+
 }  // namespace
 
 at::Tensor call_library(const Node& node, const Tensors& operands, at::Tensor result) {
@@ -82,9 +103,8 @@ at::Tensor call_library(const Node& node, const Tensors& operands, at::Tensor re
     case Op::Conv: return convolution(node, operands);
     case Op::ConvGradInput: return convolution_input_gradient(node, operands[0], operands[1]);
     case Op::ConvGradWeight: return convolution_weight_gradient(node, operands[0], operands[1]);
-    case Op::ScatterElements:
-      return at::scatter_add_out(result, operands[0], node.attribute<int64_t>("axis"), operands[1],
-                                 operands[2]);
+    case Op::ScatterElements: return scatter(node, operands, std::move(result));
+    case Op::TopK: return top_k(node, operands[0]);
     case Op::MaxPool: return max_pool(node, operands[0]);
     case Op::Attention: return attention(node, operands);
     default: internal_error("no library call for " + std::string(graph::name_of(node.op)));

@@ -43,7 +43,7 @@ Dim Dim::combine(Kind kind, const Dim& a, const Dim& b) {
 }
 
 int64_t Dim::number() const {
-  ensure(is_number(), "a symbolic size was used where a number is needed");
+  if (!is_number()) throw SymbolicSize();
   return number_;
 }
 

@@ -3,9 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <stdexcept>
 #include <vector>
 
 namespace torch_ort::graph {
+
+// Thrown by Dim::number(). A rule that needs to know a size thereby declines a symbolic one.
+struct SymbolicSize : std::runtime_error {
+  SymbolicSize() : std::runtime_error("a symbolic size was used where a number is needed") {}
+};
 
 // An integer that comes from sizes: a number, or an expression in symbols that get their values
 // when the graph is called. Rules do arithmetic on Dims without knowing which they hold.

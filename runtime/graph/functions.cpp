@@ -56,9 +56,7 @@ Value attention_body(const Node& node, const Values& inputs) {
 Value strided_write_body(const Node& node, Value memory, Value update) {
   Builder& g = memory.builder();
   const Value positions = strided_positions(g, update.shape(), node.sizes[0], node.sizes[1][0]);
-  const Value flat = flatten(memory);
-  const Values operands{flat, flatten(positions), flatten(update)};
-  return reshape(g.add(Op::ScatterElements, operands, flat.type()), node.type.shape);
+  return reshape(scatter(flatten(memory), flatten(positions), flatten(update), 0), node.type.shape);
 }
 
 // Philox4x32-10, in int64 arithmetic. The counter is (element / 4, offset), and the key is the

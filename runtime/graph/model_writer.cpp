@@ -125,13 +125,19 @@ void ModelWriter::write_node(const Node& node, const std::string& name) {
       inputs.push_back(add_ints(node.attribute<Ints>("axes"), false));
       attributes.clear();
       break;
+    case Op::TopK:
+      inputs.push_back(sizes({node.type.shape[node.attribute<int64_t>("axis")]}, false));
+      break;
     case Op::CumSum:
       inputs.push_back(add_ints({node.attribute<int64_t>("axis")}, true));
       attributes.clear();
       break;
     default: ensure(kind_of(node.op) != OpKind::Function && node.op != Op::Guard, "not an ONNX op");
   }
-  onnx::NodeProto& written = add_node(name_of(node.op), inputs, name);
+  // The first result of TopK is the values.
+  const bool is_second = node.op == Op::TopK;
+  onnx::NodeProto& written = add_node(name_of(node.op), inputs, is_second ? fresh_name() : name);
+  if (is_second) written.add_output(name);
   for (const auto& [key, value] : attributes) set_attribute(written, key, value);
 }
 

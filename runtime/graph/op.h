@@ -36,6 +36,7 @@ enum class OpKind : uint8_t {
   X(Sqrt, Elementwise)                                                             \
   X(Sin, Elementwise)                                                              \
   X(Cos, Elementwise)                                                              \
+  X(Atan, Elementwise)                                                             \
   X(Tanh, Elementwise)                                                             \
   X(Erf, Elementwise)                                                              \
   X(Floor, Elementwise)                                                            \
@@ -92,6 +93,7 @@ enum class OpKind : uint8_t {
   X(Gemm, Library)                                                                 \
   X(Conv, Library)                                                                 \
   X(MaxPool, Library)                                                              \
+  X(TopK, Library) /* its indices; NaN is the greatest */                          \
   X(CumSum, Library)                                                               \
   X(ConvTranspose, Library) /* only in a body */                                   \
   X(ScatterElements, Library)

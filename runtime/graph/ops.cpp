@@ -125,9 +125,22 @@ Value gather_elements(Value data, Value indices, int64_t axis) {
                             {{"axis", axis}});
 }
 
-Value scatter_add(Value data, Value indices, Value updates, int64_t axis) {
+Value scatter(Value data, Value indices, Value updates, int64_t axis, std::string reduction) {
+  Attributes attributes{{"axis", axis}};
+  if (!reduction.empty()) attributes.emplace_back("reduction", std::move(reduction));
   return data.builder().add(Op::ScatterElements, {data, expand(indices, updates.shape()), updates},
-                            data.type(), {{"axis", axis}, {"reduction", "add"}});
+                            data.type(), std::move(attributes));
+}
+
+Value top_k(Value x, int64_t axis, const Dim& count, bool largest) {
+  TensorType type{DType::Int64, x.shape()};
+  type.shape[axis] = count;
+  return x.builder().add(Op::TopK, {is_bool(x) ? cast(x, DType::UInt8) : x}, std::move(type),
+                         {{"axis", axis}, {"largest", int64_t{largest}}});
+}
+
+Value cumsum(Value x, int64_t axis) {
+  return x.builder().add(Op::CumSum, {x}, x.type(), {{"axis", axis}});
 }
 
 Value reduce(Op op, Value x, Ints axes) {

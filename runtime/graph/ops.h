@@ -51,6 +51,11 @@ inline Value abs(Value x) { return apply(Op::Abs, {x}); }
 inline Value exp(Value x) { return apply(Op::Exp, {x}); }
 inline Value log(Value x) { return apply(Op::Log, {x}); }
 inline Value sqrt(Value x) { return apply(Op::Sqrt, {x}); }
+inline Value sin(Value x) { return apply(Op::Sin, {x}); }
+inline Value cos(Value x) { return apply(Op::Cos, {x}); }
+inline Value atan(Value x) { return apply(Op::Atan, {x}); }
+inline Value pow(Operand x, Operand exponent) { return apply(Op::Pow, {x, exponent}); }
+inline Value round(Value x) { return apply(Op::Round, {x}); }
 inline Value tanh(Value x) { return apply(Op::Tanh, {x}); }
 inline Value erf(Value x) { return apply(Op::Erf, {x}); }
 inline Value floor(Value x) { return apply(Op::Floor, {x}); }
@@ -91,8 +96,15 @@ Value narrow(Value x, int64_t axis, const Dim& start, const Dim& count, const Di
 Value concat(const Values& parts, int64_t axis);
 Value gather(Value data, Value indices, int64_t axis);
 Value gather_elements(Value data, Value indices, int64_t axis);
-// `data`, with each update added at its index along the axis. The indices broadcast.
-Value scatter_add(Value data, Value indices, Value updates, int64_t axis);
+// `data`, with each update put at its index along the axis, or combined with what is there by
+// "add", "mul", "max" or "min". The indices broadcast.
+Value scatter(Value data, Value indices, Value updates, int64_t axis, std::string reduction = {});
+inline Value scatter_add(Value data, Value indices, Value updates, int64_t axis) {
+  return scatter(data, indices, updates, axis, "add");
+}
+// The positions of the least or the greatest elements, in order. A whole sort is stable.
+Value top_k(Value x, int64_t axis, const Dim& count, bool largest);
+Value cumsum(Value x, int64_t axis);
 
 Value reduce(Op op, Value x, Ints axes);
 inline Value sum(Value x, Ints axes) { return reduce(Op::ReduceSum, x, std::move(axes)); }

@@ -43,10 +43,7 @@ std::optional<Value> fail_on_guards(Builder& g, const Node& node, const Values& 
 
 // Integer sums go through float64 and saturate, but a running sum is exact and wraps.
 Value exact_sum(Value x, const Ints& axes) {
-  for (const int64_t axis : axes) {
-    const Value running = x.builder().add(Op::CumSum, {x}, x.type(), {{"axis", axis}});
-    x = narrow(running, axis, x.size(axis) - 1, 1);
-  }
+  for (const int64_t axis : axes) x = narrow(cumsum(x, axis), axis, x.size(axis) - 1, 1);
   return x;
 }
 
@@ -63,6 +60,37 @@ Value where_with_signed_zeros(Value condition, Value a, Value b) {
   if (a.node().op == Op::Constant) return where(condition, a, b);
   if (b.node().op == Op::Constant) return where(~condition, b, a);
   return where(~condition, 1, a) * where(condition, 1, b);
+}
+
+// TopK has no place for NaN. A narrower type leaves room for it above infinity, and float64 takes
+// a second stable sort.
+Value top_k_with_nan(const Node& node, Value x) {
+  Builder& g = x.builder();
+  if (x.dtype() != DType::Float64) {
+    return g.copy(node, {where(is_nan(x), kInfinity, minimum(cast(x, DType::Float64), 1e300))});
+  }
+  const int64_t axis = node.attribute<int64_t>("axis");
+  const Value order = top_k(where(is_nan(x), kInfinity, x), axis, x.size(axis),
+                            node.attribute<int64_t>("largest") != 0);
+  const Value flags = cast(gather_elements(is_nan(x), order, axis), DType::Int32);
+  return gather_elements(order, g.copy(node, {flags}), axis);
+}
+
+std::optional<Value> scatter_with_nan(const Node& node, const Values& x) {
+  const std::string reduction =
+      node.find("reduction") ? node.attribute<std::string>("reduction") : "";
+  if (reduction != "max" && reduction != "min") return std::nullopt;
+  const auto flags = [](Value values) { return cast(is_nan(values), DType::Float32); };
+  const Value seen = scatter_add(flags(x[0]), x[1], flags(x[2]), node.attribute<int64_t>("axis"));
+  return where(seen > 0, kNaN, x[0].builder().copy(node, x));
+}
+
+// There is only a float32 kernel. The tangent of its error is that error, to the last digit.
+Value atan_in_float64(Value x) {
+  const Value rough = cast(atan(cast(x, DType::Float32)), DType::Float64);
+  const Value finite = maximum(minimum(x, 1e300), -1e300);
+  const Value error = (finite * cos(rough) - sin(rough)) / (cos(rough) + finite * sin(rough));
+  return where_with_signed_zeros(x == 0, x, rough + error);
 }
 
 std::optional<Value> correct_floating(Builder& g, const Node& node, const Values& x) {
@@ -82,6 +110,9 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
       flags.type.dtype = DType::Float32;
       return where(g.copy(flags, {cast(is_nan(x[0]), DType::Float32)}) > 0, kNaN, g.copy(node, x));
     }
+    case Op::TopK: return top_k_with_nan(node, x[0]);
+    case Op::ScatterElements: return scatter_with_nan(node, x);
+    case Op::Atan: return x[0].dtype() == DType::Float64 ? atan_in_float64(x[0]) : atan(x[0]);
     case Op::Where: return where_with_signed_zeros(x[0], x[1], x[2]);
     default: return std::nullopt;
   }

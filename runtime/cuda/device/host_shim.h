@@ -46,7 +46,7 @@ static HostThread* current;
   extern "C" double name(double, double);
 // clang-format off
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
-UNARY(floor) UNARY(ceil) UNARY(rint) BINARY(fmod) BINARY(pow)
+UNARY(atan) UNARY(floor) UNARY(ceil) UNARY(rint) BINARY(fmod) BINARY(pow)
 
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 // clang-format on

@@ -25,6 +25,7 @@ std::string_view pattern_of(Op op, bool is_floating) {
     case Op::Sqrt: return "sqrt{f}({0})";
     case Op::Sin: return "sin{f}({0})";
     case Op::Cos: return "cos{f}({0})";
+    case Op::Atan: return "atan{f}({0})";
     case Op::Tanh: return "tanh{f}({0})";
     case Op::Erf: return "erf{f}({0})";
     case Op::Floor: return "floor{f}({0})";

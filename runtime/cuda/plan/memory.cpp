@@ -13,7 +13,7 @@ using Home = Buffer::Home;
 constexpr int64_t kScratchAlignment = 256;  // what cuBLAS and cuDNN like best
 
 // ATen has no form of these that writes into a given tensor.
-bool allocates_result(Op op) { return is_windowed(op) || op == Op::Attention; }
+bool allocates_result(Op op) { return is_windowed(op) || op == Op::Attention || op == Op::TopK; }
 
 std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "aten_ops/rules/reduction.h"
+#include "aten_ops/rules/scatter.h"
+
+namespace torch_ort::aten_ops {
+
+inline Value checked_rows(const Call& call, Value indices, const Dim& count) {
+  return checked_index(flatten(indices), count,
+                       call.check(Check::Kind::Index, "index out of range in self"));
+}
+
+inline Value embedding_backward(const Call& call, Value grad, Value indices, const Dim& padding) {
+  const Shape& shape = call.result().shape;
+  const Value rows = unsqueeze(checked_rows(call, indices, shape[0]), 1);
+  const Value updates =
+      where(rows == call.builder().size(padding), 0, reshape(grad, {rows.numel(), shape[1]}));
+  const Value zeros = full(call.builder(), {compute_type(grad.dtype()), shape}, 0);
+  return scatter_add(zeros, rows, widen(updates), 0);
+}
+
+inline Value renorm_rows(const Call& call, Value weight, Value indices, double limit,
+                         double order) {
+  Builder& g = call.builder();
+  const Check check = call.check(Check::Kind::Index, "index out of range in self");
+  const Value rows = wrapped_index(flatten(indices), weight.size(0), check);
+  const Value limited = renorm(gather(weight, rows, 0), g.constant(DType::Float64, order), 0,
+                               g.constant(DType::Float64, limit));
+  return scatter(weight, unsqueeze(rows, 1), cast(limited, weight.dtype()), 0);
+}
+
+// The bag of each of `count` indices. One past the last bag is none.
+inline Value bags_of(const Call& call, Value given_offsets, const Dim& count) {
+  Builder& g = call.builder();
+  const Value offsets = cast(given_offsets, DType::Int64);
+  const Value steps = iota(g, offsets.size(0));
+  const Value in_order =
+      where(steps == 0, offsets == 0, offsets >= gather(offsets, maximum(steps - 1, 0), 0));
+  const Value starts =
+      guard(in_order & (offsets >= 0) & (offsets <= g.size(count)), offsets, 0,
+            call.check(Check::Kind::Runtime,
+                       "offsets must start at 0, and rise to at most the input's length"));
+  const Value opened =
+      scatter_add(full(g, {DType::Int64, {count + 1}}, 0), starts, full(g, starts.type(), 1), 0);
+  return narrow(cumsum(opened, 0), 0, 0, count) - 1;
+}
+
+// The modes are sum, mean and max. After the bags come the bag of each index, the size of each bag,
+// and the row that each maximum came from.
+inline Values embedding_bag(const Call& call, Value weight, Value indices, Value offsets,
+                            int64_t mode, const std::optional<Value>& scales, int64_t padding) {
+  Builder& g = call.builder();
+  const Dim& bag_count = call.result().shape[0];
+  const Value rows = checked_rows(call, indices, weight.size(0));
+  const Value bags = bags_of(call, offsets, rows.size(0));
+  // What belongs to no bag goes to a spare one.
+  const Value slots = unsqueeze(where(rows == padding, g.size(bag_count), bags), 1);
+  const auto collect = [&](Value x, const std::string& how) {
+    const Value zeros = full(g, {x.dtype(), {bag_count + 1, x.size(1)}}, 0);
+    return combine_at(zeros, slots, x, 0, {how, /*include_self=*/how == "add"});
+  };
+  const auto without_spare = [&](Value x) { return narrow(x, 0, 0, bag_count); };
+  const Value sizes = flatten(without_spare(collect(full(g, slots.type(), 1), "add")));
+  Value vectors = widen(gather(weight, rows, 0));
+  if (scales) vectors = vectors * unsqueeze(widen(*scales), 1);
+  if (mode != 2) {
+    const Value sums = without_spare(collect(vectors, "add"));
+    return {mode == 0 ? sums : sums / cast(unsqueeze(maximum(sizes, 1), 1), sums.dtype()), bags,
+            sizes, sizes};
+  }
+  const Value peaks = collect(vectors, "amax");
+  const Value is_peak = vectors == gather(peaks, flatten(slots), 0);
+  const Value first = collect(
+      where(is_peak, unsqueeze(iota(g, rows.size(0)), 1), g.size(rows.size(0) - 1)), "amin");
+  return {without_spare(peaks), bags, sizes, gather(rows, without_spare(first), 0)};
+}
+
+}  // namespace torch_ort::aten_ops

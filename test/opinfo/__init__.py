@@ -1,0 +1,1 @@
+"""PyTorch's OpInfo database against the device. `tools/opsuite` runs these tests."""

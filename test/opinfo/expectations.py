@@ -1,0 +1,43 @@
+"""What cannot be compared with the CPU, and what is known to fail."""
+
+from typing import NamedTuple
+
+UNINITIALIZED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+}
+
+# Ops that may return the index of any of several equal elements, with the position and the default of `dim`.
+ANY_OF_EQUALS = {
+    "argsort": (1, -1),
+    "kthvalue": (2, -1),
+    "median": (1, None),
+    "mode": (1, -1),
+    "nanmedian": (1, None),
+    "sort": (1, -1),
+    "topk": (2, -1),
+}
+
+
+class KnownFailure(NamedTuple):
+    entry: str
+    tests: str  # names without "test_", separated by spaces
+    dtypes: str | None  # likewise; None for all
+    cause: str
+
+
+NO_SPARSE = "The device has no sparse tensors."
+CPU_CANNOT_RESIZE = "The CPU's kernel raises for an empty `out`, which the device resizes."
+
+# Each must fail. One that passes is reported as a failure.
+KNOWN_FAILURES = [
+    KnownFailure("to_sparse", "values forms gradients", None, NO_SPARSE),
+    KnownFailure("sparse.mm.reduce", "values forms gradients", None, NO_SPARSE),
+    KnownFailure("sparse.sampled_addmm", "values forms gradients", None, NO_SPARSE),
+    KnownFailure("normal", "forms", None, CPU_CANNOT_RESIZE),
+    KnownFailure("normal.number_mean", "forms", None, CPU_CANNOT_RESIZE),
+]

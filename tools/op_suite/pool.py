@@ -1,0 +1,74 @@
+"""Worker processes that are replaced when a task kills them."""
+
+import multiprocessing
+import time
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing.connection import Connection, wait
+from typing import Generic, TypeVar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+SECONDS_PER_TASK = 900
+
+
+class Worker(Generic[Task, Result]):
+    """It is forked, so that it has the tasks, and all that was imported, without pickling."""
+
+    def __init__(self, run: Callable[[Task], Result], tasks: Sequence[Task]) -> None:
+        def serve(connection: Connection) -> None:
+            while True:
+                connection.send(run(tasks[connection.recv()]))
+
+        self.connection, far_end = multiprocessing.Pipe()
+        self.process = multiprocessing.get_context("fork").Process(
+            target=serve, args=(far_end,), daemon=True
+        )
+        self.process.start()
+        far_end.close()
+        self.index = 0
+        self.deadline = 0.0
+
+    def begin(self, index: int) -> None:
+        self.index, self.deadline = index, time.monotonic() + SECONDS_PER_TASK
+        self.connection.send(index)
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.join()
+
+
+def run_all(
+    run: Callable[[Task], Result],
+    tasks: Sequence[Task],
+    processes: int,
+    on_crash: Callable[[Task, str], Result],
+) -> Iterator[Result]:
+    """Yields each task's result as it arrives."""
+    waiting = list(reversed(range(len(tasks))))
+    busy: dict[object, Worker[Task, Result]] = {}
+
+    def assign(worker: Worker[Task, Result]) -> None:
+        worker.begin(waiting.pop())
+        busy[worker.connection] = worker
+
+    while waiting or busy:
+        while waiting and len(busy) < processes:
+            assign(Worker(run, tasks))
+        for worker in busy.values():
+            if time.monotonic() > worker.deadline:
+                worker.stop()
+        for ready in wait([worker.connection for worker in busy.values()], timeout=1):
+            worker = busy.pop(ready)
+            try:
+                yield worker.connection.recv()
+            except EOFError:
+                worker.process.join()
+                late = time.monotonic() > worker.deadline
+                how = "timed out" if late else f"ended with status {worker.process.exitcode}"
+                yield on_crash(tasks[worker.index], f"its process {how}")
+                continue
+            if waiting:
+                assign(worker)
+            else:
+                worker.stop()
