@@ -70,6 +70,10 @@ target_include_directories(torch_ort_core SYSTEM PRIVATE
 target_link_libraries(torch_ort_core PRIVATE
   fmt::fmt-header-only protobuf::libprotobuf-lite Threads::Threads ${CMAKE_DL_LIBS})
 
+# These loops must be vectorized, and their integers must wrap.
+set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
+  COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;-fwrapv")
+
 file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp runtime/cuda/*.cpp)
 list(FILTER backend_sources EXCLUDE REGEX "/(rule|gpu_driver)\\.cpp$")
 add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")

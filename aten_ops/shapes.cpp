@@ -1,7 +1,9 @@
 #include "aten_ops/shapes.h"
 
 #include <ATen/Dispatch.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/TensorIterator.h>
 #include <ATen/WrapDimUtilsMulti.h>
 #include <ATen/core/List.h>
 #include <ATen/native/RangeUtils.h>
@@ -92,11 +94,18 @@ Results contiguous_like(const at::Tensor& x) {
 Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType dtype) {
   at::DimVector sizes;
   for (const at::Tensor& x : operands) sizes = at::infer_size_dimvector(sizes, x.sizes());
+  if (std::all_of(operands.begin(), operands.end(),
+                  [](const at::Tensor& x) { return x.is_contiguous(); }))
+    return sized(sizes, dtype);
+  at::TensorIteratorConfig config;
+  config.check_all_same_dtype(false)
+      .declare_static_dtype_and_device(dtype, at::kMeta)
+      .add_owned_output({});
   for (const at::Tensor& x : operands) {
-    const bool is_broadcast = std::count(x.strides().begin(), x.strides().end(), 0) > 0;
-    if (x.sizes() == sizes && !is_broadcast) return like(x, dtype);
+    config.add_owned_const_input(
+        at::detail::empty_strided_meta(x.sizes(), x.strides(), x.scalar_type()));
   }
-  return {{sizes, {}, dtype}};
+  return {{sizes, at::DimVector(config.build().output().strides()), dtype}};
 }
 
 Results promoted(const at::Tensor& a, const at::Tensor& b) {

@@ -43,8 +43,17 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
     return {name, c10::kCPU, runtime::cuda::make_host_executor(architecture, settings().cache_dir)};
   }
   const std::string provider = name == "cpu" ? runtime::ort::kCpuProvider : name;
-  if (provider == runtime::ort::kCpuProvider) check_option_names(name, options, {});
-  return {name, c10::kCPU, runtime::ort::make_executor(provider, options, at::get_num_threads())};
+  bool custom_ops = false;
+  if (provider == runtime::ort::kCpuProvider) {
+    check_option_names(name, options, {"ops"});
+    const std::string ops = options.contains("ops") ? options.at("ops") : "custom";
+    TORCH_CHECK_VALUE(ops == "custom" || ops == "standard",
+                      "the option 'ops' must be 'custom' or 'standard', but it is '", ops, "'");
+    custom_ops = ops == "custom";
+  }
+  return {name, c10::kCPU,
+          runtime::ort::make_executor(
+              {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
 }
 
 }  // namespace

@@ -27,8 +27,9 @@ std::filesystem::path cache_dir() {
 }  // namespace
 
 const Settings& settings() {
-  static const Settings instance{text("TORCH_ORT_EXECUTOR"), cache_dir(), flag("TORCH_ORT_STRICT"),
-                                 flag("TORCH_ORT_SYNC"), flag("TORCH_ORT_CHECK")};
+  static const Settings instance{text("TORCH_ORT_EXECUTOR"),    cache_dir(),
+                                 text("TORCH_ORT_PROFILE_DIR"), flag("TORCH_ORT_STRICT"),
+                                 flag("TORCH_ORT_SYNC"),        flag("TORCH_ORT_CHECK")};
   return instance;
 }
 

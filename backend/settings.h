@@ -9,6 +9,7 @@ namespace torch_ort::backend {
 struct Settings {
   std::string executor;  // empty for the default
   std::filesystem::path cache_dir;
+  std::filesystem::path profile_dir;  // empty for none
   bool strict = false;
   bool sync = false;
   bool check = false;

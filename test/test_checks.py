@@ -73,6 +73,13 @@ def test_integer_division_by_zero(device, call):
         result.cpu()
 
 
+def test_a_check_on_a_reductions_result_sees_only_real_rows(device):
+    """A block of threads has room for more rows than these."""
+    x = torch.tensor([[1, 7], [5, 2], [3, 4]], device=device)
+    assert (20 // x.sum(1)).tolist() == [2, 2, 2]
+    assert x.flatten()[x.argmax(1)].tolist() == [7, 1, 7]
+
+
 def broken_tensor(device):
     return torch.ones(4, device=device)[torch.tensor([0, 9])]
 

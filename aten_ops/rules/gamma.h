@@ -59,7 +59,8 @@ inline Value power_sum(Value s, Value q) {
     for (int k = 1; k < n - 1; ++k) rising = rising * (s + k) / (k + 2);
     return rising;
   };
-  Value total = pow(z, 1 - s) * (1 / (s - 1) + 0.5 / z + bernoulli_series(z, weight));
+  const Value scale = pow(z, 1 - s);
+  Value total = where(scale == 0, 0, scale * (1 / (s - 1) + 0.5 / z + bernoulli_series(z, weight)));
   for (int step = 0; step < kGammaSteps; ++step) total = total + pow(q + step, -s);
   return total;
 }
@@ -68,13 +69,16 @@ inline Value zeta(Value s, Value q) {
   const Value start = where(q > 0, q, q - floor(q));
   const Value negative_terms = pow(-1, s) * (power_sum(s, 1 - start) - power_sum(s, 1 - q));
   const Value total = power_sum(s, start) + where(q > 0, 0, negative_terms);
-  return where(s < 1, kNaN, where((s == 1) | (start == 0), kInfinity, total));
+  const Value is_pole = (s == 1) | ((q <= 0) & (q == floor(q)));
+  // PyTorch's series gives NaN for an infinite q, and not the limit.
+  return where(s < 1, kNaN, where(is_pole, kInfinity, where(q == kInfinity, kNaN, total)));
 }
 
 inline Value polygamma(int64_t n, Value x) {
   if (n == 0) return digamma(x);
   const double factor = (n % 2 == 1 ? 1 : -1) * std::tgamma(static_cast<double>(n + 1));
-  return factor * zeta(x.builder().constant(x.dtype(), n + 1), x);
+  const Value result = factor * zeta(x.builder().constant(x.dtype(), n + 1), x);
+  return n == 1 ? where(x == kInfinity, 0, where(x == -kInfinity, kNaN, result)) : result;
 }
 
 }  // namespace torch_ort::aten_ops

@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "runtime/graph/serialize.h"
-
 namespace torch_ort::graph {
 namespace {
 
@@ -141,10 +139,44 @@ void ModelWriter::write_node(const Node& node, const std::string& name) {
   for (const auto& [key, value] : attributes) set_attribute(written, key, value);
 }
 
-void ModelWriter::write_nodes() {
+void ModelWriter::write_custom(const CustomNode& node) {
+  std::vector<std::string> inputs{sizes(node.sizes, false)};
+  for (const ValueId input : node.inputs) inputs.push_back(name_of_value(input));
+  onnx::NodeProto& written = add_node(node.op, inputs, "");
+  written.set_domain(kCustomDomain);
+  written.clear_output();
+  for (const ValueId output : node.outputs) {
+    written.add_output(name_of_value(output));
+    const TensorType& type = graph_[output].type;
+    declare(*proto().add_value_info(), name_of_value(output), type.dtype, type.shape.size());
+  }
+  for (const auto& [key, value] : node.attributes) set_attribute(written, key, value);
+}
+
+void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
+  if (!custom.empty()) {
+    onnx::OperatorSetIdProto& opset = *model_.add_opset_import();
+    opset.set_domain(kCustomDomain);
+    opset.set_version(1);
+  }
+  std::vector<const CustomNode*> makers(graph_.size());
+  for (const CustomNode& node : custom) {
+    for (const ValueId output : node.outputs) makers[output] = &node;
+  }
+  std::vector<bool> needed(graph_.size());
+  for (const ValueId output : graph_.outputs) needed[output] = true;
+  for (ValueId id = graph_.size() - 1; id >= 0; --id) {
+    if (!needed[id] && makers[id] == nullptr) continue;
+    for (const ValueId input : makers[id] != nullptr ? makers[id]->inputs : graph_[id].inputs)
+      needed[input] = true;
+  }
+
   for (ValueId id = 0; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
-    if (node.op == Op::Constant) {
+    if (!needed[id]) continue;
+    if (makers[id] != nullptr) {
+      if (id == makers[id]->outputs.front()) write_custom(*makers[id]);
+    } else if (node.op == Op::Constant) {
       write_constant(node, name_of_value(id));
     } else if (node.op == Op::Size) {
       add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));

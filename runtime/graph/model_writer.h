@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/graph/graph.h"
+#include "runtime/graph/serialize.h"
 
 namespace torch_ort::graph {
 
@@ -22,7 +22,7 @@ class ModelWriter {
   virtual std::string sizes(const Shape& dims, bool as_scalar) = 0;
 
   // Writes every node but the inputs and scalars, which the subclass declares under name_of_value.
-  void write_nodes();
+  void write_nodes(const std::vector<CustomNode>& custom = {});
   static std::string name_of_value(ValueId id);
   std::string fresh_name();
 
@@ -40,6 +40,7 @@ class ModelWriter {
 
  private:
   void write_constant(const Node& node, const std::string& name);
+  void write_custom(const CustomNode& node);
   void write_node(const Node& node, const std::string& name);
 
   const Graph& graph_;

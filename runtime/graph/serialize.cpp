@@ -1,5 +1,7 @@
 #include "runtime/graph/serialize.h"
 
+#include <set>
+
 #include "runtime/graph/model_writer.h"
 
 namespace torch_ort::graph {
@@ -9,16 +11,20 @@ class SizeFreeWriter : public ModelWriter {
  public:
   using ModelWriter::ModelWriter;
 
-  SizeFreeModel write() && {
+  SizeFreeModel write(const std::vector<CustomNode>& custom) && {
     for (const auto* ids : {&graph().inputs, &graph().scalars}) {
       for (const ValueId id : *ids) {
         add_input(name_of_value(id), graph()[id].type.dtype, graph()[id].type.shape.size());
       }
     }
-    write_nodes();
+    write_nodes(custom);
+    std::set<ValueId> returned;
     for (const ValueId id : graph().outputs) {
-      const std::string& name = model_.output_names.emplace_back(fresh_name());
-      add_node("Identity", {name_of_value(id)}, name);
+      // A copy is needed only of a value that is not computed, or that is another output too.
+      const bool is_own = kind_of(graph()[id].op) != OpKind::Leaf && returned.insert(id).second;
+      const std::string& name =
+          model_.output_names.emplace_back(is_own ? name_of_value(id) : fresh_name());
+      if (!is_own) add_node("Identity", {name_of_value(id)}, name);
       declare(*proto().add_output(), name, graph()[id].type.dtype, graph()[id].type.shape.size());
     }
     model_.bytes = bytes();
@@ -45,6 +51,8 @@ class SizeFreeWriter : public ModelWriter {
 
 }  // namespace
 
-SizeFreeModel serialize_without_sizes(const Graph& graph) { return SizeFreeWriter(graph).write(); }
+SizeFreeModel serialize_without_sizes(const Graph& graph, const std::vector<CustomNode>& custom) {
+  return SizeFreeWriter(graph).write(custom);
+}
 
 }  // namespace torch_ort::graph

@@ -10,6 +10,17 @@
 namespace torch_ort::graph {
 
 inline constexpr int64_t kOpset = 23;
+inline constexpr const char* kCustomDomain = "torch_ort";
+
+// A node that computes some values of a graph from others, in place of the nodes between them. Its
+// first input is `sizes`.
+struct CustomNode {
+  std::string_view op;
+  Shape sizes;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Attributes attributes;
+};
 
 // An ONNX model that holds no sizes, so that graphs that differ only in sizes have equal bytes.
 // Its inputs are the graph's inputs, then its scalars, then one int64 tensor for each of `sizes`.
@@ -25,8 +36,9 @@ struct SizeFreeModel {
   std::vector<SizeInput> sizes;
 };
 
-// The graph has concrete sizes, and neither functions nor guards.
-SizeFreeModel serialize_without_sizes(const Graph& graph);
+// The graph has concrete sizes, and no functions or guards but those that `custom` replaces.
+SizeFreeModel serialize_without_sizes(const Graph& graph,
+                                      const std::vector<CustomNode>& custom = {});
 
 // What the inputs and outputs of an exported model are called.
 struct Signature {

@@ -11,9 +11,6 @@
 namespace torch_ort::runtime::ort {
 namespace {
 
-// The oldest release that has every kernel that legalize.cpp counts on.
-constexpr uint32_t kApiVersion = 24;
-
 std::string& library_path() {
   static std::string path = "libonnxruntime.so.1";
   return path;

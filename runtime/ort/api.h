@@ -8,6 +8,9 @@
 
 namespace torch_ort::runtime::ort {
 
+// The oldest release that has every kernel that legalize.cpp counts on.
+inline constexpr uint32_t kApiVersion = 24;
+
 const OrtApi& api();
 
 // Holds the only thread pool and the only arena. The first call decides the number of threads.
@@ -22,6 +25,9 @@ struct Release {
   void operator()(OrtSession* session) const { api().ReleaseSession(session); }
   void operator()(OrtSessionOptions* options) const { api().ReleaseSessionOptions(options); }
   void operator()(OrtThreadingOptions* options) const { api().ReleaseThreadingOptions(options); }
+  void operator()(OrtTensorTypeAndShapeInfo* info) const {
+    api().ReleaseTensorTypeAndShapeInfo(info);
+  }
   void operator()(OrtStatus* status) const { api().ReleaseStatus(status); }
 };
 

@@ -7,7 +7,9 @@
 #include "runtime/graph/serialize.h"
 #include "runtime/lru_cache.h"
 #include "runtime/ort/api.h"
+#include "runtime/ort/custom_ops.h"
 #include "runtime/ort/donation.h"
+#include "runtime/ort/fusion.h"
 #include "runtime/ort/legalize.h"
 
 namespace torch_ort::runtime::ort {
@@ -70,6 +72,14 @@ class Session {
                     output_pointers_.data(), outputs.size(), outputs.data()));
   }
 
+  void end_profile() {
+    OrtAllocator* allocator = nullptr;
+    char* path = nullptr;
+    check(api().GetAllocatorWithDefaultOptions(&allocator));
+    check(api().SessionEndProfiling(session_.get(), allocator, &path));
+    allocator->Free(allocator, path);
+  }
+
  private:
   Owned<OrtSession> session_;
   std::vector<std::string> input_names_;
@@ -77,6 +87,14 @@ class Session {
   std::vector<const char*> input_pointers_ = c_strings(input_names_);
   std::vector<const char*> output_pointers_ = c_strings(output_names_);
 };
+
+// A trace is written only when its profile is ended, and executors last as long as the process.
+void end_profile_at_exit(std::shared_ptr<Session> session) {
+  static std::mutex mutex;
+  static std::vector<std::shared_ptr<Session>> pending;
+  const std::lock_guard lock(mutex);
+  pending.emplace_back(session.get(), [session](Session*) { session->end_profile(); });
+}
 
 class SessionProgram : public Program {
  public:
@@ -132,8 +150,10 @@ class SessionProgram : public Program {
 
 class SessionExecutor : public Executor {
  public:
-  SessionExecutor(const std::string& provider, const Options& options, int threads)
-      : env_(environment(threads)),
+  explicit SessionExecutor(const Configuration& configuration)
+      : env_(environment(configuration.threads)),
+        fuses_(configuration.custom_ops),
+        profile_dir_(configuration.profile_dir),
         options_(create<OrtSessionOptions>(api().CreateSessionOptions)) {
     check(api().DisablePerSessionThreads(options_.get()));
     // A memory pattern is kept for every set of sizes that a session sees, without a bound.
@@ -141,12 +161,15 @@ class SessionExecutor : public Executor {
     check(api().AddSessionConfigEntry(options_.get(), "session.use_env_allocators", "1"));
     check(api().AddSessionConfigEntry(options_.get(), "optimization.disable_specified_optimizers",
                                       kUnsoundOptimizers));
-    if (provider != kCpuProvider) append_provider(provider, options);
+    if (fuses_) add_custom_ops(*options_);
+    if (configuration.provider != kCpuProvider)
+      append_provider(configuration.provider, configuration.options);
   }
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
-    const graph::Graph legal = legalize(graph);
-    graph::SizeFreeModel model = graph::serialize_without_sizes(legal);
+    const graph::Graph legal = legalize(graph, fuses_);
+    graph::SizeFreeModel model = graph::serialize_without_sizes(
+        legal, fuses_ ? fuse(legal) : std::vector<graph::CustomNode>());
     return std::make_unique<SessionProgram>(session_for(model), legal, std::move(model.sizes),
                                             safe_donations(legal, offered));
   }
@@ -168,12 +191,20 @@ class SessionExecutor : public Executor {
   std::shared_ptr<Session> session_for(const graph::SizeFreeModel& model) {
     const std::lock_guard lock(mutex_);
     if (const auto* cached = sessions_.find(model.bytes)) return *cached;
+    if (!profile_dir_.empty()) {
+      const auto prefix = profile_dir_ / ("onnxruntime_" + std::to_string(session_count_++));
+      check(api().EnableProfiling(options_.get(), prefix.c_str()));
+    }
     auto session = std::make_shared<Session>(env_, *options_, model);
+    if (!profile_dir_.empty()) end_profile_at_exit(session);
     ++counters().graphs_compiled;
     return sessions_.insert(model.bytes, std::move(session));
   }
 
   OrtEnv& env_;
+  bool fuses_;
+  std::filesystem::path profile_dir_;
+  int64_t session_count_ = 0;
   Owned<OrtSessionOptions> options_;
   std::mutex mutex_;
   LruCache<std::string, std::shared_ptr<Session>> sessions_{kCachedSessions};
@@ -190,9 +221,8 @@ std::vector<std::string> available_providers() {
   return providers;
 }
 
-std::unique_ptr<Executor> make_executor(const std::string& provider, const Options& options,
-                                        int threads) {
-  return std::make_unique<SessionExecutor>(provider, options, threads);
+std::unique_ptr<Executor> make_executor(const Configuration& configuration) {
+  return std::make_unique<SessionExecutor>(configuration);
 }
 
 }  // namespace torch_ort::runtime::ort

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -15,8 +16,15 @@ void set_library_path(const std::string& path);
 
 std::vector<std::string> available_providers();
 
-// An executor on host memory. The options are the provider's.
-std::unique_ptr<Executor> make_executor(const std::string& provider, const Options& options,
-                                        int threads);
+struct Configuration {
+  std::string provider;
+  Options options;  // the provider's
+  bool custom_ops;  // false for a model of nothing but standard ops
+  int threads;
+  std::filesystem::path profile_dir;  // where each session leaves a trace, unless it is empty
+};
+
+// An executor on host memory.
+std::unique_ptr<Executor> make_executor(const Configuration& configuration);
 
 }  // namespace torch_ort::runtime::ort

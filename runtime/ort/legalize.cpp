@@ -6,6 +6,7 @@
 #include "runtime/graph/functions.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/ort/fused_kernel.h"
 
 namespace torch_ort::runtime::ort {
 namespace {
@@ -178,16 +179,45 @@ std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inp
   return cast(g.copy(widened, operands), node.type.dtype);
 }
 
-Graph fit_kernels(const Graph& graph) { return rewrite(rewrite(graph, correct), widen_types); }
+// An elementwise op on tensors that are all transposed alike runs on them as they are in memory.
+std::optional<Value> sink_transposes(Builder& g, const Node& node, const Values& inputs) {
+  if (kind_of(node.op) != OpKind::Elementwise || node.type.shape.empty()) return std::nullopt;
+  Ints order;
+  Values operands;
+  for (const Value x : inputs) {
+    operands.push_back(x.node().op == Op::Transpose ? x.input(0) : x);
+    if (x.rank() == 0) continue;
+    if (x.node().op != Op::Transpose) return std::nullopt;
+    if (order.empty()) order = x.node().attribute<Ints>("perm");
+    if (order != x.node().attribute<Ints>("perm")) return std::nullopt;
+  }
+  Node sunk = node;
+  sunk.type.shape = permuted(node.type.shape, inverse_permutation(order));
+  return transpose(g.copy(sunk, operands), order);
+}
+
+Graph fit_kernels(const Graph& graph, bool fuses) {
+  const auto unless_fused = [fuses](const Rewriter& rewriter) {
+    return [=](Builder& g, const Node& node, const Values& inputs) {
+      const bool is_fused = fuses && !inputs.empty() && is_fusable(node, inputs.back().type());
+      return is_fused ? std::nullopt : rewriter(g, node, inputs);
+    };
+  };
+  return rewrite(rewrite(graph, unless_fused(correct)), unless_fused(widen_types));
+}
 
 }  // namespace
 
-Graph legalize(const Graph& graph) {
-  return fit_kernels(add_status_output(inline_bodies(graph, runs_natively)));
+Graph legalize(const Graph& graph, bool fuses) {
+  const auto keep = [&](const Node& node) {
+    return runs_natively(node) || (fuses && node.op == Op::Philox);
+  };
+  const Graph simple = merge_duplicates(add_status_output(inline_bodies(graph, keep)));
+  return fit_kernels(rewrite(simple, sink_transposes), fuses);
 }
 
 Graph legalize_for_export(const Graph& graph) {
-  return fit_kernels(rewrite(inline_bodies(graph, runs_natively), fail_on_guards));
+  return fit_kernels(rewrite(inline_bodies(graph, runs_natively), fail_on_guards), /*fuses=*/false);
 }
 
 }  // namespace torch_ort::runtime::ort

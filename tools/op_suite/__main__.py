@@ -36,6 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", nargs="+", choices=DTYPES.split(), metavar="DTYPE", help=f"some of: {DTYPES}")
     add("--test", nargs="+", choices=KINDS, help="the kinds of test")
     add("--executor", default="cpu", help="cpu (the default), cuda, cuda-host or a provider")
+    add("--standard-ops", action="store_true", help="on cpu, run no custom op")
     add("--samples", type=int, metavar="N", help="at most N samples of each entry")
     add(
         "--extended", action="store_true", help="use the larger set of samples, with extreme values"
@@ -75,6 +76,7 @@ def main() -> int:
     entries = chosen_entries(options)
     dtypes = options.dtype or DTYPES.split()
     extras = {"nvrtc": "sm_90"} if options.executor == "cuda-host" else {}
+    extras |= {"ops": "standard"} if options.standard_ops else {}
     torch_ort.set_device(0, options.executor, extras)
     types = [getattr(torch, name) for name in dtypes]
     tests = make_tests(entries, types, options.samples, options.extended)
@@ -101,7 +103,7 @@ def main() -> int:
 
     problems = [f"{each.case.method} failed" for each in outcomes if each.status == "failed"]
     filters = options.op, options.dtype, options.test, options.samples, options.every
-    if any(filters) or options.executor != "cpu":
+    if any(filters) or extras or options.executor != "cpu":
         problems += [] if options.extended else lost_lowerings(outcomes)
     elif not (problems or options.extended):
         PAGE.write_text(report.page(outcomes), encoding="utf-8")

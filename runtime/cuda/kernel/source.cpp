@@ -218,7 +218,9 @@ class Printer {
     const char other = by_rows ? 'y' : 'x';
     const std::string rows = size(body_.domain.rows());
     row_.line("const index_t slot = index_t(block) * blockDim.{0} + threadIdx.{0};", other);
-    row_.line("const bool active = slot < {};  // the others only keep the barriers company", rows);
+    // The others keep the barriers company. They repeat a real row, so that what they check or use
+    // as an index is valid.
+    row_.line("const bool active = slot < {};", rows);
     row_.line("const index_t row = active ? slot : 0;");
     print_coordinates(row_, "row", schedule_.kept);
 
@@ -246,13 +248,13 @@ class Printer {
     }
     for (const Store& store : body_.stores) {
       if (!is_per_row(store) && body_.statements[store.statement].pass == pass - 1) {
-        print_store(store, lane_, "");
+        print_store(store, lane_, "if (active) ");
       }
     }
     for (const int guard : guards_) {
       if (body_.statements[guard].pass == pass - 1) require(guard);
     }
-    row_.line("const index_t columns{} = active ? {} : 0;", pass, size(body_.domain.columns()));
+    row_.line("const index_t columns{} = {};", pass, size(body_.domain.columns()));
     row_.line(
         "for (index_t column = threadIdx.{0} * kLanes; column < columns{1}; "
         "column += blockDim.{0} * kLanes) {{",

@@ -1,0 +1,1 @@
+"""Times test/workloads.py on each contender, and reports ratios."""
