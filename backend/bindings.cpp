@@ -104,7 +104,8 @@ TORCH_LIBRARY(torch_ort, m) {
         return export_model(self, inputs, outputs, symbols);
       });
   m.class_<CompiledGraph>("CompiledGraph")
-      .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string>())
+      .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string,
+                       bool>())
       .def("run", &CompiledGraph::run);
 }
 

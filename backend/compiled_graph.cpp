@@ -65,11 +65,12 @@ at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
 
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
                              const c10::IValue& returns, c10::Device device,
-                             const std::string& executor)
+                             const std::string& executor, bool freeze)
     : ops_(lowering->ops()),
       graph_(lowering->finish()),
       device_(device),
       engine_(choose_engine(device, executor)),
+      seen_(freeze ? graph_.inputs.size() : 0),
       executables_(kCachedShapes) {
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
@@ -123,14 +124,34 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   return executables_.insert(std::move(key), std::move(executable));
 }
 
+// `operand` is the input in the engine's memory, and may be a copy.
+uint64_t CompiledGraph::stamp_of(size_t index, const at::Tensor& input, const at::Tensor& operand) {
+  if (input.is_privateuseone()) {
+    LazyStorage& storage = lazy_storage(input);
+    return operand.storage().is_alias_of(storage.buffer()) ? storage.stamp() : 0;
+  }
+  if (seen_.empty() || input.is_inference() || !operand.is_same(input)) return 0;
+  const std::lock_guard lock(mutex_);
+  Seen& seen = seen_[index];
+  if (!seen.tensor || seen.tensor->_unsafe_get_target() != input.unsafeGetTensorImpl() ||
+      seen.version != input._version()) {
+    seen.tensor.emplace(input.getIntrusivePtr());
+    seen.version = input._version();
+    seen.stamp = new_stamp();
+  }
+  return seen.stamp;
+}
+
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
                                                  const std::vector<int64_t>& symbols) {
   if (graph_.outputs.empty()) return {};  // it only returns views of its inputs
   std::vector<at::Tensor> operands;
   std::vector<void*> addresses;
+  std::vector<uint64_t> stamps;
   for (const at::Tensor& input : inputs) {
     const Window window(operands.emplace_back(in_engine_memory(input)));
     addresses.push_back(const_cast<void*>(window.start));  // NOLINT(*-const-cast): only read
+    stamps.push_back(stamp_of(stamps.size(), input, operands.back()));
   }
   std::vector<int64_t> draws;
   while (draws.size() < graph_.scalars.size()) {
@@ -139,7 +160,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   }
   explanation::Work work;
   const auto executable = executable_for(operands, symbols, work);
-  auto [outputs, status] = executable->run(addresses, draws);
+  auto [outputs, status] = executable->run(addresses, draws, stamps);
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, explanation::summarize(ops_), "torch.compile's graph ended", work,
                            *executable);

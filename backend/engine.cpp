@@ -3,6 +3,7 @@
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <c10/core/DeviceGuard.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <mutex>
@@ -26,6 +27,13 @@ void check_option_names(const std::string& executor, const runtime::Options& opt
     TORCH_CHECK_VALUE(contains(valid, name), "the executor '", executor, "' has no option '", name,
                       "'; it takes ", valid.empty() ? "none" : c10::Join(", ", valid));
   }
+}
+
+// A new buffer costs a fault for each of its pages, and large pages are 512 times fewer.
+void ask_for_large_pages(void* buffer, size_t bytes) {
+  constexpr size_t kLargePage = size_t{1} << 21;
+  if (std::align(kLargePage, kLargePage, buffer, bytes) == nullptr) return;
+  madvise(buffer, bytes - bytes % kLargePage, MADV_HUGEPAGE);
 }
 
 Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
@@ -61,8 +69,10 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
 c10::Storage Engine::allocate(size_t bytes) const {
   c10::OptionalDeviceGuard guard;
   if (memory.is_cuda()) guard.reset_device(memory);
-  return {c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
-          c10::GetAllocator(memory.type()), /*resizable=*/true};
+  c10::Storage storage(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
+                       c10::GetAllocator(memory.type()), /*resizable=*/true);
+  if (memory.is_cpu()) ask_for_large_pages(storage.mutable_data(), bytes);
+  return storage;
 }
 
 int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
@@ -99,8 +109,8 @@ Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donati
   }
 }
 
-Executable::Results Executable::run(std::span<void* const> inputs,
-                                    std::span<const int64_t> scalars) const {
+Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
+                                    std::span<const uint64_t> stamps) const {
   Results results;
   results.outputs.resize(output_bytes_.size());
   std::vector<void*> outputs(output_bytes_.size());
@@ -115,7 +125,9 @@ Executable::Results Executable::run(std::span<void* const> inputs,
     results.status = engine_.allocate(graph_->checks.size() * sizeof(int32_t));
     status = results.status.mutable_data();
   }
-  program_->run({inputs, outputs, scalars, status});
+  // Frozen weights change the rounding.
+  if (at::globalContext().deterministicAlgorithms()) stamps = {};
+  program_->run({inputs, outputs, scalars, status, stamps});
   ++runtime::counters().graphs_run;
   return results;
 }

@@ -41,7 +41,8 @@ class Executable {
 
   Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered = {});
 
-  Results run(std::span<void* const> inputs, std::span<const int64_t> scalars) const;
+  Results run(std::span<void* const> inputs, std::span<const int64_t> scalars,
+              std::span<const uint64_t> stamps) const;
   const std::shared_ptr<const graph::Graph>& graph() const { return graph_; }
   const runtime::Program& program() const { return *program_; }
 

@@ -74,7 +74,18 @@ c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
     const int64_t now = use.current += change;
     if (now > use.peak) use.peak = now;
   }
+  note_change();
   return std::exchange(buffer_, std::move(buffer));
+}
+
+uint64_t new_stamp() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+uint64_t LazyStorage::stamp() {
+  if (stamp_ == 0) stamp_ = new_stamp();
+  return stamp_;
 }
 
 LazyStorage& lazy_storage(const c10::Storage& storage) {

@@ -26,6 +26,9 @@ class LazyStorage : public c10::intrusive_ptr_target {
   // The real memory. It is null until something needs it, and stale while a write is pending.
   const c10::Storage& buffer() const { return buffer_; }
   c10::Storage exchange_buffer(c10::Storage buffer);
+  // A number that stands for the buffer's contents, until they are changed.
+  uint64_t stamp();
+  void note_change() { stamp_ = 0; }
 
   const c10::DeviceIndex device;
   const size_t bytes;
@@ -37,7 +40,11 @@ class LazyStorage : public c10::intrusive_ptr_target {
 
  private:
   c10::Storage buffer_;
+  std::atomic<uint64_t> stamp_ = 0;
 };
+
+// One that has never been used, and is not 0.
+uint64_t new_stamp();
 
 LazyStorage& lazy_storage(const c10::Storage& storage);
 inline LazyStorage& lazy_storage(const at::Tensor& tensor) {

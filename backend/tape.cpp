@@ -68,6 +68,7 @@ c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_
   }
   if (const graph::Check* fault = storage.origin.fault()) raise(*fault);
   storage.origin = {};
+  if (access == Access::Write) storage.note_change();
   return buffer_of(storage);
 }
 
@@ -138,6 +139,7 @@ const Tape::Plan& Tape::plan_for_trace(explanation::Work& work) {
 
 void Tape::run(const Plan& plan, Locked& locked) {
   std::vector<void*> inputs;
+  std::vector<uint64_t> stamps;
   std::vector<Origin> origins(plan.input_slots.size());
   bool in_doubt = false;
   for (const size_t slot : plan.input_slots) {
@@ -149,9 +151,10 @@ void Tape::run(const Plan& plan, Locked& locked) {
       in_doubt = true;
     }
     inputs.push_back(buffer_of(storage).mutable_data());
+    stamps.push_back(trace_.slots()[slot].written ? 0 : storage.stamp());
   }
 
-  auto [outputs, status] = plan.executable.run(inputs, trace_.scalars());
+  auto [outputs, status] = plan.executable.run(inputs, trace_.scalars(), stamps);
   std::shared_ptr<Verdict> verdict;
   if (status || in_doubt) {
     verdict = std::make_shared<Verdict>(plan.executable.graph(), status, std::move(origins));
@@ -159,6 +162,7 @@ void Tape::run(const Plan& plan, Locked& locked) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;
     if (outputs[i]) locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
+    storage.note_change();
     storage.origin = {verdict, i};
   }
 }
@@ -169,7 +173,9 @@ void Tape::fail_trace(const std::string& reason) {
       graph::Check{graph::Check::Kind::Runtime,
                    "this tensor has no value, because its graph failed: " + reason});
   for (const Trace::Slot& slot : trace_.slots()) {
-    if (slot.written) slot.storage->origin = {verdict, 0};
+    if (!slot.written) continue;
+    slot.storage->origin = {verdict, 0};
+    slot.storage->note_change();
   }
 }
 

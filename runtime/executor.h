@@ -20,6 +20,9 @@ struct Bindings {
   std::span<void* const> outputs;
   std::span<const int64_t> scalars;  // in host memory: the bits of each int64 or float64
   void* status = nullptr;            // an int32 for each check, if the graph has any
+  // For each input, a number that stands for its contents and no others, or 0 if there is none. An
+  // executor may prepare weights whose stamps stay the same. Empty to forbid that.
+  std::span<const uint64_t> stamps;
 };
 
 // An output that may be written over an input of the same size, which the caller no longer needs.

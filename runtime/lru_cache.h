@@ -35,6 +35,13 @@ class LruCache {
     return entry.value;
   }
 
+  void erase(const Key& key) {
+    const auto found = entries_.find(key);
+    if (found == entries_.end()) return;
+    recency_.erase(found->second.place);
+    entries_.erase(found);
+  }
+
   void clear() {
     entries_.clear();
     recency_.clear();

@@ -84,7 +84,7 @@ def test_an_index_out_of_range_raises(target):
     ("options", "message"),
     [
         ({"speed": 9}, "unknown option 'speed'; the valid ones are executor, freeze"),
-        ({"freeze": True}, "cannot freeze weights"),
+        ({"freeze": "yes"}, "'freeze' must be True or False"),
         ({"executor": "tpu"}, "unknown executor 'tpu'; the valid ones are cpu, cuda, cuda-host"),
         ({"executor": "cuda"}, "'cuda' cannot run a graph whose tensors are in cpu memory"),
     ],

@@ -20,8 +20,8 @@ def _executor_among(options: Mapping[str, Any]) -> str:
     for name in options:
         if name not in OPTIONS:
             raise ValueError(f"unknown option '{name}'; the valid ones are {', '.join(OPTIONS)}")
-    if options.get("freeze"):
-        raise NotImplementedError("torch_ort cannot freeze weights; 'freeze' must be False")
+    if not isinstance(options.get("freeze", False), bool):
+        raise ValueError(f"the option 'freeze' must be True or False, not {options['freeze']!r}")
     executor = str(options.get("executor") or "")
     if executor:
         ops.check_executor_name(executor)
@@ -50,13 +50,14 @@ def compile_graph(
         raise ValueError(
             f"the ort backend has no mode '{mode}'; its options are {', '.join(OPTIONS)}"
         )
-    executor = _executor_among(options or {})
+    options = options or {}
+    executor, freeze = _executor_among(options), options.get("freeze", False)
     _check_cuda_autograd(example_inputs)
     unify_attention(graph_module)
 
     def compile_aten_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Any:
         unify_casts(module)
-        compiled = partition(module, executor).forward
+        compiled = partition(module, executor, freeze).forward
         return make_boxed_func(
             checked(module, compiled, executor) if ops.is_checking() else compiled
         )

@@ -19,7 +19,7 @@ Shape slice_ends(const Node& node) {
 
 }  // namespace
 
-ModelWriter::ModelWriter(const Graph& graph) : graph_(graph) {
+ModelWriter::ModelWriter(const Graph& graph) : graph_(graph), frozen_(graph.size()) {
   model_.set_ir_version(kIrVersion);
   model_.set_producer_name("torch_ort");
   model_.add_opset_import()->set_version(kOpset);
@@ -77,6 +77,18 @@ onnx::TensorShapeProto& ModelWriter::declare(onnx::ValueInfoProto& value, const 
   return shape;
 }
 
+void ModelWriter::freeze(ValueId input) {
+  frozen_[input] = true;
+  onnx::TensorProto& tensor = *proto().add_initializer();
+  tensor.set_name(name_of_value(input));
+  tensor.set_data_type(info(graph_[input].type.dtype).onnx_code);
+  for (const int64_t size : to_ints(graph_[input].type.shape)) tensor.add_dims(size);
+  tensor.set_data_location(onnx::TensorProto::EXTERNAL);
+  onnx::StringStringEntryProto& location = *tensor.add_external_data();
+  location.set_key("location");
+  location.set_value("memory");
+}
+
 void ModelWriter::write_constant(const Node& node, const std::string& name) {
   const DType dtype = node.type.dtype;
   const DType stored = is_half(dtype) ? DType::Float32 : dtype;
@@ -98,14 +110,20 @@ void ModelWriter::write_constant(const Node& node, const std::string& name) {
 }
 
 // Turns sizes, and the attributes that ONNX wants as tensors, into inputs.
-void ModelWriter::write_node(const Node& node, const std::string& name) {
+void ModelWriter::write_node(ValueId id) {
+  const Node& node = graph_[id];
+  const std::string name = name_of_value(id);
+  frozen_[id] = kind_of(node.op) == OpKind::View && frozen_[node.inputs[0]];
   std::vector<std::string> inputs;
   for (const ValueId input : node.inputs) inputs.push_back(name_of_value(input));
   Attributes attributes = node.attributes;
   switch (node.op) {
     case Op::Cast: attributes = {{"to", info(node.type.dtype).onnx_code}}; break;
     case Op::Reshape: attributes = {{"allowzero", 1}}; [[fallthrough]];
-    case Op::Expand: inputs.push_back(sizes(node.type.shape, false)); break;
+    case Op::Expand:
+      inputs.push_back(frozen_[id] ? add_ints(to_ints(node.type.shape), false)
+                                   : sizes(node.type.shape, false));
+      break;
     case Op::Slice:
       inputs.insert(inputs.end(), {sizes(node.sizes[0], false), sizes(slice_ends(node), false),
                                    add_ints(axis_range(0, std::ssize(node.type.shape)), false),
@@ -181,7 +199,7 @@ void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
     } else if (node.op == Op::Size) {
       add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));
     } else if (kind_of(node.op) != OpKind::Leaf) {
-      write_node(node, name_of_value(id));
+      write_node(id);
     }
   }
 }

@@ -34,6 +34,9 @@ class ModelWriter {
   static onnx::TensorShapeProto& declare(onnx::ValueInfoProto& value, const std::string& name,
                                          DType dtype, size_t rank);
 
+  // Declares an input as an initializer with external data. Its views get constant sizes.
+  void freeze(ValueId input);
+
   const Graph& graph() const { return graph_; }
   onnx::GraphProto& proto() { return *model_.mutable_graph(); }
   std::string bytes() const { return model_.SerializeAsString(); }
@@ -41,10 +44,11 @@ class ModelWriter {
  private:
   void write_constant(const Node& node, const std::string& name);
   void write_custom(const CustomNode& node);
-  void write_node(const Node& node, const std::string& name);
+  void write_node(ValueId id);
 
   const Graph& graph_;
   onnx::ModelProto model_;
+  std::vector<bool> frozen_;
   int64_t names_ = 0;
 };
 

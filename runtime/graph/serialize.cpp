@@ -11,12 +11,17 @@ class SizeFreeWriter : public ModelWriter {
  public:
   using ModelWriter::ModelWriter;
 
-  SizeFreeModel write(const std::vector<CustomNode>& custom) && {
-    for (const auto* ids : {&graph().inputs, &graph().scalars}) {
-      for (const ValueId id : *ids) {
-        add_input(name_of_value(id), graph()[id].type.dtype, graph()[id].type.shape.size());
-      }
+  SizeFreeModel write(const std::vector<CustomNode>& custom, const std::vector<size_t>& frozen) && {
+    std::vector<ValueId> inputs = graph().inputs;
+    for (const size_t index : frozen) {
+      const ValueId id = graph().inputs[index];
+      freeze(id);
+      model_.frozen_names.push_back(name_of_value(id));
+      std::erase(inputs, id);
     }
+    inputs.insert(inputs.end(), graph().scalars.begin(), graph().scalars.end());
+    for (const ValueId id : inputs)
+      add_input(name_of_value(id), graph()[id].type.dtype, graph()[id].type.shape.size());
     write_nodes(custom);
     std::set<ValueId> returned;
     for (const ValueId id : graph().outputs) {
@@ -51,8 +56,9 @@ class SizeFreeWriter : public ModelWriter {
 
 }  // namespace
 
-SizeFreeModel serialize_without_sizes(const Graph& graph, const std::vector<CustomNode>& custom) {
-  return SizeFreeWriter(graph).write(custom);
+SizeFreeModel serialize_without_sizes(const Graph& graph, const std::vector<CustomNode>& custom,
+                                      const std::vector<size_t>& frozen) {
+  return SizeFreeWriter(graph).write(custom, frozen);
 }
 
 }  // namespace torch_ort::graph

@@ -23,7 +23,8 @@ struct CustomNode {
 };
 
 // An ONNX model that holds no sizes, so that graphs that differ only in sizes have equal bytes.
-// Its inputs are the graph's inputs, then its scalars, then one int64 tensor for each of `sizes`.
+// Its inputs are the graph's inputs that are not frozen, then its scalars, then one int64 tensor
+// for each of `sizes`.
 struct SizeFreeModel {
   struct SizeInput {
     Ints values;
@@ -32,13 +33,16 @@ struct SizeFreeModel {
 
   std::string bytes;
   std::vector<std::string> input_names;
+  std::vector<std::string> frozen_names;
   std::vector<std::string> output_names;
   std::vector<SizeInput> sizes;
 };
 
-// The graph has concrete sizes, and no functions or guards but those that `custom` replaces.
+// The graph has concrete sizes, and no functions or guards but those that `custom` replaces. The
+// `frozen` inputs become external initializers, whose data the session must be given.
 SizeFreeModel serialize_without_sizes(const Graph& graph,
-                                      const std::vector<CustomNode>& custom = {});
+                                      const std::vector<CustomNode>& custom = {},
+                                      const std::vector<size_t>& frozen = {});
 
 // What the inputs and outputs of an exported model are called.
 struct Signature {

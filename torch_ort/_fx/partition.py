@@ -38,9 +38,9 @@ def runner(compiled: Any) -> Callable[..., Any]:
 
 
 class Partitioner:
-    def __init__(self, source: fx.Graph, executor: str) -> None:
+    def __init__(self, source: fx.Graph, executor: str, freeze: bool) -> None:
         self.graph = fx.Graph()
-        self._executor = executor
+        self._executor, self._freeze = executor, freeze
         placeholders = source.find_nodes(op="placeholder")
         self._copies = {node: self.graph.node_copy(node) for node in placeholders}
         self._symbols = Symbols(placeholders)
@@ -103,12 +103,12 @@ class Partitioner:
         if not returned:
             return
         inputs = [self._copies[node] for node in segment.inputs]
-        run = runner(segment.compile(returned, self._executor))
+        run = runner(segment.compile(returned, self._executor, self._freeze))
         results = self.graph.call_function(run, (inputs, self._symbol_values))
         for index, node in enumerate(returned):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, index))
 
 
-def partition(module: fx.GraphModule, executor: str) -> fx.GraphModule:
+def partition(module: fx.GraphModule, executor: str, freeze: bool = False) -> fx.GraphModule:
     with _disable_current_modes():
-        return fx.GraphModule(module, Partitioner(module.graph, executor).graph)
+        return fx.GraphModule(module, Partitioner(module.graph, executor, freeze).graph)

@@ -70,7 +70,7 @@ class Segment:
             self._input_handles[node] = handle
         return self._input_handles[node]
 
-    def compile(self, returned: list[fx.Node], executor: str) -> Any:
+    def compile(self, returned: list[fx.Node], executor: str, freeze: bool) -> Any:
         """A `CompiledGraph` that returns these members. Views among them are not copied."""
         bases = list(self.inputs)
         returns = []
@@ -82,7 +82,7 @@ class Segment:
                 bases.append(base)
                 self.lowering.output(self.members[base], self.memory_order(example_of(base)))
             returns.append((bases.index(base), *self._view(example_of(node), example_of(base))))
-        return classes.CompiledGraph(self.lowering, tuple(returns), self.device, executor)
+        return classes.CompiledGraph(self.lowering, tuple(returns), self.device, executor, freeze)
 
     def memory_order(self, tensor: torch.Tensor) -> list[int]:
         """The axes from outermost to innermost. The tensor must be dense."""

@@ -1,0 +1,103 @@
+"""ONNX Runtime packs and folds the weights of a hot graph. No later change may go unseen."""
+
+import copy
+import math
+
+import pytest
+import torch
+from conftest import INDICES
+from support import count
+from torch import nn
+from torch.testing import assert_close
+
+DEVICE = torch.device("ort", INDICES["cpu"])
+
+
+@pytest.fixture(autouse=True)
+def inference():
+    torch.compiler.reset()
+    torch.ort.empty_cache()
+    with torch.no_grad():
+        yield
+
+
+class Twins:
+    """One model on the CPU and on the device, with a width of its own so that its graph is new."""
+
+    width = 40
+
+    def __init__(self, device=DEVICE, wrap=lambda model: model):
+        Twins.width += 8
+        self.reference = nn.Sequential(
+            nn.Conv2d(8, Twins.width, 3, padding=1),
+            nn.BatchNorm2d(Twins.width),
+            nn.ReLU(),
+            nn.MaxPool2d(2),
+            nn.Flatten(),
+            nn.Linear(4 * Twins.width, 128),
+        ).eval()
+        self.reference[1].running_mean.normal_()
+        self.device = device
+        self.model = copy.deepcopy(self.reference).to(device)
+        self.run = wrap(self.model)
+
+    def compare(self, runs=1, batch=8, first=0.0):
+        for _ in range(runs):
+            x = torch.randn(batch, 8, 4, 4)
+            x[0, 0, 0, 0] = first
+            actual = self.run(x.to(self.device)).cpu()
+            assert_close(actual, self.reference(x), rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+def test_the_fourth_run_freezes_and_nan_still_spreads():
+    twins = Twins()
+    twins.compare(runs=3)
+    assert count("graphs_specialized") == 0
+    twins.compare(runs=3, first=math.nan)
+    twins.compare(runs=4, batch=9)
+    assert (count("graphs_specialized"), count("fallbacks")) == (2, {})
+
+
+CHANGES = {
+    "in place": lambda model: model[0].weight.mul_(2),
+    "through data": lambda model: model[5].weight.data[3].zero_(),
+    "statistics": lambda model: model[1].running_var.add_(3),
+    "by a fallback": lambda model: model[5].weight.copysign_(torch.ones_like(model[5].weight)),
+    "by an upload": lambda model: model[5].bias.copy_(torch.ones(128)),
+    "a new tensor": lambda model: setattr(model[5].weight, "data", model[5].weight * 3),
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["device", "compiled"])
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_thaws(change, compiled):
+    twins = Twins(wrap=lambda model: torch.compile(model, backend="ort", disable=not compiled))
+    twins.compare(runs=5)
+    assert count("graphs_specialized") == 1
+    for model in (twins.model, twins.reference):
+        CHANGES[change](model)
+    twins.compare(runs=15)
+    assert count("graphs_specialized") == 2
+
+
+@pytest.mark.parametrize("freeze", [False, True])
+def test_cpu_tensors_freeze_only_on_request(freeze):
+    options = {"executor": "cpu", "freeze": freeze}
+    twins = Twins("cpu", lambda model: torch.compile(model, backend="ort", options=options))
+    twins.compare(runs=5)
+    assert count("graphs_specialized") == freeze
+    for change in ("in place", "a new tensor") if freeze else CHANGES:
+        for model in (twins.model, twins.reference):
+            CHANGES[change](model)
+        twins.compare(runs=15)
+
+
+def test_deterministic_algorithms_keep_the_same_rounding():
+    twins = Twins()
+    x = torch.randn(8, 8, 4, 4).to(DEVICE)
+    torch.use_deterministic_algorithms(True)
+    try:
+        results = [twins.run(x).tolist() for _ in range(6)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert (results, count("graphs_specialized")) == ([results[0]] * 6, 0)
