@@ -2,6 +2,8 @@
 
 #include <torch/library.h>
 
+#include <map>
+
 #include "backend/device.h"
 #include "backend/dispatch.h"
 #include "backend/generator.h"
@@ -63,6 +65,13 @@ class Fallback {
   }
 
  private:
+  // A tensor that is passed twice has one alias, since that is how a kernel knows an in-place call.
+  at::Tensor alias_of(const at::Tensor& tensor) {
+    const auto [entry, is_new] = aliases_.try_emplace(tensor.unsafeGetTensorImpl());
+    if (is_new) entry->second = materialize(tensor);
+    return entry->second;
+  }
+
   c10::IValue native_argument(const c10::Argument& formal, const c10::IValue& argument) {
     if (argument.isDevice() && argument.toDevice().is_privateuseone()) return memory_;
     if (is_generator(formal)) {
@@ -71,7 +80,7 @@ class Fallback {
     }
     return map_tensors(argument, [&](const at::Tensor& tensor) {
       if (!tensor.is_privateuseone()) return tensor;
-      at::Tensor alias = materialize(tensor);
+      at::Tensor alias = alias_of(tensor);
       if (is_written(formal)) written_.emplace_back(tensor, alias);
       return alias;
     });
@@ -80,6 +89,7 @@ class Fallback {
   const c10::FunctionSchema& schema_;
   c10::Device device_;
   c10::Device memory_;
+  std::map<const c10::TensorImpl*, at::Tensor> aliases_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;  // each with its cpu or cuda alias
 };
 

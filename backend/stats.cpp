@@ -22,6 +22,7 @@ constexpr std::array kCounters{
     std::pair{"graphs_specialized", &Counters::graphs_specialized},
     std::pair{"kernels_compiled", &Counters::kernels_compiled},
     std::pair{"kernel_launches", &Counters::kernel_launches},
+    std::pair{"kernel_bytes", &Counters::kernel_bytes},
     std::pair{"library_calls", &Counters::library_calls},
 };
 

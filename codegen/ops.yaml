@@ -79,7 +79,7 @@ pointwise:
   round.decimals: {promote: Common, when: floating(self), rule: "round_to(self, decimals)"}
   trunc: {promote: Common, when: not_bool(self), rule: truncate(self)}
   nan_to_num: {shape: like(self), rule: "nan_to_num(self, nan, posinf, neginf)"}
-  conj_physical.out: {shape: like(self), rule: self}
+  conj_physical: {shape: like(self), rule: self}
   heaviside: {promote: Exact, rule: "where(self == 0, values, cast(self > 0, self.dtype()))"}
   frac: {promote: Common, when: floating(self), rule: self - truncate(self)}
   isposinf: {when: floating(self), rule: self == kInfinity}

@@ -14,6 +14,7 @@ struct Counters {
   std::atomic<int64_t> graphs_specialized;
   std::atomic<int64_t> kernels_compiled;
   std::atomic<int64_t> kernel_launches;
+  std::atomic<int64_t> kernel_bytes;
   std::atomic<int64_t> library_calls;
 };
 

@@ -12,8 +12,10 @@ import torch_ort.eager
 pytest.register_assert_rewrite("support")
 
 HAS_GPU = torch.cuda.is_available()
-INDICES = {"cuda": 0, "cpu": 1, "cuda-host": 2}
+INDICES = {"cuda": 0, "cpu": 1, "cuda-host": 2, "standard": 4}
 torch_ort.set_device(INDICES["cpu"], "cpu")
+# The same, with no custom ops: what another provider, or an exported model, would run.
+torch_ort.set_device(INDICES["standard"], "cpu", {"ops": "standard"})
 # So every kernel that any test generates must also compile for a GPU.
 torch_ort.set_device(INDICES["cuda-host"], "cuda-host", {"nvrtc": "sm_90"})
 # Otherwise cuDNN computes float32 convolutions with 10 bits of mantissa.
@@ -33,6 +35,12 @@ def fresh_start():
 @pytest.fixture(params=["cpu", "cuda-host", ON_GPU])
 def executor(request):
     return request.param
+
+
+@pytest.fixture(params=["cpu", "standard", "cuda-host", ON_GPU])
+def any_device(request):
+    """Like `device`, and also ONNX Runtime without custom ops."""
+    return torch.device("ort", INDICES[request.param])
 
 
 @pytest.fixture

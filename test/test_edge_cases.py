@@ -5,6 +5,6 @@ from torch.testing import assert_close
 
 
 @pytest.mark.parametrize("case", edge_cases.CASES, ids=lambda case: case.__name__)
-def test_agrees_with_cpu(device, case):
-    assert_close(to_cpu(case(device)), to_cpu(case("cpu")), equal_nan=True)
+def test_agrees_with_cpu(any_device, case):
+    assert_close(to_cpu(case(any_device)), to_cpu(case("cpu")), equal_nan=True)
     assert count("fallbacks") == {}

@@ -30,6 +30,13 @@ def test_resizes_an_out_argument(device):
     assert count("fallbacks") == {"aten::signbit.out": 1}
 
 
+def test_an_out_that_is_also_an_operand_is_not_resized(device):
+    x = torch.ones(3, dtype=torch.complex64, device=device)
+    with pytest.raises(RuntimeError, match="doesn't match the broadcast shape"):
+        torch.mul(x, torch.ones(2, 3, device=device), out=x)
+    assert x.shape == (3,)
+
+
 def test_dtypes_that_graphs_lack(device):
     x = torch.randn(5, dtype=torch.complex64)
     assert_close((x.to(device) * 2j).abs().cpu(), (x * 2j).abs())

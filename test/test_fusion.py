@@ -36,6 +36,12 @@ def test_launch_count(fused_device, name):
     assert (count("kernel_launches"), count("library_calls")) == (launches, 0)
 
 
+def test_a_fused_kernel_moves_each_operand_once(fused_device):
+    x, row = torch.rand(32, 64).to(fused_device), torch.rand(64).half().to(fused_device)
+    ((x + row) * x).softmax(1).argmax(1).cpu()
+    assert count("kernel_bytes") == x.nbytes + row.nbytes + 32 * 8
+
+
 def test_many_tensors_share_a_launch(fused_device):
     tensors = [torch.rand(4 * size) for size in range(1, 300, 5)]
     assert_lowered_like_cpu(fused_device, lambda xs: [x.mul_(2).sqrt_() for x in xs], tensors)

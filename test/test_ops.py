@@ -7,6 +7,12 @@ import torch
 import torch.nn.functional as F
 from support import assert_lowered_like_cpu, assert_raises_like_cpu
 
+
+@pytest.fixture
+def device(any_device):
+    return any_device
+
+
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 0.5, -2.5, -30.0]

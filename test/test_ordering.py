@@ -7,6 +7,11 @@ import torch
 from support import assert_lowered_like_cpu, count
 
 
+@pytest.fixture
+def device(any_device):
+    return any_device
+
+
 def with_ties_and_nans(dtype, *shape):
     pool = torch.tensor([0.0, -0.0, 1, 1, 2, -3, math.inf, -math.inf, math.nan], dtype=dtype)
     pool[4] = torch.finfo(dtype).max

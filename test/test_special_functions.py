@@ -25,19 +25,20 @@ def assert_like_float64(device, function, *arguments, atol=1e-37, rtol=3e-7):
 
 
 @pytest.mark.parametrize(
-    "name", "erfc erfcx erfinv ndtri log_ndtr i0e i1e scaled_modified_bessel_k1".split()
+    "name",
+    ["erfc", "erfcx", "erfinv", "ndtri", "log_ndtr", "i0e", "i1e", "scaled_modified_bessel_k1"],
 )
 def test_every_digit(device, name):
     assert_like_float64(device, getattr(special, name), whole_range())
 
 
-@pytest.mark.parametrize("name", "i0 i1 modified_bessel_k0 modified_bessel_k1".split())
+@pytest.mark.parametrize("name", ["i0", "i1", "modified_bessel_k0", "modified_bessel_k1"])
 def test_growing_and_decaying_bessel_functions(device, name):
     x = whole_range()
     assert_like_float64(device, getattr(special, name), x[~(x.abs() > 700)])
 
 
-@pytest.mark.parametrize("name", "bessel_j0 bessel_j1 bessel_y0 bessel_y1".split())
+@pytest.mark.parametrize("name", ["bessel_j0", "bessel_j1", "bessel_y0", "bessel_y1"])
 def test_oscillating_bessel_functions(device, name):
     """PyTorch's own float64 kernels are good to only about 1e-6."""
     x = whole_range()

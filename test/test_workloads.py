@@ -10,6 +10,8 @@ import workloads
 from support import count, run_python
 from torch.testing import assert_close
 
+import torch_ort
+
 NO_DROPOUT = {
     "BertConfig": {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0},
     "GPT2Config": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
@@ -93,6 +95,26 @@ def test_with_dropout_and_autocast(build, device, name, compiled, monkeypatch):
     monkeypatch.undo()
     assert_close(loss, build(name, "cpu")(), rtol=0.01, atol=0)
     assert count("fallbacks") == {}
+
+
+# Launches, library calls and MiB through kernels. Lower them when fusion improves.
+BUDGETS = {
+    "add_div_argmax": (1, 0, 0),
+    "bert_infer": (0, 0, 0),
+    "resnet_infer": (0, 0, 0),
+    "bert_train": (0, 0, 0),
+    "gpt2_train": (0, 0, 0),
+}
+
+
+@pytest.mark.parametrize("name", BUDGETS)
+def test_a_steady_step_stays_within_its_budget(build, fused_device, name):
+    step = build(name, fused_device)
+    step().cpu()
+    torch_ort.reset_stats()
+    step().cpu()
+    used = count("kernel_launches"), count("library_calls"), count("kernel_bytes") / 2**20
+    assert all(0 <= n <= most for n, most in zip(used, BUDGETS[name], strict=True)), used
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -31,6 +31,7 @@ class Stats(TypedDict):
     graphs_specialized: int
     kernels_compiled: int
     kernel_launches: int
+    kernel_bytes: int
     library_calls: int
     fallbacks: dict[str, int]
 

@@ -74,11 +74,17 @@ inline Value zeta(Value s, Value q) {
   return where(s < 1, kNaN, where(is_pole, kInfinity, where(q == kInfinity, kNaN, total)));
 }
 
+// As in PyTorch, the sine misses its zeros, so the poles below 0 are huge and not infinite.
+inline Value trigamma(Value x) {
+  const Value at_a = power_sum(x.builder().constant(x.dtype(), 2), where(x < 0.5, 1 - x, x));
+  const Value ratio = std::numbers::pi / sin(std::numbers::pi * x);
+  return where(x < 0.5, ratio * ratio - at_a, at_a);
+}
+
 inline Value polygamma(int64_t n, Value x) {
-  if (n == 0) return digamma(x);
+  if (n < 2) return n == 0 ? digamma(x) : trigamma(x);
   const double factor = (n % 2 == 1 ? 1 : -1) * std::tgamma(static_cast<double>(n + 1));
-  const Value result = factor * zeta(x.builder().constant(x.dtype(), n + 1), x);
-  return n == 1 ? where(x == kInfinity, 0, where(x == -kInfinity, kNaN, result)) : result;
+  return factor * zeta(x.builder().constant(x.dtype(), n + 1), x);
 }
 
 }  // namespace torch_ort::aten_ops

@@ -68,6 +68,7 @@ class PlannedProgram final : public Program {
       bytes_at(bindings.status, status.bytes).copy_(bytes_at(scratch + status.place, status.bytes));
     }
     counters().kernel_launches += launches_;
+    counters().kernel_bytes += plan_.kernel_bytes;
     counters().library_calls += std::ssize(plan_.steps) - launches_;
   }
 

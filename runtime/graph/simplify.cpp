@@ -48,6 +48,18 @@ std::optional<Value> cast_constant(Value x, DType dtype) {
   return x.builder().constant(dtype, number);
 }
 
+// The gradient of an embedding is rows scattered into zeros. With tied weights it is added to
+// another gradient, and the rows can go straight into that one.
+std::optional<Value> add_scattered(Value dense, Value sparse) {
+  const Node& node = sparse.node();
+  if (node.op != Op::ScatterElements || dense.type() != sparse.type()) return std::nullopt;
+  const bool adds =
+      node.find("reduction") != nullptr && node.attribute<std::string>("reduction") == "add";
+  const Value base = sparse.input(0);
+  if (!adds || base.node().op != Op::Expand || !is_constant(base.input(0), 0)) return std::nullopt;
+  return dense.builder().copy(node, {dense, sparse.input(1), sparse.input(2)});
+}
+
 // A result with elements, from an operand without any.
 std::optional<Value> simplify_empty_operand(Builder& g, const Node& node, const Values& inputs) {
   switch (node.op) {
@@ -89,6 +101,9 @@ std::optional<Value> simplify(Builder& g, const Node& node, const Values& inputs
       if (inputs[0].dtype() == node.type.dtype) return inputs[0];
       if (inputs[0].node().op == Op::Constant) return cast_constant(inputs[0], node.type.dtype);
       break;
+    case Op::Add:
+      if (const auto sum = add_scattered(inputs[0], inputs[1])) return sum;
+      return add_scattered(inputs[1], inputs[0]);
     case Op::Mul:
       if (is_constant(inputs[0], 1)) return inputs[1];
       if (is_constant(inputs[1], 1)) return inputs[0];

@@ -40,4 +40,16 @@ KNOWN_FAILURES = [
     KnownFailure("sparse.sampled_addmm", "values forms gradients", None, NO_SPARSE),
     KnownFailure("normal", "forms", None, CPU_CANNOT_RESIZE),
     KnownFailure("normal.number_mean", "forms", None, CPU_CANNOT_RESIZE),
+    KnownFailure(
+        "nn.functional.avg_pool3d",
+        "forms",
+        "float64",
+        "The CPU's kernel ignores the strides of `out`.",
+    ),
+    KnownFailure(
+        "nn.functional.multi_head_attention_forward",
+        "values",
+        "float16",
+        "One sample's softmax turns on the last bits of huge logits. The CPU misses float64 too.",
+    ),
 ]

@@ -30,6 +30,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--contender", nargs="+", choices=report.LABELS, help="eager always runs")
     add("--profile", action="store_true", help="break each torch_ort step into its kernels")
+    add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
     add("--chart", type=Path, metavar="FILE", help="draw the speeds, in an .svg or .png file")
     return parser.parse_args()
@@ -73,8 +74,23 @@ def run(workload: str, contender: str, steps_per_lap: int, profile: bool) -> Rec
     return record
 
 
+def describe_plans(workloads: list[str]) -> str:
+    def row(workload: str) -> list[str]:
+        with tempfile.TemporaryDirectory() as cache:
+            command = [sys.executable, "-m", "benchmark.plans", workload, cache]
+            environment = os.environ | {"TORCH_ORT_CACHE_DIR": cache}
+            return [workload, *subprocess.check_output(command, env=environment, text=True).split()]
+
+    per_step = "ops", "launches", "library calls", "MiB through kernels"
+    head = "workload", *per_step, "kernels", "most registers", "most stack bytes"
+    return report.markdown(head, map(row, workloads))
+
+
 def main() -> int:
     options = parse_arguments()
+    if options.plans:
+        print(describe_plans(options.workload))
+        return 0
     results: report.Results = {}
     wrong = []
     for workload in options.workload:
@@ -89,7 +105,9 @@ def main() -> int:
             record = run(workload, contender, eager.steps_per_lap, profile)
             results[workload][contender] = record
             if not record.agrees_with(eager, tolerance):
-                wrong.append(f"{workload} on {contender} gave {record.answers}, not {eager.answers}")
+                wrong.append(
+                    f"{workload} on {contender} gave {record.answers}, not {eager.answers}"
+                )
 
     records = [record for row in results.values() for record in row.values()]
     profiles = [report.breakdown(record) for record in records if record.kernels]

@@ -67,7 +67,9 @@ def ratios(results: Results) -> str:
     groups = {name: [row] for name, row in results.items()}
     for label, trains in (("**inference**", False), ("**training**", True)):
         groups[label] = [row for name, row in results.items() if name.endswith("train") == trains]
-    rows = ([name, *(cell(each, group) for each in columns)] for name, group in groups.items() if group)
+    rows = (
+        [name, *(cell(each, group) for each in columns)] for name, group in groups.items() if group
+    )
     table = markdown(["workload", *columns], rows)
     return f"Ratios. A group has the geometric mean of its speeds, and its worst of the rest.\n\n{table}"
 

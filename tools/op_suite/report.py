@@ -85,8 +85,8 @@ def page(outcomes: Sequence[Outcome]) -> str:
         "Of those, these fall back for a gradient:",
         paragraph(name for name in lowered if fallbacks_of(gradients.get(name, []))),
         "## Judged against float64",
-        "In float32, some result or gradient of these is outside PyTorch's default tolerance of the "
-        "CPU's,\nbut about as close to the float64 result as the CPU's is:",
+        "In float32, some result or gradient of these is outside PyTorch's default tolerance of "
+        "the CPU's,\nbut about as close to the float64 result as the CPU's is:",
         paragraph(
             name
             for name, each in entries.items()

@@ -299,10 +299,30 @@ class Printer {
   KernelPart part_;
 };
 
+int64_t bytes_moved(const Body& body) {
+  const auto& axes = body.domain.axes;
+  const auto bytes_at = [&](const Position& position, uint64_t varies, DType dtype) {
+    int64_t bytes = graph::info(dtype).bytes;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (position.steps[axis] != 0 || (varies >> axis & 1) != 0) bytes *= axes[axis].size;
+    }
+    return bytes;
+  };
+  int64_t bytes = 0;
+  for (const Statement& load : body.statements) {
+    if (load.kind == Kind::Load) bytes += bytes_at(load.position, load.varies, load.dtype);
+  }
+  for (const Store& store : body.stores) {
+    bytes += bytes_at(store.position, 0, body.statements[store.statement].dtype);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 KernelPart generate(const Body& body, BufferId status) {
   KernelPart part = Printer(body, status).print();
+  part.bytes = bytes_moved(body);
   // A pointwise thread loads an element before it stores it, and no other thread touches it.
   for (const Statement& load : body.statements) {
     if (load.kind != Kind::Load) continue;

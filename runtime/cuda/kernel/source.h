@@ -21,6 +21,7 @@ struct KernelPart {
   std::string source;  // defines `Args`, and `run(const Args&, unsigned block)`
   std::vector<Word> words;
   Geometry geometry;
+  int64_t bytes = 0;  // that it loads and stores, with each element counted once
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   // The pairs of a buffer that is read and one that is written which must not be the same memory.

@@ -52,6 +52,7 @@ struct Plan {
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // by BufferId; the last is the status
   int64_t scratch_bytes = 0;
+  int64_t kernel_bytes = 0;  // that its launches load and store
   Donations donations;
 
   const Buffer& status() const { return buffers.back(); }
