@@ -62,4 +62,4 @@ def test_swapping_in_place_reads_the_old_values():
 
 def test_an_unknown_kind_of_ops_is_refused():
     with pytest.raises(ValueError, match="must be 'custom' or 'standard'"):
-        torch_ort.set_device(6, "cpu", {"ops": "fast"})
+        torch_ort.set_device(5, "cpu", {"ops": "fast"})

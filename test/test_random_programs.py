@@ -92,6 +92,6 @@ def run_program(seed, device):
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
-def test_random_program(device, seed):
-    assert_close(run_program(seed, device), run_program(seed, "cpu"), rtol=0, atol=0)
+def test_random_program(any_device, seed):
+    assert_close(run_program(seed, any_device), run_program(seed, "cpu"), rtol=0, atol=0)
     assert count("fallbacks") == {}

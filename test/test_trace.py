@@ -80,12 +80,12 @@ def test_uploads_that_pending_ops_hold_are_bounded(device):
     assert torch.ort.max_memory_allocated(device) - before < 11 * chunk.nbytes
 
 
-def test_an_optimizer_step_ends_the_trace(device):
+def test_an_optimizer_step_is_a_graph_of_its_own(device):
     weight = torch.ones(3, device=device, requires_grad=True)
     weight.grad = torch.ones_like(weight)
     torch.optim.SGD([weight], lr=0.5, foreach=False).step()
-    assert count("graphs_run") == 1
-    assert weight.tolist() == [0.5] * 3
+    assert count("graphs_run") == 2  # what came before it, and the step
+    assert (weight.tolist(), count("graphs_run")) == ([0.5] * 3, 2)
 
 
 def test_threads_share_a_device(device):

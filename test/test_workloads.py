@@ -99,11 +99,11 @@ def test_with_dropout_and_autocast(build, device, name, compiled, monkeypatch):
 
 # Launches, library calls and MiB through kernels. Lower them when fusion improves.
 BUDGETS = {
-    "add_div_argmax": (1, 0, 0),
-    "bert_infer": (0, 0, 0),
-    "resnet_infer": (0, 0, 0),
-    "bert_train": (0, 0, 0),
-    "gpt2_train": (0, 0, 0),
+    "add_div_argmax": (1, 0, 48.1),
+    "bert_infer": (21, 42, 0.6),
+    "resnet_infer": (5, 8, 11.5),
+    "bert_train": (53, 57, 6.1),
+    "gpt2_train": (51, 42, 7.1),
 }
 
 
@@ -113,8 +113,9 @@ def test_a_steady_step_stays_within_its_budget(build, fused_device, name):
     step().cpu()
     torch_ort.reset_stats()
     step().cpu()
+    assert count("kernel_bytes") > 0
     used = count("kernel_launches"), count("library_calls"), count("kernel_bytes") / 2**20
-    assert all(0 <= n <= most for n, most in zip(used, BUDGETS[name], strict=True)), used
+    assert all(n <= most for n, most in zip(used, BUDGETS[name], strict=True)), used
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -3,6 +3,7 @@
 Run it from the root of a built checkout: PYTHONPATH=. python tools/check_gpu.py
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -21,12 +22,19 @@ BANDWIDTH_TARGET = 0.8
 Outcome = tuple[bool, str]
 
 
-def run(command: list[str]) -> Outcome:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
+def run(command: list[str], **settings: str) -> Outcome:
+    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
     output = result.stdout.strip() or result.stderr.strip()
     if result.returncode != 0:
         print(output[-4000:])
     return result.returncode == 0, output.rpartition("\n")[2]
+
+
+def op_suite() -> Outcome:
+    """Without tools/opsuite, whose set-up needs a network."""
+    options = ["--executor", "cuda", "--dtype", "float32", "--test", "values", "--samples", "3"]
+    command = [sys.executable, "-m", "op_suite", *options]
+    return run(command, TORCH_TEST_DEVICES="torch_ort/device_plugin.py", PYTHONPATH=".:tools:test")
 
 
 def sanitizer() -> Outcome:
@@ -67,6 +75,7 @@ def bandwidth() -> Outcome:
 CHECKS: dict[str, Callable[[], Outcome]] = {
     "ops, fusion, replay, compile": lambda: run([*PYTEST, "-n8", "--ignore", MODELS]),
     "models, float32 and bfloat16": lambda: run([*PYTEST, "-n4", MODELS]),
+    "op suite, float32": op_suite,
     "add-div-argmax bandwidth": bandwidth,
     "compute-sanitizer": sanitizer,
 }

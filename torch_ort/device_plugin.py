@@ -13,6 +13,6 @@ class OrtTestBase(machinery.PrivateUse1TestBase):
 if machinery.PrivateUse1TestBase in machinery.device_type_test_bases:
     machinery.device_type_test_bases.remove(machinery.PrivateUse1TestBase)
 # Otherwise it has listed the device under its old name, and would skip tests.
-machinery.NATIVE_DEVICES = (*machinery.NATIVE_DEVICES, "ort")  # type: ignore[attr-defined]
+machinery.NATIVE_DEVICES = (*machinery.NATIVE_DEVICES, "ort")  # type: ignore[assignment]
 
 TEST_CLASS = OrtTestBase

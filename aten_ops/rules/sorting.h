@@ -91,7 +91,7 @@ inline Value search_sorted(const Call& call, Value sequence, Value values, bool 
 inline Value is_among(Value elements, Value test_elements, bool invert) {
   constexpr int64_t kMostToCompare = 64;
   const Value candidates = flatten(test_elements);
-  const Dim count = candidates.size(0);
+  const Dim& count = candidates.size(0);
   if (!count.is_number() || count.number() <= kMostToCompare) {
     const int64_t last = elements.rank();
     return reshape(any(unsqueeze(elements, last) == candidates, {last}) ^ invert, elements.shape());

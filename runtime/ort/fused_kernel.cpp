@@ -163,12 +163,17 @@ void FusedRun::run_task(size_t task) const {
     for (size_t index = 0; index < program_.size(); ++index) {
       if (first == begin || program_[index].is_uniform == 0) execute(index, first, count);
     }
-    for (size_t index = 0; index < program_.size(); ++index) {
-      const Instruction& instruction = program_[index];
-      if (instruction.output < 0 || is_reduction(op_of(instruction))) continue;
-      const int64_t bytes = bytes_of(instruction);
-      std::memcpy(outputs_[instruction.output] + first * bytes, values[index], count * bytes);
-    }
+    store(values, first, count);
+  }
+}
+
+// Only now, since an output may lie over an input that the tile's ops had yet to read.
+void FusedRun::store(const std::vector<const void*>& values, int64_t first, int64_t count) const {
+  for (size_t index = 0; index < program_.size(); ++index) {
+    const Instruction& instruction = program_[index];
+    if (instruction.output < 0 || is_reduction(op_of(instruction))) continue;
+    const int64_t bytes = bytes_of(instruction);
+    std::memcpy(outputs_[instruction.output] + first * bytes, values[index], count * bytes);
   }
 }
 

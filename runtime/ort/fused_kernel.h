@@ -51,6 +51,7 @@ class FusedRun {
   };
 
   int64_t row_length(const Instruction& reduction) const;
+  void store(const std::vector<const void*>& values, int64_t first, int64_t count) const;
   static const void* load(const Input& input, int64_t bytes, int64_t first, int64_t count,
                           char* tile);
 

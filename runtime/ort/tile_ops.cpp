@@ -48,13 +48,13 @@ void compute(Op op, const std::array<const void*, 3>& data, int64_t count, void*
     case Op::Sqrt: return unary([](T a) { return std::sqrt(a); });
     case Op::Relu: return unary([](T a) { return a < 0 ? 0 : a; });
     case Op::Not: return unary([](T a) { return a == 0; });
-    case Op::IsNaN: return map<Bool>(count, tile, [](T a) { return a != a; }, x);
+    case Op::IsNaN: return map<Bool>(count, tile, [](T a) { return std::isnan(a); }, x);
     case Op::Add: return binary([](T a, T b) { return a + b; });
     case Op::Sub: return binary([](T a, T b) { return a - b; });
     case Op::Mul: return binary([](T a, T b) { return a * b; });
     case Op::Div: return binary([](T a, T b) { return a / b; });
-    case Op::Max: return binary([](T a, T b) { return (b > a) | (b != b) ? b : a; });
-    case Op::Min: return binary([](T a, T b) { return (b < a) | (b != b) ? b : a; });
+    case Op::Max: return binary([](T a, T b) { return (b > a) | std::isnan(b) ? b : a; });
+    case Op::Min: return binary([](T a, T b) { return (b < a) | std::isnan(b) ? b : a; });
     case Op::And: return compare([](T a, T b) { return (a != 0) & (b != 0); });
     case Op::Or: return compare([](T a, T b) { return (a != 0) | (b != 0); });
     case Op::Xor: return compare([](T a, T b) { return (a != 0) ^ (b != 0); });

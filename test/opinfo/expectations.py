@@ -11,7 +11,7 @@ UNINITIALIZED = {
     "new_empty_strided",
 }
 
-# Ops that may return the index of any of several equal elements, with the position and the default of `dim`.
+# Ops that may name any of several equal elements, with the position and the default of `dim`.
 ANY_OF_EQUALS = {
     "argsort": (1, -1),
     "kthvalue": (2, -1),

@@ -1,6 +1,6 @@
 """Times the seven workloads: on a GPU if there is one, and otherwise at small sizes on the CPU.
 
-Each contender runs in a fresh process with empty caches, and its answers are checked against eager's.
+Each contender runs in a fresh process with empty caches, and must give eager's answers.
 """
 
 import argparse

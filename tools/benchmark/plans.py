@@ -8,7 +8,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import torch
 from triton import knobs
 from workloads import WORKLOADS
 
@@ -30,7 +29,6 @@ def describe(workload: str, cache: Path) -> list[str]:
     torch_ort.set_device(0, "cuda-host", {"nvrtc": "sm_90"})
     step = WORKLOADS[workload]("ort", lambda model: model, small=True)
     for _ in range(2):
-        torch.ort.synchronize()
         torch_ort.reset_stats()
         step().cpu()
     stats, kernels = torch_ort.stats(), resource_use(cache)

@@ -71,7 +71,7 @@ def ratios(results: Results) -> str:
         [name, *(cell(each, group) for each in columns)] for name, group in groups.items() if group
     )
     table = markdown(["workload", *columns], rows)
-    return f"Ratios. A group has the geometric mean of its speeds, and its worst of the rest.\n\n{table}"
+    return f"A group has the geometric mean of its speeds, and its worst other ratios.\n\n{table}"
 
 
 def breakdown(record: Record, most: int = 14) -> str:

@@ -13,15 +13,13 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import torch
-from opinfo.cases import make_tests
 from torch.testing._internal.common_methods_invocations import op_db
 from tqdm import tqdm
 
-import torch_ort
 from op_suite import report
 from op_suite.outcome import KINDS, Case, Outcome, run_case
 from op_suite.pool import run_all
+from op_suite.selection import Selection, load_tests
 
 DTYPES = "float32 float64 float16 bfloat16 int64 int32 uint8 bool complex64"
 PAGE = Path(__file__).parents[2] / "docs/operators.md"
@@ -75,11 +73,15 @@ def main() -> int:
     options = parse_arguments()
     entries = chosen_entries(options)
     dtypes = options.dtype or DTYPES.split()
-    extras = {"nvrtc": "sm_90"} if options.executor == "cuda-host" else {}
-    extras |= {"ops": "standard"} if options.standard_ops else {}
-    torch_ort.set_device(0, options.executor, extras)
-    types = [getattr(torch, name) for name in dtypes]
-    tests = make_tests(entries, types, options.samples, options.extended)
+    selection = Selection(
+        frozenset(op.full_name for op in entries),
+        tuple(dtypes),
+        options.executor,
+        options.standard_ops,
+        options.samples,
+        options.extended,
+    )
+    tests = load_tests(selection)
     cases = [
         Case(op.full_name, kind, dtype, method)
         for op in entries
@@ -91,7 +93,7 @@ def main() -> int:
         sys.exit("tools/opsuite: these filters leave no test")
 
     outcomes = []
-    run = functools.partial(run_case, tests)
+    run = functools.partial(run_case, selection)
     results = run_all(run, cases, options.processes, lambda case, how: Outcome(case, "failed", how))
     for outcome in tqdm(results, total=len(cases), mininterval=0.2 if sys.stderr.isatty() else 30):
         outcomes.append(outcome)
@@ -103,7 +105,7 @@ def main() -> int:
 
     problems = [f"{each.case.method} failed" for each in outcomes if each.status == "failed"]
     filters = options.op, options.dtype, options.test, options.samples, options.every
-    if any(filters) or extras or options.executor != "cpu":
+    if any(filters) or options.standard_ops or options.executor != "cpu":
         problems += [] if options.extended else lost_lowerings(outcomes)
     elif not (problems or options.extended):
         PAGE.write_text(report.page(outcomes), encoding="utf-8")

@@ -3,11 +3,10 @@
 import unittest
 import warnings
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import torch
+from typing import Literal
 
 import torch_ort
+from op_suite.selection import Selection, load_tests
 
 KINDS = ("values", "forms", "errors", "gradients")
 
@@ -31,9 +30,8 @@ class Outcome:
     used_float64: bool = False  # whether some result was only as close as a float64 run allows
 
 
-def run_case(test_class: Any, case: Case) -> Outcome:
-    torch.set_num_threads(1)
-    test, result = test_class(case.method), unittest.TestResult()
+def run_case(selection: Selection, case: Case) -> Outcome:
+    test, result = load_tests(selection)(case.method), unittest.TestResult()
     torch_ort.reset_stats()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

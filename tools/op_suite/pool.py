@@ -12,26 +12,23 @@ Result = TypeVar("Result")
 SECONDS_PER_TASK = 900
 
 
+def serve(run: Callable[[Task], Result], connection: Connection) -> None:
+    while True:
+        connection.send(run(connection.recv()))
+
+
 class Worker(Generic[Task, Result]):
-    """It is forked, so that it has the tasks, and all that was imported, without pickling."""
-
-    def __init__(self, run: Callable[[Task], Result], tasks: Sequence[Task]) -> None:
-        def serve(connection: Connection) -> None:
-            while True:
-                connection.send(run(tasks[connection.recv()]))
-
+    def __init__(self, run: Callable[[Task], Result]) -> None:
         self.connection, far_end = multiprocessing.Pipe()
-        self.process = multiprocessing.get_context("fork").Process(
-            target=serve, args=(far_end,), daemon=True
-        )
+        # CUDA does not survive a fork.
+        context = multiprocessing.get_context("spawn")
+        self.process = context.Process(target=serve, args=(run, far_end), daemon=True)
         self.process.start()
         far_end.close()
-        self.index = 0
-        self.deadline = 0.0
 
-    def begin(self, index: int) -> None:
-        self.index, self.deadline = index, time.monotonic() + SECONDS_PER_TASK
-        self.connection.send(index)
+    def begin(self, task: Task) -> None:
+        self.task, self.deadline = task, time.monotonic() + SECONDS_PER_TASK
+        self.connection.send(task)
 
     def stop(self) -> None:
         self.process.kill()
@@ -45,7 +42,7 @@ def run_all(
     on_crash: Callable[[Task, str], Result],
 ) -> Iterator[Result]:
     """Yields each task's result as it arrives."""
-    waiting = list(reversed(range(len(tasks))))
+    waiting = list(reversed(tasks))
     busy: dict[object, Worker[Task, Result]] = {}
 
     def assign(worker: Worker[Task, Result]) -> None:
@@ -54,7 +51,7 @@ def run_all(
 
     while waiting or busy:
         while waiting and len(busy) < processes:
-            assign(Worker(run, tasks))
+            assign(Worker(run))
         for worker in busy.values():
             if time.monotonic() > worker.deadline:
                 worker.stop()
@@ -66,7 +63,7 @@ def run_all(
                 worker.process.join()
                 late = time.monotonic() > worker.deadline
                 how = "timed out" if late else f"ended with status {worker.process.exitcode}"
-                yield on_crash(tasks[worker.index], f"its process {how}")
+                yield on_crash(worker.task, f"its process {how}")
                 continue
             if waiting:
                 assign(worker)
