@@ -90,3 +90,13 @@ def test_check_names_the_first_op_that_differs(prepare, where):
     assert agreeing == "[]"
     assert differing.startswith("['TORCH_ORT_CHECK: aten::tanh differs from PyTorch in ")
     assert differing.count("TORCH_ORT_CHECK") == 1
+
+
+def test_each_session_leaves_a_profile(tmp_path):
+    program = """
+        import torch, torch_ort.eager
+        print((torch.ones(2).to("ort") * 3).tolist())
+    """
+    run_python(program, TORCH_ORT_EXECUTOR="cpu", TORCH_ORT_PROFILE_DIR=str(tmp_path / "new"))
+    [trace] = (tmp_path / "new").iterdir()
+    assert "Fused" in trace.read_text()

@@ -133,6 +133,7 @@ class SessionExecutor : public Executor {
     }
     const std::filesystem::path& folder = configuration_.profile_dir;
     if (!folder.empty()) {
+      std::filesystem::create_directories(folder);
       const auto prefix = folder / fmt::format("onnxruntime_{}", profiles_++);
       check(api().EnableProfiling(options.get(), prefix.c_str()));
     }

@@ -99,6 +99,6 @@ def draw_chart(results: Results, path: Path) -> None:
     axes.axhline(1, color="gray", linewidth=0.8)
     axes.set_xticks(range(len(results)), list(results))
     axes.set_ylabel("speed, with eager as 1")
-    axes.legend()
+    axes.legend(ncols=len(names), loc="upper right")
     with rc_context({"svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})

@@ -15,7 +15,7 @@ INTRODUCTION = """\
 `tools/opsuite` wrote this page from PyTorch {version}'s OpInfo database, on the `cpu` executor.
 [Testing](testing.md) describes the comparison. An entry is
 
-- **lowered** if no sample fell back to PyTorch, in any form of the op;
+- **lowered** if no sample fell back to PyTorch, in any form of the op, which is also true of views;
 - a **fallback** if it passes, but PyTorch's kernel computed at least one sample;
 - **failing** if a sample or an error differs from the CPU's.
 """
