@@ -16,5 +16,7 @@ def test_the_benchmark_notices_a_wrong_answer():
     def record(last):
         return Record("work", "contender", [], [], 1, 0, [[2.0, -4.0], [1.0, last]])
 
-    agreements = [record(last).agrees_with(record(3.0), 1e-3) for last in (3.003, 3.01, float("nan"))]
+    agreements = [
+        record(last).agrees_with(record(3.0), 1e-3) for last in (3.003, 3.01, float("nan"))
+    ]
     assert agreements == [True, False, False]

@@ -82,13 +82,17 @@ def is_as_exact(actual, expected, exact):
     return bool((near_exact | same | (actual == rounded)).all())
 
 
-def assert_same_values(test, actual, expected, exact_values):
+def assert_same_values(test, op, function, call, actual, expected):
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         try:
             test.assertEqual(ours, theirs, exact_dtype=True)
         except AssertionError:
-            exact = exact_values()
-            if not (exact and is_as_exact(ours, theirs, exact[index])):
+            # The device draws other numbers than the CPU. test_random.py checks distributions.
+            if draws_random_numbers(op, function, call):
+                return
+            exact = observe(op, function, in_double_precision(call), "cpu")
+            values = exact.results + exact.arguments
+            if not (values and is_as_exact(ours, theirs, values[index])):
                 raise
             test.used_float64 = True
 
@@ -125,20 +129,10 @@ def assert_like_cpu(test, op, function, call, device, *, check_layout=True):
     )
     if op.full_name in UNINITIALIZED:
         return
-
-    def exact_values():
-        exact = observe(op, function, in_double_precision(call), "cpu")
-        return exact.results + exact.arguments
-
     has_indices = len(actual.results) == (1 if op.name == "argsort" else 2)
     if op.name in ANY_OF_EQUALS and has_indices and not call[1].get("stable"):
         assert_same_elements_picked(test, op, call, actual.results[-1], expected.results[-1])
         test.assertEqual(actual.results[:-1], expected.results[:-1])
         return
     ours, theirs = actual.results + actual.arguments, expected.results + expected.arguments
-    try:
-        assert_same_values(test, ours, theirs, exact_values)
-    except AssertionError:
-        # The device draws other numbers than the CPU. test_random.py checks their distributions.
-        if not draws_random_numbers(op, function, call):
-            raise
+    assert_same_values(test, op, function, call, ours, theirs)
