@@ -46,6 +46,11 @@ def test_scans_with_nan_and_infinity(device):
     assert_lowered_like_cpu(device, scans, with_ties_and_nans(torch.float32, 20, 13))
 
 
+def test_a_zero_wins_against_factors_that_would_overflow(device):
+    x = torch.tensor([3.0, 0, *[1e30] * 40, math.inf, 2])
+    assert_lowered_like_cpu(device, lambda x: x.cumprod(0), x)
+
+
 def test_searching_with_nan(device):
     def search(sequence, x):
         sides = [torch.searchsorted(sequence, x, right=right) for right in (False, True)]

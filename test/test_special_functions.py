@@ -70,3 +70,8 @@ def test_inverse_trigonometry(device, dtype):
 
     tolerance = {"rtol": 4 * torch.finfo(dtype).eps, "atol": 0}
     assert_lowered_like_cpu(device, angles, whole_range().to(dtype), EDGES.to(dtype), **tolerance)
+
+
+def test_float64_cosine_near_its_zeros(device):
+    x = torch.cat([whole_range().double(), torch.arange(-99, 99).double() * (math.pi / 2)])
+    assert_lowered_like_cpu(device, torch.cos, x, rtol=2e-15, atol=0)

@@ -31,11 +31,15 @@ inline Value running_sum(const Call& call, Value x, int64_t dim) {
   return reshape(cumsum(at_least_1d(summand(call, x)), wrap_axis(dim, x.rank())), x.shape());
 }
 
-// In float64, a stretch of factors seldom overflows where the whole product would not.
+// In float64, a stretch of factors seldom overflows where the whole product would not. When it does
+// so after a zero, the product is NaN, which finite factors cannot mean.
 inline Value running_product(const Call& call, Value x, int64_t dim) {
+  const auto multiply = [](Value a, Value b) { return a * b; };
   const Value factors = summand(call, x);
-  return running(is_floating(factors.dtype()) ? cast(factors, DType::Float64) : factors, dim,
-                 [](Value a, Value b) { return a * b; });
+  if (!is_floating(factors.dtype())) return running(factors, dim, multiply);
+  const Value products = running(cast(factors, DType::Float64), dim, multiply);
+  const Value all_finite = cumsum(at_least_1d(factors * 0), wrap_axis(dim, x.rank())) == 0;
+  return where(is_nan(products) & reshape(all_finite, x.shape()), 0, products);
 }
 
 // Of equals, and of NaNs, the last one wins.

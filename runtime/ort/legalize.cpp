@@ -86,11 +86,19 @@ std::optional<Value> scatter_with_nan(const Node& node, const Values& x) {
   return where(seen > 0, kNaN, x[0].builder().copy(node, x));
 }
 
+// Release 1.24 has no float64 kernel. The quotient keeps its digits near the zeros.
+Value cos_in_float64(Value x) {
+  const Value half = sin(0.5 * x);
+  const Value difference = 1 - 2 * half * half;
+  return where((abs(difference) < 0.5) & (abs(x) < 1e300), sin(2 * x) / (2 * sin(x)), difference);
+}
+
 // There is only a float32 kernel. The tangent of its error is that error, to the last digit.
 Value atan_in_float64(Value x) {
   const Value rough = cast(atan(cast(x, DType::Float32)), DType::Float64);
   const Value finite = maximum(minimum(x, 1e300), -1e300);
-  const Value error = (finite * cos(rough) - sin(rough)) / (cos(rough) + finite * sin(rough));
+  const Value cosine = cos_in_float64(rough);
+  const Value error = (finite * cosine - sin(rough)) / (cosine + finite * sin(rough));
   return where_with_signed_zeros(x == 0, x, rough + error);
 }
 
@@ -113,6 +121,7 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
     }
     case Op::TopK: return top_k_with_nan(node, x[0]);
     case Op::ScatterElements: return scatter_with_nan(node, x);
+    case Op::Cos: return x[0].dtype() == DType::Float64 ? cos_in_float64(x[0]) : cos(x[0]);
     case Op::Atan: return x[0].dtype() == DType::Float64 ? atan_in_float64(x[0]) : atan(x[0]);
     case Op::Where: return where_with_signed_zeros(x[0], x[1], x[2]);
     default: return std::nullopt;
@@ -121,6 +130,8 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
 
 std::optional<Value> correct_integer(const Node& node, const Values& x) {
   if (node.op == Op::ReduceSum) return exact_sum(x[0], node.attribute<Ints>("axes"));
+  // Release 1.24 would drop a cast from a float that came before this one.
+  if (node.op == Op::Cast && node.type.dtype == DType::Bool) return x[0] != 0;
   if (node.type.dtype != DType::Int64) return std::nullopt;
   switch (node.op) {
     case Op::Max: return where(x[0] > x[1], x[0], x[1]);
