@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(torch_ort LANGUAGES CXX)
 
 option(TORCH_ORT_TESTS "Build the GoogleTest programs, and the clang-tidy target" OFF)
+option(TORCH_ORT_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -21,7 +22,7 @@ endif()
 include(cmake/Dependencies.cmake)
 
 # A checkout keeps its libraries where the installed package has them.
-if(SKBUILD)
+if(SKBUILD OR TORCH_ORT_SANITIZE)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 else()
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/torch_ort/lib")
@@ -31,6 +32,12 @@ file(MAKE_DIRECTORY "${generated}/onnx")
 include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-array-bounds)
 add_link_options(LINKER:--no-undefined)
+if(TORCH_ORT_SANITIZE)
+  # PyTorch's classes hide the type information that the vptr check would need.
+  set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_compile_options(${sanitizers} -O0 -g1)
+  add_link_options(${sanitizers})
+endif()
 
 add_custom_command(
   OUTPUT "${generated}/onnx/onnx-ml.pb.cc" "${generated}/onnx/onnx-ml.pb.h"
@@ -61,14 +68,14 @@ configure_file(cmake/device_sources.h.in "${generated}/device_sources.h" @ONLY)
 # headers would hide the system's.
 file(GLOB core_sources CONFIGURE_DEPENDS
   runtime/graph/*.cpp runtime/ort/*.cpp runtime/cuda/plan/*.cpp runtime/cuda/kernel/*.cpp
-  runtime/cuda/device/*.cpp)
+  runtime/cuda/device/*.cpp runtime/checkpoint/*.cpp)
 add_library(torch_ort_core STATIC
   ${core_sources} aten_ops/rule.cpp ${rule_sources} "${generated}/onnx/onnx-ml.pb.cc"
   "${generated}/codegen.stamp")
 target_include_directories(torch_ort_core SYSTEM PRIVATE
   "${generated}/onnx" "${ONNXRUNTIME_INCLUDE_DIR}")
 target_link_libraries(torch_ort_core PRIVATE
-  fmt::fmt-header-only protobuf::libprotobuf-lite Threads::Threads ${CMAKE_DL_LIBS})
+  fmt::fmt-header-only protobuf::libprotobuf-lite ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
 # These loops must be vectorized, and their integers must wrap.
 set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
@@ -92,7 +99,15 @@ else()
 endif()
 
 file(CONFIGURE OUTPUT "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/torch_version.txt" CONTENT "${TORCH_VERSION}")
-install(FILES "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/torch_version.txt" DESTINATION torch_ort/lib)
+
+# The CMake package, for libtorch programs.
+set(lib "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}")
+configure_file(cmake/torch_ortConfig.cmake.in "${lib}/cmake/torch_ort/torch_ortConfig.cmake" @ONLY)
+foreach(header torch_ort.h checkpoint.h)
+  configure_file(backend/${header} "${lib}/include/torch_ort/${header}" COPYONLY)
+endforeach()
+install(FILES "${lib}/torch_version.txt" DESTINATION torch_ort/lib)
+install(DIRECTORY "${lib}/cmake" "${lib}/include" DESTINATION torch_ort/lib)
 
 if(TORCH_ORT_TESTS)
   enable_testing()

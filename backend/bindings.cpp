@@ -42,18 +42,21 @@ at::Generator generator_of(int64_t index) {
   return default_generator(static_cast<c10::DeviceIndex>(index));
 }
 
-// Each event's texts, with its kernels last, and each event's model.
-std::tuple<std::vector<std::vector<std::string>>, std::vector<at::Tensor>> stop_explaining(
-    int64_t started) {
-  std::vector<std::vector<std::string>> texts;
-  std::vector<at::Tensor> models;
-  for (const auto& [user_line, ops, cut, work, model, kernels, in_place] :
+// A tuple for each event, with its fields in their order.
+c10::IValue stop_explaining(int64_t started) {
+  using c10::ivalue::Tuple;
+  std::vector<c10::IValue> events;
+  for (const auto& [line, ops, cut, work, model, kernels, in_place, lives] :
        explanation::stop(started)) {
-    texts.push_back({user_line, ops, cut, work, std::to_string(in_place)});
-    texts.back().insert(texts.back().end(), kernels.begin(), kernels.end());
-    models.push_back(tensor_of_bytes(model));
+    std::vector<c10::IValue> buffers;
+    for (const auto& [role, op, bytes, first, last] : lives) {
+      buffers.emplace_back(
+          Tuple::create(static_cast<int64_t>(role), std::string(name_of(op)), bytes, first, last));
+    }
+    events.emplace_back(Tuple::create(line, ops, cut, work, tensor_of_bytes(model), kernels,
+                                      in_place, Tuple::create(std::move(buffers))));
   }
-  return {texts, models};
+  return Tuple::create(std::move(events));
 }
 
 // Autograd makes its queues at the first backward(), for the devices that exist by then.
@@ -68,10 +71,15 @@ struct AutogradQueues : torch::autograd::Engine {
 TORCH_LIBRARY(torch_ort, m) {
   m.def("claim", claim);
   m.def("set_onnxruntime_library", set_onnxruntime_library);
+  m.def("add_provider_library", add_provider_library);
   m.def("autograd_started_without_device", AutogradQueues::leave_out_the_device);
   m.def("set_device", bind_device);
   m.def("executor", executor);
   m.def("check_executor_name", check_executor_name);
+  m.def("is_in_bad_fork", is_in_bad_fork);
+  m.def("memory_device", [](int64_t index) { return tape_of(index).engine().memory; });
+  m.def("to_native", to_native);
+  m.def("from_native", from_native);
   m.def("max_devices", []() -> int64_t { return kMaxDevices; });
   m.def("device_count", device_count);
   m.def("current_device", []() -> int64_t { return current_device(); });
@@ -99,10 +107,11 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
       .def("output", &FxLowering::output)
-      .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
-                        std::vector<std::string> outputs, c10::IValue symbols) {
-        return export_model(self, inputs, outputs, symbols);
-      });
+      .def("export",
+           [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
+              std::vector<std::string> outputs, c10::IValue symbols, std::optional<int64_t> opset) {
+             return export_model(self, inputs, outputs, symbols, opset);
+           });
   m.class_<CompiledGraph>("CompiledGraph")
       .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string,
                        bool>())

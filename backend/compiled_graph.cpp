@@ -1,6 +1,7 @@
 #include "backend/compiled_graph.h"
 
 #include <ATen/ops/empty_strided.h>
+#include <ATen/record_function.h>
 
 #include "backend/device.h"
 #include "backend/settings.h"
@@ -101,6 +102,7 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   const std::lock_guard lock(mutex_);
   if (const auto* cached = executables_.find(key)) return *cached;
 
+  RECORD_FUNCTION("torch_ort::lower", c10::ArrayRef<const c10::IValue>());
   work.start_lowering();
   graph::Builder g;
   graph::Values values;
@@ -144,6 +146,7 @@ uint64_t CompiledGraph::stamp_of(size_t index, const at::Tensor& input, const at
 
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
                                                  const std::vector<int64_t>& symbols) {
+  check_not_in_bad_fork();
   if (graph_.outputs.empty()) return {};  // it only returns views of its inputs
   std::vector<at::Tensor> operands;
   std::vector<void*> addresses;

@@ -34,6 +34,7 @@ std::string default_executor(int64_t index) {
 
 template <class Action>
 void for_each_tape(Action action) {
+  if (is_in_bad_fork()) return;  // where a cpu model may still be trained
   for (Tape* tape : devices().tapes) {
     if (tape != nullptr) action(*tape);
   }
@@ -63,6 +64,7 @@ int64_t device_count() {
 }
 
 Tape& tape_of(int64_t index) {
+  check_not_in_bad_fork();
   check_device_index(index);
   std::atomic<Tape*>& tape = devices().tapes.at(index);
   if (tape == nullptr) {
@@ -112,6 +114,8 @@ at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
 
 void set_onnxruntime_library(const std::string& path) { runtime::ort::set_library_path(path); }
 
+void add_provider_library(const std::string& path) { runtime::ort::add_provider_library(path); }
+
 void set_device(int64_t index, const std::string& executor, const runtime::Options& options) {
   backend::check_device_index(index);
   backend::Engine& engine =
@@ -134,12 +138,35 @@ std::string executor(int64_t index) {
   return name;
 }
 
+at::Tensor to_native(const at::Tensor& tensor) {
+  TORCH_CHECK_VALUE(tensor.is_privateuseone(), "expected an ort tensor, but got one on ",
+                    tensor.device());
+  at::Tensor native = backend::materialize(tensor, backend::Access::Write, "memory was shared");
+  backend::lazy_storage(tensor).share();
+  return native;
+}
+
+at::Tensor from_native(const at::Tensor& tensor, int64_t index) {
+  const c10::Device memory = backend::tape_of(index).engine().memory;
+  TORCH_CHECK_VALUE(
+      tensor.device() == memory && tensor.layout() == at::kStrided && !tensor.is_quantized(),
+      "ort:", index, " can share the memory of dense ", memory, " tensors, but this is a ",
+      tensor.toString(), " on ", tensor.device());
+  TORCH_CHECK_VALUE(
+      reinterpret_cast<uintptr_t>(tensor.storage().data()) % runtime::kBufferAlignment == 0,
+      "memory must be aligned to ", runtime::kBufferAlignment, " bytes to be shared");
+  const c10::Storage storage =
+      backend::adopt_buffer(static_cast<c10::DeviceIndex>(index), tensor.storage());
+  backend::lazy_storage(storage).share(/*is_borrowed=*/!tensor.storage().resizable());
+  return runtime::tensor_on(storage, tensor);
+}
+
 void synchronize(int64_t index) {
   backend::check_device_index(index);
-  backend::Tape* tape = backend::devices().tapes.at(index);
-  if (tape == nullptr) return;
-  tape->flush("synchronize() was called");
-  const c10::Device memory = tape->engine().memory;
+  if (backend::devices().tapes.at(index) == nullptr) return;
+  backend::Tape& tape = backend::tape_of(index);
+  tape.flush("synchronize() was called");
+  const c10::Device memory = tape.engine().memory;
   if (memory.is_cuda()) c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(memory.index());
 }
 

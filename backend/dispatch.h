@@ -23,7 +23,7 @@ void for_each_tensor(const c10::IValue& argument, const Action& action) {
 template <class Convert>
 c10::IValue map_tensors(c10::IValue value, const Convert& convert) {
   if (value.isTensor() && value.toTensor().defined()) return convert(std::move(value).toTensor());
-  if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+  if (!value.isList() || value.isIntList()) return value;
   c10::impl::GenericList list = std::move(value).toList();
   if (list.use_count() > 1) list = list.copy();
   for (size_t i = 0; i < list.size(); ++i) list.set(i, map_tensors(list.extract(i), convert));

@@ -2,7 +2,9 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
+#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -16,6 +18,8 @@
 
 namespace torch_ort::backend {
 namespace {
+
+bool forked = false;
 
 bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
@@ -66,13 +70,33 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
 
 }  // namespace
 
-c10::Storage Engine::allocate(size_t bytes) const {
+c10::Storage Engine::allocate(size_t bytes) const try {
   c10::OptionalDeviceGuard guard;
   if (memory.is_cuda()) guard.reset_device(memory);
   c10::Storage storage(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
                        c10::GetAllocator(memory.type()), /*resizable=*/true);
   if (memory.is_cpu()) ask_for_large_pages(storage.mutable_data(), bytes);
   return storage;
+} catch (const std::exception& error) {
+  raise_if_out_of_memory(error);
+  throw;
+}
+
+bool is_in_bad_fork() { return forked; }
+
+void check_not_in_bad_fork() {
+  TORCH_CHECK(!forked,
+              "torch_ort cannot run in a process that was forked after its first use. Start "
+              "workers with the 'spawn' method, or give them only cpu tensors");
+}
+
+void raise_if_out_of_memory(const std::exception& error) {
+  const auto* own = dynamic_cast<const c10::Error*>(&error);
+  const std::string_view message = own != nullptr ? own->what_without_backtrace() : error.what();
+  for (const char* sign : {"can't allocate memory", "Failed to allocate memory", "bad_alloc"}) {
+    TORCH_CHECK_WITH(OutOfMemoryError, message.find(sign) == std::string_view::npos,
+                     "torch_ort is out of memory: ", message);
+  }
 }
 
 int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
@@ -80,7 +104,7 @@ int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 void check_executor_name(const std::string& name) {
   std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
   if (contains(valid, name)) return;
-  for (std::string& provider : runtime::ort::available_providers()) {
+  for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {
     valid.push_back(std::move(provider));
   }
   TORCH_CHECK_VALUE(contains(valid, name), "unknown executor '", name, "'; the valid ones are ",
@@ -93,17 +117,19 @@ Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime:
   // Never destroyed, because the CUDA driver may shut down first.
   static auto* engines = new std::map<Key, Engine>();
 
+  check_not_in_bad_fork();
   const std::lock_guard lock(mutex);
   const Key key{name, name == "cuda" ? gpu : c10::DeviceIndex{0}, options};
   if (const auto found = engines->find(key); found != engines->end()) return found->second;
+  if (engines->empty()) pthread_atfork(nullptr, nullptr, [] { forked = true; });
   check_executor_name(name);
   return engines->emplace(key, make_engine(name, gpu, options)).first->second;
 }
 
 Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered)
-    : engine_(engine),
-      graph_(std::make_shared<const graph::Graph>(std::move(graph))),
-      program_(engine.executor->compile(*graph_, offered)) {
+    : engine_(engine), graph_(std::make_shared<const graph::Graph>(std::move(graph))) {
+  RECORD_FUNCTION("torch_ort::compile", c10::ArrayRef<const c10::IValue>());
+  program_ = engine.executor->compile(*graph_, offered);
   for (const graph::ValueId id : graph_->outputs) {
     output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
   }
@@ -111,6 +137,7 @@ Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donati
 
 Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
                                     std::span<const uint64_t> stamps) const {
+  RECORD_FUNCTION("torch_ort::run", c10::ArrayRef<const c10::IValue>());
   Results results;
   results.outputs.resize(output_bytes_.size());
   std::vector<void*> outputs(output_bytes_.size());
@@ -127,7 +154,12 @@ Executable::Results Executable::run(std::span<void* const> inputs, std::span<con
   }
   // Frozen weights change the rounding.
   if (at::globalContext().deterministicAlgorithms()) stamps = {};
-  program_->run({inputs, outputs, scalars, status, stamps});
+  try {
+    program_->run({inputs, outputs, scalars, status, stamps});
+  } catch (const std::exception& error) {
+    raise_if_out_of_memory(error);
+    throw;
+  }
   ++runtime::counters().graphs_run;
   return results;
 }

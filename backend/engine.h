@@ -24,6 +24,13 @@ struct Engine {
 
 int64_t gpu_count();
 
+// Whether this process was forked from one that had an engine, whose threads it then lacks.
+bool is_in_bad_fork();
+void check_not_in_bad_fork();
+
+// Raises c10::OutOfMemoryError if that is what the error means. Each allocator has its own way.
+void raise_if_out_of_memory(const std::exception& error);
+
 // Raises an error that lists the valid names, unless this is one.
 void check_executor_name(const std::string& name);
 

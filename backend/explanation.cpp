@@ -109,7 +109,8 @@ std::string summarize(const Ops& ops) {
 void add_graph(const std::string& user_line, const std::string& ops, std::string_view cut,
                const Work& work, const Executable& executable) {
   add({user_line, ops, std::string(cut), work.description(), model_of(*executable.graph()),
-       executable.program().kernel_sources(), executable.program().donations().size()});
+       executable.program().kernel_sources(), std::ssize(executable.program().donations()),
+       executable.program().lifetimes(*executable.graph())});
 }
 
 void add_fallback(const std::string& op) {

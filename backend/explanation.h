@@ -21,7 +21,8 @@ struct Event {
   std::string work;   // what had to be done before it could run, and why
   std::string model;  // ONNX
   std::vector<std::string> kernels;
-  size_t outputs_in_place = 0;
+  int64_t outputs_in_place = 0;
+  std::vector<runtime::Lifetime> buffers;
 };
 
 // Collection goes on until each start() has had its stop(), which returns the events in between.

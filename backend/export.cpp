@@ -7,12 +7,12 @@
 namespace torch_ort::backend {
 
 at::Tensor export_model(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& inputs,
-                        const std::vector<std::string>& outputs, const c10::IValue& symbols) {
-  for (const aten_ops::Operator* op : lowering->ops()) {
-    TORCH_CHECK_VALUE(!op->is_random, "the random op ", op->name,
-                      " cannot be exported; if it is dropout, call eval() on the module first");
-  }
-  graph::Signature signature{.outputs = outputs};
+                        const std::vector<std::string>& outputs, const c10::IValue& symbols,
+                        std::optional<int64_t> opset) {
+  graph::Signature signature{.outputs = outputs, .opset = opset.value_or(graph::kOpset)};
+  TORCH_CHECK_VALUE(signature.opset >= graph::kOldestOpset && signature.opset <= graph::kOpset,
+                    "opset ", signature.opset, " cannot be written; choose one from ",
+                    graph::kOldestOpset, " to ", graph::kOpset);
   for (const c10::IValue& entry : inputs.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
     auto& input = signature.inputs.emplace_back(graph::Signature::Input{fields[0].toStringRef()});

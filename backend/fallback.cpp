@@ -111,9 +111,12 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 
   const size_t count = schema.arguments().size();
   torch::jit::Stack native = fallback.native_arguments(torch::jit::last(*stack, count));
-  {
+  try {
     const runtime::PlainDispatch plain;
     op.callBoxed(native);
+  } catch (const std::exception& error) {
+    raise_if_out_of_memory(error);
+    throw;
   }
   fallback.update_written();
   torch::jit::drop(*stack, count);

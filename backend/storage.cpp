@@ -2,8 +2,11 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <pthread.h>
+#include <unistd.h>
 
 #include <array>
+#include <mutex>
 #include <utility>
 
 #include "backend/device.h"
@@ -22,8 +25,47 @@ void* reserve_addresses(size_t bytes) {
   return reinterpret_cast<void*>(kFirst + start % kSpan);  // NOLINT(performance-no-int-to-ptr)
 }
 
+// The storages that tensors refer to. Pickling, and PyTorch's older file format, know a storage
+// only by its address. That is rare, so this is a list, which is quick to join and slow to search.
+class Referenced {
+ public:
+  static Referenced& get() {
+    static auto* instance = new Referenced();  // tensors may outlive any static object
+    return *instance;
+  }
+
+  void add(LazyStorage& storage) {
+    const std::lock_guard lock(mutex_);
+    storage.older = std::exchange(newest_, &storage);
+    if (storage.older != nullptr) storage.older->newer = &storage;
+  }
+
+  void remove(const LazyStorage& storage) {
+    const std::lock_guard lock(mutex_);
+    (storage.newer == nullptr ? newest_ : storage.newer->older) = storage.older;
+    if (storage.older != nullptr) storage.older->newer = storage.newer;
+  }
+
+  LazyStorage* find(const void* address) {
+    const std::lock_guard lock(mutex_);
+    LazyStorage* storage = newest_;
+    while (storage != nullptr && storage->address != address) storage = storage->older;
+    return storage;
+  }
+
+ private:
+  Referenced() {
+    const auto unlock = [] { get().mutex_.unlock(); };
+    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
+  }
+
+  std::mutex mutex_;
+  LazyStorage* newest_ = nullptr;
+};
+
 void release(void* context) {
   const auto storage = c10::intrusive_ptr<LazyStorage>::reclaim(static_cast<LazyStorage*>(context));
+  Referenced::get().remove(*storage);
   storage->referenced = false;
 }
 
@@ -39,6 +81,13 @@ class Allocator final : public c10::DeviceAllocator {
   void emptyCache(c10::MempoolId_t /*pool*/) override { empty_caches(); }
   void recordStream(const c10::DataPtr& /*data*/, c10::Stream /*stream*/) override {}
   void resetAccumulatedStats(c10::DeviceIndex /*device*/) override {}
+
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const c10::Device memory = tape_of(device).engine().memory;
+    if (memory.is_cuda()) return c10::getDeviceAllocator(c10::kCUDA)->getMemoryInfo(memory.index());
+    const size_t page = sysconf(_SC_PAGESIZE);
+    return {page * sysconf(_SC_AVPHYS_PAGES), page * sysconf(_SC_PHYS_PAGES)};
+  }
 
   void resetPeakStats(c10::DeviceIndex device) override {
     memory_use(device).peak = memory_use(device).current.load();
@@ -75,6 +124,7 @@ c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
     if (now > use.peak) use.peak = now;
   }
   note_change();
+  was_shared_ = false;
   return std::exchange(buffer_, std::move(buffer));
 }
 
@@ -84,21 +134,28 @@ uint64_t new_stamp() {
 }
 
 uint64_t LazyStorage::stamp() {
+  if (is_shared()) return stamp_ = 0;
   if (stamp_ == 0) stamp_ = new_stamp();
   return stamp_;
 }
 
 LazyStorage& lazy_storage(const c10::Storage& storage) {
   auto* lazy = storage.data_ptr().cast_context<LazyStorage>(release);
-  TORCH_CHECK(lazy != nullptr,
-              "this ort tensor was made from a raw pointer, but ort pointers lead to no memory");
+  if (lazy != nullptr) return *lazy;
+  lazy = Referenced::get().find(storage.data());
+  TORCH_CHECK(lazy != nullptr && lazy->bytes == storage.nbytes(),
+              "this ort tensor was made from a raw pointer, but ort pointers lead to no memory; "
+              "torch_ort.to_native() gives a tensor whose pointer does");
   return *lazy;
 }
 
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
   check_device_index(device);
-  return {reserve_addresses(bytes), c10::make_intrusive<LazyStorage>(device, bytes).release(),
-          release, c10::Device(kOrt, device)};
+  LazyStorage* storage = c10::make_intrusive<LazyStorage>(device, bytes).release();
+  void* address = reserve_addresses(bytes);
+  storage->address = address;
+  Referenced::get().add(*storage);
+  return {address, storage, release, c10::Device(kOrt, device)};
 }
 
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes) {

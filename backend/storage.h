@@ -26,13 +26,26 @@ class LazyStorage : public c10::intrusive_ptr_target {
   // The real memory. It is null until something needs it, and stale while a write is pending.
   const c10::Storage& buffer() const { return buffer_; }
   c10::Storage exchange_buffer(c10::Storage buffer);
-  // A number that stands for the buffer's contents, until they are changed.
+  // Whether a cpu or cuda tensor of the user's is on the buffer. Then the buffer must stay, be up
+  // to date after every op, and be taken to change at any time.
+  bool is_shared() const { return was_shared_ && (is_borrowed_ || buffer_.use_count() > 1); }
+  // Memory that is borrowed from outside PyTorch may have users that cannot be counted.
+  void share(bool is_borrowed = false) {
+    if (is_borrowed) is_borrowed_ = true;
+    was_shared_ = true;
+  }
+  // A number that stands for the buffer's contents, until they are changed. It is 0 if it is
+  // shared.
   uint64_t stamp();
   void note_change() { stamp_ = 0; }
 
   const c10::DeviceIndex device;
   const size_t bytes;
   std::atomic<bool> referenced = true;  // by a tensor, as opposed to only by the tape
+  // Its place among the storages that are, which has a lock of its own.
+  const void* address = nullptr;
+  LazyStorage* older = nullptr;
+  LazyStorage* newer = nullptr;
 
   // These, and the buffer, are guarded by the lock of the device's tape.
   Origin origin;
@@ -40,6 +53,8 @@ class LazyStorage : public c10::intrusive_ptr_target {
 
  private:
   c10::Storage buffer_;
+  std::atomic<bool> was_shared_ = false;
+  std::atomic<bool> is_borrowed_ = false;
   std::atomic<uint64_t> stamp_ = 0;
 };
 

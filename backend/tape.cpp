@@ -1,11 +1,13 @@
 #include "backend/tape.h"
 
+#include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <iterator>
 
 #include "backend/settings.h"
+#include "runtime/aten_memory.h"
 #include "runtime/counters.h"
 
 namespace torch_ort::backend {
@@ -20,6 +22,16 @@ constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
 constexpr size_t kCachedPlans = 512;
 
+bool any_is_shared(std::span<const Trace::Slot> slots) {
+  return std::ranges::any_of(slots, [](const auto& slot) { return slot.storage->is_shared(); });
+}
+
+void raise_faults(std::span<const at::Tensor> results) {
+  for (const at::Tensor& result : results) {
+    if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
+  }
+}
+
 }  // namespace
 
 Tape::Tape(Engine& engine, bool checked)
@@ -30,18 +42,22 @@ Tape::Tape(Engine& engine, bool checked)
       plans_(kCachedPlans) {}
 
 bool Tape::record(const OpCall& call) {
+  RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
   Locked locked(mutex_);
+  size_t known_slots = trace_.slots().size();
   if (!trace_.append(call)) {
     cut(locked, "a storage was used in a second dtype");
+    known_slots = 0;
     if (!trace_.append(call)) return false;
   }
   runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
   if (checker_) checker_->check_op(call);
   if (settings().sync) {
     cut(locked, "TORCH_ORT_SYNC is set");
-    for (const at::Tensor& result : call.results) {
-      if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
-    }
+    raise_faults(call.results);
+  } else if (any_is_shared(std::span(trace_.slots()).subspan(known_slots))) {
+    restart(locked, "an op used memory that is shared with a cpu or cuda tensor");
+    raise_faults(call.results);
   } else if (trace_.op_count() >= next_cut_) {
     next_cut_ = std::min(2 * next_cut_, kLongestTrace);
     cut(locked, "the trace reached its length limit");
@@ -79,7 +95,7 @@ const c10::Storage& Tape::buffer_of(LazyStorage& storage) {
 
 bool Tape::try_replace(LazyStorage& storage, c10::Storage buffer) {
   Locked locked(mutex_);
-  if (storage.slot != LazyStorage::kNoSlot) return false;
+  if (storage.slot != LazyStorage::kNoSlot || storage.is_shared()) return false;
   locked.buffers.push_back(storage.exchange_buffer(std::move(buffer)));
   storage.origin = {};
   return true;
@@ -128,6 +144,7 @@ void Tape::cut(Locked& locked, std::string_view reason) {
 
 const Tape::Plan& Tape::plan_for_trace(explanation::Work& work) {
   if (const auto* cached = plans_.find(trace_.words())) return **cached;
+  RECORD_FUNCTION("torch_ort::lower", c10::ArrayRef<const c10::IValue>());
   work.start_lowering();
   auto [graph, input_slots, output_slots, donations, ops] = lower_trace(trace_.words());
   auto plan = std::make_unique<Plan>(Plan{Executable(engine_, std::move(graph), donations),
@@ -161,7 +178,13 @@ void Tape::run(const Plan& plan, Locked& locked) {
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;
-    if (outputs[i]) locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
+    if (outputs[i] && storage.is_shared()) {
+      const runtime::PlainDispatch plain;
+      const auto bytes = static_cast<int64_t>(storage.bytes);
+      runtime::bytes_of(storage.buffer(), bytes).copy_(runtime::bytes_of(outputs[i], bytes));
+    } else if (outputs[i]) {
+      locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
+    }
     storage.note_change();
     storage.origin = {verdict, i};
   }

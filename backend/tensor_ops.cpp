@@ -23,6 +23,8 @@ namespace torch_ort::backend {
 void resize_storage(const c10::Storage& storage, size_t bytes) {
   TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
   LazyStorage& old = lazy_storage(storage);
+  TORCH_CHECK(!old.is_shared(),
+              "memory that is shared with a cpu or cuda tensor cannot be resized");
   Tape& tape = tape_of(old.device);
   const c10::Storage resized = new_storage(old.device, bytes);
   const auto kept = static_cast<int64_t>(std::min(bytes, old.bytes));

@@ -30,9 +30,10 @@ target_link_libraries(torch::cpu INTERFACE
 
 find_package(fmt QUIET)
 find_package(Protobuf QUIET)
-if(NOT fmt_FOUND OR NOT Protobuf_FOUND OR NOT Protobuf_PROTOC_EXECUTABLE)
-  message(FATAL_ERROR "The build needs fmt and protobuf. On Debian or Ubuntu: "
-                      "apt-get install libfmt-dev libprotobuf-dev protobuf-compiler")
+find_package(ZLIB QUIET)
+if(NOT fmt_FOUND OR NOT Protobuf_FOUND OR NOT Protobuf_PROTOC_EXECUTABLE OR NOT ZLIB_FOUND)
+  message(FATAL_ERROR "The build needs fmt, protobuf and zlib. On Debian or Ubuntu: "
+                      "apt-get install libfmt-dev libprotobuf-dev protobuf-compiler zlib1g-dev")
 endif()
 ask_python(ONNX_ROOT onnx "onnx.__path__[0]")
 

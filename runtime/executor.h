@@ -33,6 +33,17 @@ struct Donation {
 
 using Donations = std::vector<Donation>;
 
+// When a run uses a buffer. A step is one kernel or library call.
+struct Lifetime {
+  enum class Role : uint8_t { Input, Intermediate, Output };
+
+  Role role;
+  graph::Op op;  // that computes it
+  int64_t bytes;
+  int64_t first_step;
+  int64_t last_step;
+};
+
 // A graph that is ready to run, at the sizes that it was compiled with. Any thread may run it.
 class Program {
  public:
@@ -40,6 +51,8 @@ class Program {
   virtual void run(const Bindings& bindings) = 0;
   // The offered donations that are safe. For these, an output may be bound to the input's address.
   virtual const Donations& donations() const = 0;
+  // `graph` is the one that it was compiled from.
+  virtual std::vector<Lifetime> lifetimes(const graph::Graph& graph) const = 0;
   // The text of its generated kernels.
   virtual std::vector<std::string> kernel_sources() const { return {}; }
 };

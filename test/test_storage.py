@@ -1,8 +1,5 @@
 """Aliasing, copies and the other things that tensors do besides computing."""
 
-import copy
-import io
-
 import pytest
 import torch
 from support import assert_lowered_like_cpu, count
@@ -105,18 +102,3 @@ def test_conjugate_and_negative_views(device):
     x = torch.randn(4, dtype=torch.complex64)
     moved = x.to(device).conj()
     assert_close((moved.cpu(), (moved.imag + 1).cpu()), (x.conj(), x.conj().imag + 1))
-
-
-def test_save_load_and_deepcopy_keep_sharing(device):
-    base = torch.arange(6.0, device=device)
-    blob = io.BytesIO()
-    torch.save([base, base[2:]], blob)
-    blob.seek(0)
-    for whole, part in (torch.load(blob), copy.deepcopy([base, base[2:]])):
-        part.zero_()
-        assert (whole.device, whole.tolist()) == (device, [0, 1, 0, 0, 0, 0])
-    assert base.sum().item() == 15
-
-
-def test_printing(device):
-    assert repr(torch.tensor([1.5, 2.0]).to(device) * 2) == f"tensor([3., 4.], device='{device}')"

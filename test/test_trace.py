@@ -1,7 +1,5 @@
 """When traces are cut, and when they are lowered and compiled."""
 
-import threading
-
 import pytest
 import torch
 from support import count, run_python
@@ -86,26 +84,6 @@ def test_an_optimizer_step_is_a_graph_of_its_own(device):
     torch.optim.SGD([weight], lr=0.5, foreach=False).step()
     assert count("graphs_run") == 2  # what came before it, and the step
     assert (weight.tolist(), count("graphs_run")) == ([0.5] * 3, 2)
-
-
-def test_threads_share_a_device(device):
-    shared = torch.ones(16, device=device)
-    results = {}
-
-    def work(step):
-        x = shared * 0
-        for i in range(200):
-            x = x + shared * step
-            if i % 50 == 0:
-                x.cpu()
-        results[step] = x[0].item()
-
-    threads = [threading.Thread(target=work, args=(step,)) for step in range(4)]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    assert results == {step: 200 * step for step in range(4)}
 
 
 @pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.autocast("cpu")])

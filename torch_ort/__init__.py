@@ -1,26 +1,51 @@
 """A PyTorch device and compiler backend that runs ONNX on fused CUDA kernels or ONNX Runtime."""
 
 from collections.abc import Mapping
-from typing import TypedDict, cast
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 import torch
 
 from torch_ort._claim import claim as _claim
 from torch_ort._explain import Report, explain
 from torch_ort._export import export
+from torch_ort._memory_profile import profile_memory
+from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
+from torch_ort._torchscript import register_ort_as_torch_jit_executor
+
+if TYPE_CHECKING:
+    from torch_ort.training import DebugOptions, LogLevel, ORTModule
 
 __all__ = [
+    "DebugOptions",
+    "LogLevel",
+    "ORTModule",
     "Report",
     "Stats",
+    "cmake_prefix_path",
     "device",
     "executor",
     "explain",
     "export",
+    "from_native",
+    "profile_memory",
+    "register_ort_as_torch_jit_executor",
     "reset_stats",
     "set_device",
     "stats",
+    "to_native",
 ]
+
+cmake_prefix_path = str(files("torch_ort") / "lib" / "cmake")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ("DebugOptions", "LogLevel", "ORTModule"):
+        raise AttributeError(f"module 'torch_ort' has no attribute '{name}'")
+    from torch_ort import training  # which takes seconds
+
+    return getattr(training, name)
 
 
 class Stats(TypedDict):
@@ -45,12 +70,25 @@ def device(index: int = 0) -> torch.device:
 
 def set_device(index: int, executor: str, options: Mapping[str, object] | None = None) -> None:
     """Binds `ort:index`, before its first use, to "cuda", "cpu", "cuda-host" or a provider."""
+    _find_provider_plugins()
     _ops.set_device(index, executor, {name: str(value) for name, value in (options or {}).items()})
 
 
 def executor(index: int = 0) -> str:
     """The name of the executor that `ort:index` runs on."""
     return str(_ops.executor(index))
+
+
+def to_native(tensor: torch.Tensor) -> torch.Tensor:
+    """A cpu or cuda tensor on the memory of an "ort" tensor. Each sees the other's writes."""
+    return cast(torch.Tensor, _ops.to_native(tensor.detach()))
+
+
+def from_native(tensor: Any, index: int = 0) -> torch.Tensor:
+    """A tensor on `ort:index` on the memory of a cpu or cuda tensor, or of any DLPack array."""
+    _claim()
+    native = tensor.detach() if isinstance(tensor, torch.Tensor) else torch.from_dlpack(tensor)
+    return cast(torch.Tensor, _ops.from_native(native, index))
 
 
 def stats() -> Stats:

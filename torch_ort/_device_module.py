@@ -1,5 +1,6 @@
 """`torch.ort`, the counterpart of `torch.cuda`."""
 
+import contextlib
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ def is_initialized() -> bool:
 
 
 def _is_in_bad_fork() -> bool:
-    return False
+    return bool(ops.is_in_bad_fork())
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
@@ -70,6 +71,23 @@ class device:
 def synchronize(device: _Device = None) -> None:
     """Runs everything that has been recorded, and waits for it."""
     ops.synchronize(_index(device))
+
+
+def Stream(device: _Device = None, priority: int = 0) -> torch.Stream:
+    """All of a device's streams are ordered as one."""
+    return torch.Stream(torch.device("ort", _index(device)), priority=priority)
+
+
+def Event(enable_timing: bool = False) -> torch.Event:
+    return torch.Event("ort", enable_timing=enable_timing)
+
+
+def current_stream(device: _Device = None) -> torch.Stream:
+    return torch.accelerator.current_stream(_index(device))
+
+
+def stream(chosen: torch.Stream | None) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if chosen is None else chosen
 
 
 def _generator(device: _Device = None) -> torch.Generator:

@@ -7,9 +7,11 @@ from pathlib import Path
 from types import FrameType
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._native import ops
 
+_ROLES = "input", "intermediate", "output"
 _LIBRARIES = tuple(
     f"{Path(module_file).parent}{os.sep}" for module_file in (torch.__file__, __file__, os.__file__)
 )
@@ -33,6 +35,17 @@ def _user_line() -> str:
 
 
 @dataclass(frozen=True)
+class Buffer:
+    """Memory that a graph uses, from one of its kernels or library calls to another."""
+
+    role: str  # "input", "intermediate" or "output"
+    op: str  # the ONNX op that computes it
+    bytes: int
+    first_step: int
+    last_step: int
+
+
+@dataclass(frozen=True)
 class Graph:
     """One run of a graph."""
 
@@ -43,6 +56,7 @@ class Graph:
     outputs_in_place: int  # written over the old values of their storages
     model: bytes = field(repr=False)
     kernels: list[str] = field(repr=False)
+    buffers: list[Buffer] = field(repr=False)
 
     def __str__(self) -> str:
         return (
@@ -80,6 +94,16 @@ class Report:
                 (target / f"graph_{number}_kernel_{index}.cu").write_text(source, encoding="utf-8")
 
 
+def _fill(report: Report, started: int) -> None:
+    for line, names, cut, work, model, kernels, in_place, lives in ops.stop_explaining(started):
+        if not cut:
+            report.fallbacks.append(Fallback(line, names))
+            continue
+        buffers = [Buffer(_ROLES[role], *rest) for role, *rest in lives]
+        onnx = model.numpy().tobytes()
+        report.graphs.append(Graph(line, names, cut, work, in_place, onnx, kernels, buffers))
+
+
 @contextlib.contextmanager
 def explain() -> Iterator[Report]:
     """Collects each graph that runs and each fallback, in all threads. It cuts no trace itself."""
@@ -88,10 +112,5 @@ def explain() -> Iterator[Report]:
     try:
         yield report
     finally:
-        for texts, model in zip(*ops.stop_explaining(started), strict=True):
-            line, names, cut, work, in_place, *kernels = texts
-            if cut:
-                onnx = model.numpy().tobytes()
-                report.graphs.append(Graph(line, names, cut, work, int(in_place), onnx, kernels))
-            else:
-                report.fallbacks.append(Fallback(line, names))
+        with _disable_current_modes():
+            _fill(report, started)

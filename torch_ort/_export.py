@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import fx
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
-from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves
 
 from torch_ort._fx.preparation import decompositions, unify_attention
-from torch_ort._fx.segment import Segment, example_of, tensors_of
-from torch_ort._fx.symbols import Symbols
+from torch_ort._fx.segment import example_of, is_random, tensors_of
+from torch_ort._fx.standalone import ancestors, to_onnx
 from torch_ort._native import ops
 
 DynamicAxes = Mapping[int, Mapping[int, str]]
@@ -84,59 +82,36 @@ def _trace(
     return decomposed
 
 
-class _Exporter:
-    def __init__(self, program: ExportedProgram, names: list[str], axes: DynamicAxes) -> None:
-        self._program = program
-        placeholders = program.graph.find_nodes(op="placeholder")
-        specs = dict(zip(placeholders, program.graph_signature.input_specs, strict=True))
-        passed = [node for node, spec in specs.items() if spec.kind == InputKind.USER_INPUT]
-        self._names = dict(zip(passed, names, strict=True))
-        self._axes = {node: axes.get(position, {}) for position, node in enumerate(passed)}
-        self._stored = {node: str(spec.target) for node, spec in specs.items() if spec.target}
-        self._symbols = Symbols(passed)
-        self._segment = Segment(self._symbols)
-
-    def model_bytes(self) -> torch.Tensor:
-        segment = self._segment
-        for node in self._names:
-            if tensors_of(node):
-                segment.handle(node)  # an input that is not used is an input all the same
-        for node in self._program.graph.nodes:
-            computes = (
-                node.op == "call_function" and tensors_of(node) and node not in segment.members
-            )
-            if computes and not segment.try_add(node):
-                raise NotImplementedError(
-                    f"{node.target} has no lowering to ONNX for these arguments"
-                )
-        results = zip(
-            self._program.graph.output_node().args[0],
-            self._program.graph_signature.output_specs,
-            strict=True,
+def _model_bytes(program: ExportedProgram, names: list[str], axes: DynamicAxes) -> bytes:
+    graph, signature = program.graph, program.graph_signature
+    specs = dict(zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True))
+    passed = [node for node, spec in specs.items() if spec.kind == InputKind.USER_INPUT]
+    inputs = {node: name for node, name in zip(passed, names, strict=True) if tensors_of(node)}
+    results = zip(graph.output_node().args[0], signature.output_specs, strict=True)
+    outputs = [node for node, spec in results if spec.kind == OutputKind.USER_OUTPUT]
+    if not outputs:
+        raise ValueError("the call returns no tensor, so there is nothing to export")
+    needed = ancestors(outputs)
+    for node in filter(is_random, needed):
+        raise ValueError(
+            f"the random op {node.target} cannot be exported; "
+            "if it is dropout, call eval() on the module first"
         )
-        outputs = [node for node, spec in results if spec.kind == OutputKind.USER_OUTPUT]
-        if not outputs:
-            raise ValueError("the call returns no tensor, so there is nothing to export")
-        for node in outputs:
-            segment.lowering.output(segment.handle(node), list(range(example_of(node).dim())))
-        names = ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
-        names = [f"{name}_" if name in self._names.values() else name for name in names]
-        symbols = tuple(
-            (self._axes[s.placeholder][s.axis], segment.inputs.index(s.placeholder), s.axis)
-            for s in self._symbols.sources
-        )
-        data: torch.Tensor = segment.lowering.export(
-            tuple(map(self._input, segment.inputs)), names, symbols
-        )
-        return data
-
-    def _input(self, node: fx.Node) -> tuple[str, torch.Tensor | None]:
-        if node in self._names:
-            return self._names[node], None
-        name = self._stored[node]
-        weight = {**self._program.constants, **self._program.state_dict}[name]
-        assert isinstance(weight, torch.Tensor)
-        return name, weight.detach().cpu().contiguous()
+    stored = {
+        node: str(specs[node].target) for node in needed if node in specs and node not in inputs
+    }
+    state: dict[str, Any] = {**program.constants, **program.state_dict}
+    output_names = ["output"] if len(outputs) == 1 else [f"output_{i}" for i in range(len(outputs))]
+    return to_onnx(
+        inputs | stored,
+        zip((f"{name}_" if name in names else name for name in output_names), outputs, strict=True),
+        {node: state[name] for node, name in stored.items()},
+        {
+            str(example_of(passed[position]).size(axis)): name
+            for position, named in axes.items()
+            for axis, name in named.items()
+        },
+    )
 
 
 def export(
@@ -152,6 +127,6 @@ def export(
     arguments = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     axes = _normalized(arguments, dynamic_axes or {})
     program = _trace(fn_or_module, arguments, axes)
-    with _disable_current_modes():
-        data = _Exporter(program, _argument_names(fn_or_module, len(arguments)), axes).model_bytes()
-    Path(path).write_bytes(data.numpy().data)
+    Path(path).write_bytes(
+        _model_bytes(program, _argument_names(fn_or_module, len(arguments)), axes)
+    )

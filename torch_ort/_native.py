@@ -1,6 +1,9 @@
 """Loads the C++ library. Loading it claims nothing, and leaves plain PyTorch as it was."""
 
+import functools
 import importlib.util
+import os
+import pkgutil
 from importlib.resources import files
 from pathlib import Path
 
@@ -37,3 +40,15 @@ def _load() -> None:
 _load()
 ops = torch.ops.torch_ort
 classes = torch.classes.torch_ort
+
+
+@functools.cache
+def find_provider_plugins() -> None:
+    """ONNX Runtime's plug-ins are packages whose names start alike."""
+    for package in pkgutil.iter_modules():
+        if package.name.startswith("onnxruntime_ep_"):
+            ops.add_provider_library(importlib.import_module(package.name).get_library_path())
+
+
+if "TORCH_ORT_EXECUTOR" in os.environ:
+    find_provider_plugins()

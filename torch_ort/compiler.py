@@ -1,34 +1,29 @@
 """The backend behind `torch.compile(backend="ort")`."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import default_partition
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from torch_ort._fx import backward
 from torch_ort._fx.checking import checked
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_attention, unify_casts
-from torch_ort._native import ops
+from torch_ort._native import find_provider_plugins, ops
 
 OPTIONS = ("executor", "freeze")
 
-
-def _executor_among(options: Mapping[str, Any]) -> str:
-    for name in options:
-        if name not in OPTIONS:
-            raise ValueError(f"unknown option '{name}'; the valid ones are {', '.join(OPTIONS)}")
-    if not isinstance(options.get("freeze", False), bool):
-        raise ValueError(f"the option 'freeze' must be True or False, not {options['freeze']!r}")
-    executor = str(options.get("executor") or "")
-    if executor:
-        ops.check_executor_name(executor)
-    return executor
+Function = Callable[..., Any]
 
 
-def _check_cuda_autograd(inputs: Sequence[Any]) -> None:
+def check_cuda_autograd(inputs: Sequence[Any]) -> None:
     trains_on_cuda = any(
         isinstance(x, torch.Tensor) and x.is_cuda and x.requires_grad for x in inputs
     )
@@ -40,27 +35,79 @@ def _check_cuda_autograd(inputs: Sequence[Any]) -> None:
         )
 
 
+@dataclass(eq=False)
+class Compiler:
+    executor: str = ""
+    freeze: bool = False
+    # May wrap what each "inference", "forward" or "backward" graph was compiled to.
+    observe: Callable[[str, Function], Function] = lambda _kind, function: function
+
+    def compile_aten(self, kind: str, module: fx.GraphModule) -> Function:
+        unify_casts(module)
+        compiled = partition(module, self.executor, self.freeze).forward
+        if ops.is_checking():
+            compiled = checked(module, compiled, self.executor)
+        return self.observe(kind, compiled)
+
+    def aot_arguments(self) -> dict[str, Any]:
+        """What AOTAutograd needs to hand its graphs to this compiler."""
+
+        def compiler_of(kind: str) -> Function:
+            return lambda module, _inputs: make_boxed_func(self.compile_aten(kind, module))
+
+        def compile_backward(module: fx.GraphModule, _inputs: Any) -> Any:
+            compile_module = functools.partial(self.compile_aten, "backward")
+            return make_boxed_func(backward.pruning(module, compile_module))
+
+        return {
+            "inference_compiler": compiler_of("inference"),
+            "fw_compiler": compiler_of("forward"),
+            "bw_compiler": compile_backward,
+            "decompositions": decompositions(),
+        }
+
+    def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Function:
+        check_cuda_autograd(inputs)
+        unify_attention(module)
+        prunable = False
+
+        def split(*arguments: Any, **keywords: Any) -> Any:
+            nonlocal prunable
+            graphs = default_partition(*arguments, **keywords)
+            prunable = backward.can_prune(graphs[1])
+            return graphs
+
+        # These read the backward graph or its arguments as AOTAutograd made them.
+        needs_zeros = (
+            ops.is_checking()
+            or torch._dynamo.config.compiled_autograd
+            or any(
+                is_traceable_wrapper_subclass(node.meta.get("example_value"))
+                for node in module.graph.nodes
+            )
+        )
+        compiled = aot_autograd(**self.aot_arguments(), partition_fn=split)(module, inputs)
+        return backward.passing_none(compiled) if prunable and not needs_zeros else compiled
+
+
 def compile_graph(
     graph_module: fx.GraphModule,
     example_inputs: Sequence[Any],
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
-) -> Callable[..., Any]:
+) -> Function:
     if mode is not None:
         raise ValueError(
             f"the ort backend has no mode '{mode}'; its options are {', '.join(OPTIONS)}"
         )
     options = options or {}
-    executor, freeze = _executor_among(options), options.get("freeze", False)
-    _check_cuda_autograd(example_inputs)
-    unify_attention(graph_module)
-
-    def compile_aten_graph(module: fx.GraphModule, _inputs: Sequence[Any]) -> Any:
-        unify_casts(module)
-        compiled = partition(module, executor, freeze).forward
-        return make_boxed_func(
-            checked(module, compiled, executor) if ops.is_checking() else compiled
-        )
-
-    compiler = aot_autograd(fw_compiler=compile_aten_graph, decompositions=decompositions())
-    return compiler(graph_module, example_inputs)
+    for name in options:
+        if name not in OPTIONS:
+            raise ValueError(f"unknown option '{name}'; the valid ones are {', '.join(OPTIONS)}")
+    executor, freeze = str(options.get("executor") or ""), options.get("freeze", False)
+    if not isinstance(freeze, bool):
+        raise ValueError(f"the option 'freeze' must be True or False, not {freeze!r}")
+    if executor:
+        find_provider_plugins()
+        ops.check_executor_name(executor)
+    return Compiler(executor, freeze)(graph_module, example_inputs)

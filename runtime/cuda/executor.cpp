@@ -54,6 +54,9 @@ class PlannedProgram final : public Program {
         })) {}
 
   const Donations& donations() const override { return plan_.donations; }
+  std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
+    return plan_.lifetimes;
+  }
   std::vector<std::string> kernel_sources() const override { return plan_.sources; }
 
   void run(const Bindings& bindings) override {

@@ -19,16 +19,19 @@ Shape slice_ends(const Node& node) {
 
 }  // namespace
 
-ModelWriter::ModelWriter(const Graph& graph) : graph_(graph), frozen_(graph.size()) {
+ModelWriter::ModelWriter(const Graph& graph, std::string separator)
+    : graph_(graph), separator_(std::move(separator)), frozen_(graph.size()) {
   model_.set_ir_version(kIrVersion);
   model_.set_producer_name("torch_ort");
   model_.add_opset_import()->set_version(kOpset);
   proto().set_name("torch_ort");
 }
 
-std::string ModelWriter::name_of_value(ValueId id) { return fmt::format("value:{}", id); }
+std::string ModelWriter::name_of_value(ValueId id) const {
+  return fmt::format("value{}{}", separator_, id);
+}
 
-std::string ModelWriter::fresh_name() { return fmt::format("extra:{}", names_++); }
+std::string ModelWriter::fresh_name() { return fmt::format("extra{}{}", separator_, names_++); }
 
 onnx::NodeProto& ModelWriter::add_node(std::string_view op, const std::vector<std::string>& inputs,
                                        const std::string& output) {
@@ -177,23 +180,10 @@ void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
     opset.set_domain(kCustomDomain);
     opset.set_version(1);
   }
-  std::vector<const CustomNode*> makers(graph_.size());
-  for (const CustomNode& node : custom) {
-    for (const ValueId output : node.outputs) makers[output] = &node;
-  }
-  std::vector<bool> needed(graph_.size());
-  for (const ValueId output : graph_.outputs) needed[output] = true;
-  for (ValueId id = graph_.size() - 1; id >= 0; --id) {
-    if (!needed[id] && makers[id] == nullptr) continue;
-    for (const ValueId input : makers[id] != nullptr ? makers[id]->inputs : graph_[id].inputs)
-      needed[input] = true;
-  }
-
-  for (ValueId id = 0; id < graph_.size(); ++id) {
+  for (const auto& [id, maker] : written_nodes(graph_, custom)) {
     const Node& node = graph_[id];
-    if (!needed[id]) continue;
-    if (makers[id] != nullptr) {
-      if (id == makers[id]->outputs.front()) write_custom(*makers[id]);
+    if (maker != nullptr) {
+      write_custom(*maker);
     } else if (node.op == Op::Constant) {
       write_constant(node, name_of_value(id));
     } else if (node.op == Op::Size) {

@@ -12,7 +12,8 @@ namespace torch_ort::graph {
 // Writes the nodes of a graph as ONNX protobuf. A subclass decides what becomes of sizes.
 class ModelWriter {
  public:
-  explicit ModelWriter(const Graph& graph);
+  // The names that it makes up have `separator` in them, so that they differ from a subclass's.
+  explicit ModelWriter(const Graph& graph, std::string separator = ":");
   ModelWriter(const ModelWriter&) = delete;
   ModelWriter& operator=(const ModelWriter&) = delete;
   virtual ~ModelWriter() = default;
@@ -23,7 +24,7 @@ class ModelWriter {
 
   // Writes every node but the inputs and scalars, which the subclass declares under name_of_value.
   void write_nodes(const std::vector<CustomNode>& custom = {});
-  static std::string name_of_value(ValueId id);
+  std::string name_of_value(ValueId id) const;
   std::string fresh_name();
 
   onnx::NodeProto& add_node(std::string_view op, const std::vector<std::string>& inputs,
@@ -39,6 +40,7 @@ class ModelWriter {
 
   const Graph& graph() const { return graph_; }
   onnx::GraphProto& proto() { return *model_.mutable_graph(); }
+  void set_opset(int64_t version) { model_.mutable_opset_import(0)->set_version(version); }
   std::string bytes() const { return model_.SerializeAsString(); }
 
  private:
@@ -47,6 +49,7 @@ class ModelWriter {
   void write_node(ValueId id);
 
   const Graph& graph_;
+  std::string separator_;
   onnx::ModelProto model_;
   std::vector<bool> frozen_;
   int64_t names_ = 0;

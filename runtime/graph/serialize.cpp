@@ -7,11 +7,11 @@
 namespace torch_ort::graph {
 namespace {
 
-class SizeFreeWriter : public ModelWriter {
+class SessionWriter : public ModelWriter {
  public:
-  using ModelWriter::ModelWriter;
+  SessionWriter(const Graph& graph, Sizes sizes) : ModelWriter(graph), sizes_(sizes) {}
 
-  SizeFreeModel write(const std::vector<CustomNode>& custom, const std::vector<size_t>& frozen) && {
+  SessionModel write(const std::vector<CustomNode>& custom, const std::vector<size_t>& frozen) && {
     std::vector<ValueId> inputs = graph().inputs;
     for (const size_t index : frozen) {
       const ValueId id = graph().inputs[index];
@@ -21,7 +21,7 @@ class SizeFreeWriter : public ModelWriter {
     }
     inputs.insert(inputs.end(), graph().scalars.begin(), graph().scalars.end());
     for (const ValueId id : inputs)
-      add_input(name_of_value(id), graph()[id].type.dtype, graph()[id].type.shape.size());
+      describe(add_input(name_of_value(id)), name_of_value(id), graph()[id].type);
     write_nodes(custom);
     std::set<ValueId> returned;
     for (const ValueId id : graph().outputs) {
@@ -30,35 +30,64 @@ class SizeFreeWriter : public ModelWriter {
       const std::string& name =
           model_.output_names.emplace_back(is_own ? name_of_value(id) : fresh_name());
       if (!is_own) add_node("Identity", {name_of_value(id)}, name);
-      declare(*proto().add_output(), name, graph()[id].type.dtype, graph()[id].type.shape.size());
+      describe(*proto().add_output(), name, graph()[id].type);
     }
     model_.bytes = bytes();
     return std::move(model_);
   }
 
  private:
-  onnx::TensorShapeProto& add_input(const std::string& name, DType dtype, size_t rank) {
+  onnx::ValueInfoProto& add_input(const std::string& name) {
     model_.input_names.push_back(name);
-    return declare(*proto().add_input(), name, dtype, rank);
+    return *proto().add_input();
+  }
+
+  void describe(onnx::ValueInfoProto& value, const std::string& name,
+                const TensorType& type) const {
+    onnx::TensorShapeProto& shape = declare(value, name, type.dtype, type.shape.size());
+    for (int axis = 0; sizes_ == Sizes::Constants && axis < shape.dim_size(); ++axis) {
+      shape.mutable_dim(axis)->set_dim_value(type.shape[axis].number());
+    }
   }
 
   std::string sizes(const Shape& dims, bool as_scalar) override {
-    if (dims.empty()) return add_ints({}, false);
+    if (dims.empty() || sizes_ == Sizes::Constants) return add_ints(to_ints(dims), as_scalar);
     std::string name = fresh_name();
-    onnx::TensorShapeProto& shape = add_input(name, DType::Int64, 0);
+    onnx::TensorShapeProto& shape = declare(add_input(name), name, DType::Int64, 0);
     if (!as_scalar) shape.add_dim()->set_dim_value(std::ssize(dims));
     model_.sizes.push_back({to_ints(dims), as_scalar});
     return name;
   }
 
-  SizeFreeModel model_;
+  Sizes sizes_;
+  SessionModel model_;
 };
 
 }  // namespace
 
-SizeFreeModel serialize_without_sizes(const Graph& graph, const std::vector<CustomNode>& custom,
-                                      const std::vector<size_t>& frozen) {
-  return SizeFreeWriter(graph).write(custom, frozen);
+std::vector<WrittenNode> written_nodes(const Graph& graph, const std::vector<CustomNode>& custom) {
+  std::vector<const CustomNode*> makers(graph.size());
+  for (const CustomNode& node : custom) {
+    for (const ValueId output : node.outputs) makers[output] = &node;
+  }
+  std::vector<bool> needed(graph.size());
+  for (const ValueId output : graph.outputs) needed[output] = true;
+  std::vector<WrittenNode> nodes;
+  for (ValueId id = graph.size() - 1; id >= 0; --id) {
+    const CustomNode* maker = makers[id];
+    if (!needed[id] && maker == nullptr) continue;
+    for (const ValueId input : maker != nullptr ? maker->inputs : graph[id].inputs) {
+      needed[input] = true;
+    }
+    if (maker == nullptr || id == maker->outputs.front()) nodes.push_back({id, maker});
+  }
+  return {nodes.rbegin(), nodes.rend()};
+}
+
+SessionModel serialize_for_session(const Graph& graph, Sizes sizes,
+                                   const std::vector<CustomNode>& custom,
+                                   const std::vector<size_t>& frozen) {
+  return SessionWriter(graph, sizes).write(custom, frozen);
 }
 
 }  // namespace torch_ort::graph

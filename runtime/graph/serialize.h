@@ -10,6 +10,8 @@
 namespace torch_ort::graph {
 
 inline constexpr int64_t kOpset = 23;
+// From this one on, the ops that are written mean the same.
+inline constexpr int64_t kOldestOpset = 20;
 inline constexpr const char* kCustomDomain = "torch_ort";
 
 // A node that computes some values of a graph from others, in place of the nodes between them. Its
@@ -22,10 +24,21 @@ struct CustomNode {
   Attributes attributes;
 };
 
-// An ONNX model that holds no sizes, so that graphs that differ only in sizes have equal bytes.
-// Its inputs are the graph's inputs that are not frozen, then its scalars, then one int64 tensor
-// for each of `sizes`.
-struct SizeFreeModel {
+struct WrittenNode {
+  ValueId id;
+  const CustomNode* maker;  // if it stands for that node's first output
+};
+
+// The nodes of a model, in order: those that the outputs need, less those that `custom` replaces.
+std::vector<WrittenNode> written_nodes(const Graph& graph, const std::vector<CustomNode>& custom);
+
+// With sizes as inputs, graphs that differ only in sizes have equal bytes. A provider that compiles
+// its part of a model needs them as constants.
+enum class Sizes : uint8_t { Inputs, Constants };
+
+// An ONNX model whose inputs are the graph's inputs that are not frozen, then its scalars, then one
+// int64 tensor for each of `sizes`.
+struct SessionModel {
   struct SizeInput {
     Ints values;
     bool is_scalar = false;
@@ -40,9 +53,9 @@ struct SizeFreeModel {
 
 // The graph has concrete sizes, and no functions or guards but those that `custom` replaces. The
 // `frozen` inputs become external initializers, whose data the session must be given.
-SizeFreeModel serialize_without_sizes(const Graph& graph,
-                                      const std::vector<CustomNode>& custom = {},
-                                      const std::vector<size_t>& frozen = {});
+SessionModel serialize_for_session(const Graph& graph, Sizes sizes,
+                                   const std::vector<CustomNode>& custom = {},
+                                   const std::vector<size_t>& frozen = {});
 
 // What the inputs and outputs of an exported model are called.
 struct Signature {
@@ -57,9 +70,12 @@ struct Signature {
     int64_t axis;
   };
 
-  std::vector<Input> inputs;  // the graph's inputs, then its scalars
+  // The graph's inputs, then its scalars. Scalars that are left out are drawn at random on each
+  // run, which suits the seeds of random ops.
+  std::vector<Input> inputs;
   std::vector<std::string> outputs;
   std::vector<Symbol> symbols;
+  int64_t opset = kOpset;
 };
 
 // A model for other programs to run. Symbolic sizes become arithmetic on the shapes of its inputs.

@@ -9,15 +9,32 @@ namespace {
 
 constexpr size_t kProtobufLimit = (size_t{1} << 31) - (size_t{1} << 24);  // with room for nodes
 
+// Longer than any run of colons in the signature's names.
+std::string separator_for(const Signature& signature) {
+  std::string names;
+  for (const Signature::Input& input : signature.inputs) names += input.name + " ";
+  for (const std::string& output : signature.outputs) names += output + " ";
+  std::string separator = ":";
+  while (names.find(separator) != std::string::npos) separator += ":";
+  return separator;
+}
+
 class StandaloneWriter : public ModelWriter {
  public:
   StandaloneWriter(const Graph& graph, const Signature& signature)
-      : ModelWriter(graph), signature_(signature) {}
+      : ModelWriter(graph, separator_for(signature)), signature_(signature) {}
 
   std::string write() && {
+    set_opset(signature_.opset);
     auto input = signature_.inputs.begin();
     for (const auto* ids : {&graph().inputs, &graph().scalars}) {
-      for (const ValueId id : *ids) write_input(*input++, id);
+      for (const ValueId id : *ids) {
+        if (input == signature_.inputs.end()) {
+          write_random(id);
+        } else {
+          write_input(*input++, id);
+        }
+      }
     }
     write_nodes();
     for (size_t i = 0; i < graph().outputs.size(); ++i) {
@@ -56,6 +73,23 @@ class StandaloneWriter : public ModelWriter {
     tensor.set_data_type(info(type.dtype).onnx_code);
     for (const int64_t size : to_ints(type.shape)) tensor.add_dims(size);
     tensor.set_raw_data(input.weight->data(), input.weight->size());
+  }
+
+  // ONNX Runtime has no RandomUniform from opset 22 on, so the bits are those of a dropout mask.
+  void write_random(ValueId id) {
+    const auto cast = [&](const std::string& name, DType dtype) {
+      return compute("Cast", {name}, {{"to", int64_t{info(dtype).onnx_code}}});
+    };
+    Ints powers;
+    for (int bit = 0; bit < 52; ++bit) powers.push_back(int64_t{1} << bit);
+    const std::string places = cast(add_ints(powers, false), DType::Float64);
+    const std::string half = compute("Reciprocal", {cast(add_ints({2}, true), DType::Float32)});
+    const std::string mask = fresh_name();
+    add_node("Dropout", {places, half, cast(add_ints({1}, true), DType::Bool)}, fresh_name())
+        .add_output(mask);
+    const std::string bits = compute("Mul", {places, cast(mask, DType::Float64)});
+    const std::string drawn = compute("ReduceSum", {bits}, {{"keepdims", int64_t{0}}});
+    add_node("Identity", {cast(drawn, graph()[id].type.dtype)}, name_of_value(id));
   }
 
   std::string compute(std::string_view op, const std::vector<std::string>& inputs,

@@ -13,13 +13,15 @@
 #include "runtime/ort/freezing.h"
 #include "runtime/ort/fusion.h"
 #include "runtime/ort/legalize.h"
+#include "runtime/ort/lifetimes.h"
+#include "runtime/ort/providers.h"
 #include "runtime/ort/session.h"
 
 namespace torch_ort::runtime::ort {
 namespace {
 
 using graph::Graph;
-using graph::SizeFreeModel;
+using graph::SessionModel;
 
 constexpr size_t kCachedSessions = 256;
 // Each of these holds a packed copy of its weights.
@@ -35,6 +37,10 @@ void end_profile_at_exit(const std::shared_ptr<Session>& session) {
   static std::vector<std::shared_ptr<Session>> pending;
   const std::lock_guard lock(mutex);
   pending.emplace_back(session.get(), [session](Session*) { session->end_profile(); });
+}
+
+std::vector<graph::CustomNode> custom_nodes(const Graph& legal, bool fuses) {
+  return fuses ? fuse(legal) : std::vector<graph::CustomNode>();
 }
 
 // A graph's session with some inputs as constants. The executor may drop that session at any time.
@@ -61,7 +67,9 @@ class SessionExecutor : public Executor {
     check(api().AddSessionConfigEntry(options_.get(), "optimization.disable_specified_optimizers",
                                       kUnsoundOptimizers));
     if (configuration_.custom_ops) add_custom_ops(*options_);
-    if (configuration_.provider != kCpuProvider) append_provider();
+    if (configuration_.provider != kCpuProvider) {
+      append_provider(env_, *options_, configuration_.provider, configuration_.options);
+    }
   }
 
   std::unique_ptr<Program> compile(const Graph& graph, const Donations& offered) override;
@@ -88,7 +96,8 @@ class SessionExecutor : public Executor {
       values.push_back(Port(legal[legal.inputs[input]].type).wrap(data));
       key += fmt::format("{} {} ", stamp, data);
     }
-    SizeFreeModel model = serialize(legal, fuses, frozen);
+    SessionModel model =
+        graph::serialize_for_session(legal, sizes(), custom_nodes(legal, fuses), frozen);
     key += model.bytes;
 
     const std::lock_guard lock(mutex_);
@@ -100,30 +109,22 @@ class SessionExecutor : public Executor {
                                            SessionCall(legal, std::move(model.sizes), frozen)});
   }
 
+  std::vector<Lifetime> lifetimes(const Graph& graph) const {
+    const Graph legal = legalize(graph, configuration_.custom_ops);
+    return ort::lifetimes(legal, custom_nodes(legal, configuration_.custom_ops));
+  }
+
   void thaw(const Frozen& frozen) {
     const std::lock_guard lock(mutex_);
     frozen_sessions_.erase(frozen.key);
   }
 
  private:
-  static SizeFreeModel serialize(const Graph& legal, bool fuses,
-                                 const std::vector<size_t>& frozen) {
-    return graph::serialize_without_sizes(
-        legal, fuses ? fuse(legal) : std::vector<graph::CustomNode>(), frozen);
+  graph::Sizes sizes() const {
+    return configuration_.provider == kCpuProvider ? graph::Sizes::Inputs : graph::Sizes::Constants;
   }
 
-  void append_provider() {
-    std::vector<const char*> keys;
-    std::vector<const char*> values;
-    for (const auto& [key, value] : configuration_.options) {
-      keys.push_back(key.c_str());
-      values.push_back(value.c_str());
-    }
-    check(api().SessionOptionsAppendExecutionProvider(
-        options_.get(), configuration_.provider.c_str(), keys.data(), values.data(), keys.size()));
-  }
-
-  std::shared_ptr<Session> new_session(const SizeFreeModel& model,
+  std::shared_ptr<Session> new_session(const SessionModel& model,
                                        std::vector<Owned<OrtValue>> initializers) {
     const auto options = create<OrtSessionOptions>(api().CloneSessionOptions, options_.get());
     const std::vector<const char*> names = c_strings(model.frozen_names);
@@ -164,6 +165,10 @@ class SessionProgram : public Program {
 
   const Donations& donations() const override { return donations_; }
 
+  std::vector<Lifetime> lifetimes(const Graph& graph) const override {
+    return executor_.lifetimes(graph);
+  }
+
   void run(const Bindings& bindings) override {
     if (const auto frozen = frozen_for(bindings)) {
       if (const auto session = frozen->session.lock()) return frozen->call.run(*session, bindings);
@@ -198,28 +203,20 @@ class SessionProgram : public Program {
 
 std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph, const Donations& offered) {
   const Graph legal = legalize(graph, configuration_.custom_ops);
-  SizeFreeModel model = serialize(legal, configuration_.custom_ops, {});
+  SessionModel model =
+      graph::serialize_for_session(legal, sizes(), custom_nodes(legal, configuration_.custom_ops));
   const std::lock_guard lock(mutex_);
   const auto* session = sessions_.find(model.bytes);
   if (session == nullptr) {
     session = &sessions_.insert(model.bytes, new_session(model, {}));
     ++counters().graphs_compiled;
   }
-  return std::make_unique<SessionProgram>(*this, graph, *session,
-                                          SessionCall(legal, std::move(model.sizes), {}),
-                                          safe_donations(legal, offered));
+  return std::make_unique<SessionProgram>(
+      *this, graph, *session, SessionCall(legal, std::move(model.sizes), {}),
+      configuration_.provider == kCpuProvider ? safe_donations(legal, offered) : Donations());
 }
 
 }  // namespace
-
-std::vector<std::string> available_providers() {
-  char** names = nullptr;
-  int count = 0;
-  check(api().GetAvailableProviders(&names, &count));
-  std::vector<std::string> providers(names, names + count);
-  check(api().ReleaseAvailableProviders(names, count));
-  return providers;
-}
 
 std::unique_ptr<Executor> make_executor(const Configuration& configuration) {
   return std::make_unique<SessionExecutor>(configuration);

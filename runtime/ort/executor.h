@@ -14,7 +14,10 @@ inline constexpr const char* kCpuProvider = "CPUExecutionProvider";
 // Where libonnxruntime is. Without this, the dynamic loader looks for it.
 void set_library_path(const std::string& path);
 
-std::vector<std::string> available_providers();
+// Makes the providers in a plug-in available.
+void add_provider_library(const std::string& path);
+// This may be what starts ONNX Runtime's threads.
+std::vector<std::string> available_providers(int threads);
 
 struct Configuration {
   std::string provider;

@@ -11,7 +11,7 @@ std::vector<const char*> c_strings(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-Session::Session(OrtEnv& env, const OrtSessionOptions& options, const graph::SizeFreeModel& model,
+Session::Session(OrtEnv& env, const OrtSessionOptions& options, const graph::SessionModel& model,
                  std::vector<Owned<OrtValue>> initializers)
     : initializers_(std::move(initializers)),
       session_(create<OrtSession>(api().CreateSessionFromArray, &env, model.bytes.data(),
@@ -35,7 +35,7 @@ void Session::end_profile() {
 }
 
 SessionCall::SessionCall(const graph::Graph& graph,
-                         std::vector<graph::SizeFreeModel::SizeInput> sizes,
+                         std::vector<graph::SessionModel::SizeInput> sizes,
                          const std::vector<size_t>& frozen)
     : sizes_(std::move(sizes)) {
   for (size_t i = 0; i < graph.inputs.size(); ++i) {

@@ -34,7 +34,7 @@ struct Port {
 class Session {
  public:
   // `initializers` are those that the options refer to.
-  Session(OrtEnv& env, const OrtSessionOptions& options, const graph::SizeFreeModel& model,
+  Session(OrtEnv& env, const OrtSessionOptions& options, const graph::SessionModel& model,
           std::vector<Owned<OrtValue>> initializers);
 
   void run(const std::vector<OrtValue*>& inputs, std::vector<OrtValue*>& outputs);
@@ -52,7 +52,7 @@ class Session {
 // How to call a session at the sizes of one graph.
 class SessionCall {
  public:
-  SessionCall(const graph::Graph& graph, std::vector<graph::SizeFreeModel::SizeInput> sizes,
+  SessionCall(const graph::Graph& graph, std::vector<graph::SessionModel::SizeInput> sizes,
               const std::vector<size_t>& frozen);
 
   void run(Session& session, const Bindings& bindings) const;
@@ -61,7 +61,7 @@ class SessionCall {
   std::vector<std::pair<size_t, Port>> inputs_;
   std::vector<Port> scalars_;
   std::vector<Port> outputs_;
-  std::vector<graph::SizeFreeModel::SizeInput> sizes_;
+  std::vector<graph::SessionModel::SizeInput> sizes_;
   std::vector<Owned<OrtValue>> size_values_;
 };
 

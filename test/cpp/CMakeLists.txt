@@ -5,7 +5,8 @@ file(GLOB onnxruntime_library "${onnxruntime_root}/capi/libonnxruntime.so.*")
 # The graph and the planner, without PyTorch.
 add_executable(core_test "${CMAKE_CURRENT_SOURCE_DIR}/graph_test.cpp"
                          "${CMAKE_CURRENT_SOURCE_DIR}/plan_test.cpp"
-                         "${CMAKE_CURRENT_SOURCE_DIR}/host_driver_test.cpp")
+                         "${CMAKE_CURRENT_SOURCE_DIR}/host_driver_test.cpp"
+                         "${CMAKE_CURRENT_SOURCE_DIR}/disk_cache_test.cpp")
 target_link_libraries(core_test PRIVATE torch_ort_core GTest::gtest_main)
 
 # The device, from a libtorch program without Python.

@@ -2,7 +2,9 @@
 #include <ATen/ops/allclose.h>
 #include <ATen/ops/rand.h>
 #include <gtest/gtest.h>
+#include <unistd.h>
 
+#include "backend/checkpoint.h"
 #include "backend/torch_ort.h"
 
 namespace {
@@ -41,6 +43,27 @@ TEST_P(DeviceTest, ViewsSeeWrites) {
 
 TEST_P(DeviceTest, BadShapesThrowAtTheCall) {
   EXPECT_THROW(at::rand({2}).to(device) + at::rand({3}).to(device), c10::Error);
+}
+
+TEST_P(DeviceTest, SavesAndLoadsACheckpoint) {
+  const std::string path = testing::TempDir() + "torch_ort_" + std::to_string(getpid()) + ".ckpt";
+  const at::Tensor weight = at::rand({3, 4});
+  const torch_ort::Checkpoint saved{
+      {{"trainable/w", (weight.to(device) * 2).t()}, {"frozen/empty", at::rand({0}).to(at::kHalf)}},
+      {{"step", int64_t{7}}, {"rate", 0.1}, {"name", "run"}}};
+  torch_ort::save_checkpoint(path, saved);
+  const auto [tensors, properties] = torch_ort::load_checkpoint(path);
+  EXPECT_TRUE(tensors.at("trainable/w").equal(weight.t() * 2));
+  EXPECT_EQ(tensors.at("frozen/empty").scalar_type(), at::kHalf);
+  EXPECT_EQ(properties, saved.properties);
+  EXPECT_THROW(torch_ort::load_checkpoint_to_model(path, "not a model"), std::invalid_argument);
+
+  for (auto size = std::filesystem::file_size(path); size-- > 0;) {
+    std::filesystem::resize_file(path, size);
+    EXPECT_THROW(torch_ort::load_checkpoint(path), std::invalid_argument);
+  }
+  std::filesystem::remove(path);
+  EXPECT_THROW(torch_ort::load_checkpoint(path), std::system_error);
 }
 
 INSTANTIATE_TEST_SUITE_P(Executors, DeviceTest, testing::Values("cpu", "cuda-host"));

@@ -21,7 +21,7 @@ TEST(Dim, DividesTowardMinusInfinity) {
   const Dim half = (Dim::symbol(0) - 7) / 2;
   EXPECT_EQ(half.evaluate(Ints{4}), -2);
   EXPECT_EQ(half.evaluate(Ints{10}), 1);
-  EXPECT_THROW(half.number(), std::logic_error);
+  EXPECT_THROW(half.number(), SymbolicSize);
 }
 
 TEST(Strided, ReadsBecomeViews) {
@@ -48,7 +48,7 @@ TEST(Serialize, LeavesOutSizes) {
     Builder bound;
     const Value x = bound.input({DType::Float32, {size, 6}});
     bound.output(splice(bound, symbolic, {x}, bind_symbols({size}))[0]);
-    return serialize_without_sizes(std::move(bound).finish());
+    return serialize_for_session(std::move(bound).finish(), Sizes::Inputs);
   };
   EXPECT_EQ(at_size(3).bytes, at_size(50).bytes);
   EXPECT_EQ(at_size(50).sizes.front().values, Ints{300});

@@ -16,7 +16,7 @@ import torch_ort.eager
 
 def resource_use(cache: Path) -> list[tuple[int, int]]:
     """The registers and the bytes of stack, spills included, of each kernel that NVRTC made."""
-    sources = [path for path in cache.glob("*.cu") if path.read_bytes().startswith(b"// NVRTC")]
+    sources = [path for path in cache.rglob("*.cu") if path.read_bytes().startswith(b"// NVRTC")]
     commands = (
         [knobs.nvidia.cuobjdump.path, "-res-usage", str(path.with_suffix(".bin"))]
         for path in sources

@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ort._fx.partition import partition
+from torch_ort._fx.segment import is_random
 from torch_ort._native import ops
 
 
@@ -30,12 +31,6 @@ def _difference(actual: Any, expected: Any) -> str | None:
     return None
 
 
-def _is_random(node: fx.Node) -> bool:
-    if not isinstance(node.target, OpOverload) or "attention" in node.target.name():
-        return False
-    return torch.Tag.nondeterministic_seeded in node.target.tags
-
-
 class _Reference(fx.Interpreter):
     """Runs a graph in PyTorch, and each of its ops alone through the rules, on the same inputs."""
 
@@ -52,7 +47,7 @@ class _Reference(fx.Interpreter):
         arguments, keywords = _on_cpu(self.fetch_args_kwargs_from_env(node))
         expected = node.target(*arguments, **keywords)
         comparable = ops.has_rule(node.target.name()) and "empty" not in node.target.name()
-        if self.first_difference is None and comparable and not _is_random(node):
+        if self.first_difference is None and comparable and not is_random(node):
             difference = _difference(*self._run_alone(node, expected))
             if difference is not None:
                 self.first_difference = f"{node.target.name()} differs from PyTorch in {difference}"
@@ -84,7 +79,7 @@ def checked(
     module: fx.GraphModule, compiled: Callable[..., Any], executor: str
 ) -> Callable[..., Any]:
     reference = _Reference(module, executor)
-    is_repeatable = not any(map(_is_random, module.graph.nodes))
+    is_repeatable = not any(map(is_random, module.graph.nodes))
 
     def run(*inputs: Any) -> Any:
         actual = compiled(*inputs)

@@ -94,9 +94,19 @@ def _attention(
         )
 
 
+_ATTENTION = F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default
+
+
+class UnifiedAttention(torch.overrides.TorchFunctionMode):
+    """What `unify_attention` does to a graph, for the code that runs under it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (_attention if func in _ATTENTION else func)(*args, **(kwargs or {}))
+
+
 def unify_attention(module: fx.GraphModule) -> None:
     """Keeps PyTorch from picking one of its CUDA attention ops, whose saved state is private."""
-    for target in (F.scaled_dot_product_attention, aten.scaled_dot_product_attention.default):
+    for target in _ATTENTION:
         for node in module.graph.find_nodes(op="call_function", target=target):
             node.target = _attention
     module.recompile()

@@ -31,6 +31,12 @@ def is_view(node: fx.Node) -> bool:
     return isinstance(node.target, OpOverload) and bool(node.target.is_view)
 
 
+def is_random(node: fx.Node) -> bool:
+    if not isinstance(node.target, OpOverload) or "attention" in node.target.name():
+        return False
+    return torch.Tag.nondeterministic_seeded in node.target.tags
+
+
 def schema_arguments(node: fx.Node) -> Iterable[Any]:
     """A node's arguments in the order of its schema, with the defaults filled in."""
     assert isinstance(node.target, OpOverload)

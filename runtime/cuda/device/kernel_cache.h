@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda/device/compiler.h"
+#include "runtime/cuda/device/disk_cache.h"
 #include "runtime/cuda/device/driver.h"
 #include "runtime/lru_cache.h"
 
@@ -17,18 +17,17 @@ using Kernels = std::vector<std::shared_ptr<const Kernel>>;
 class KernelCache {
  public:
   // The driver loads what the first compiler makes. Any others only have to succeed.
-  KernelCache(Driver& driver, std::vector<Compiler> compilers, std::filesystem::path folder);
+  KernelCache(Driver& driver, std::vector<Compiler> compilers, const std::filesystem::path& folder);
 
   // The sources are distinct.
   Kernels get(const std::vector<std::string>& sources);
 
  private:
-  std::filesystem::path build(const std::string& source) const;
-  std::filesystem::path build(const std::string& source, const Compiler& compiler) const;
+  std::filesystem::path build(const std::string& source);
 
   Driver& driver_;
   std::vector<Compiler> compilers_;
-  std::filesystem::path folder_;
+  DiskCache disk_;
   LruCache<std::string, std::shared_ptr<const Kernel>> loaded_;
 };
 

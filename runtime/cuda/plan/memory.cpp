@@ -67,6 +67,22 @@ void place_boundary(const Graph& graph, const std::vector<Placement>& placements
                          4 * std::ssize(graph.checks)};
 }
 
+// Once the boundary is placed. The scalars and the status are left out.
+std::map<BufferId, Lifetime> find_lifetimes(const Graph& graph, const Plan& plan) {
+  using Role = Lifetime::Role;
+  std::map<BufferId, Lifetime> lives;
+  for (int64_t step = 0; step < std::ssize(plan.steps); ++step) {
+    for (const BufferId id : buffers_of(plan.steps[step])) {
+      const Home home = plan.buffers[id].home;
+      if (home == Home::Scratch) continue;
+      Lifetime life{Role::Intermediate, graph[id].op, byte_count(graph[id].type), step, step};
+      if (home != Home::Unused) life.role = home == Home::Input ? Role::Input : Role::Output;
+      lives.try_emplace(id, life).first->second.last_step = step;
+    }
+  }
+  return lives;
+}
+
 }  // namespace
 
 void plan_memory(const Graph& graph, const std::vector<Placement>& placements, Plan& plan) {
@@ -75,14 +91,11 @@ void plan_memory(const Graph& graph, const std::vector<Placement>& placements, P
   Arena arena;
   arena.allocate(plan.status().place + plan.status().bytes);
 
-  std::map<BufferId, size_t> last_step;
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
-    for (const BufferId id : buffers_of(plan.steps[step])) {
-      if (plan.buffers[id].home == Home::Unused) last_step[id] = step;
-    }
-  }
   std::vector<std::vector<BufferId>> dying(plan.steps.size());
-  for (const auto& [id, step] : last_step) dying[step].push_back(id);
+  for (const auto& [id, life] : find_lifetimes(graph, plan)) {
+    plan.lifetimes.push_back(life);
+    if (life.role == Lifetime::Role::Intermediate) dying[life.last_step].push_back(id);
+  }
 
   for (size_t step = 0; step < plan.steps.size(); ++step) {
     for (const BufferId id : buffers_of(plan.steps[step])) {

@@ -51,6 +51,7 @@ struct Plan {
   std::vector<std::string> sources;
   std::vector<Step> steps;
   std::vector<Buffer> buffers;  // by BufferId; the last is the status
+  std::vector<Lifetime> lifetimes;
   int64_t scratch_bytes = 0;
   int64_t kernel_bytes = 0;  // that its launches load and store
   Donations donations;

@@ -1,0 +1,88 @@
+"""Traces a function, and any gradients that it takes, into functional ATen ops."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import fx
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+from torch.utils._pytree import tree_leaves
+
+from torch_ort._fx.preparation import UnifiedAttention, decompositions
+
+
+class Tracer:
+    """Unlike `torch.export`, it keeps the backward methods of custom autograd Functions."""
+
+    def __init__(self) -> None:
+        self._shapes = ShapeEnv(duck_shape=False)
+        self._mode = FakeTensorMode(shape_env=self._shapes, allow_non_fake_inputs=True)
+        self._sizes: dict[str, torch.SymInt] = {}
+
+    @property
+    def axis_names(self) -> dict[str, str]:
+        return {str(size): name for name, size in self._sizes.items()}
+
+    def size(self, name: str, example: int) -> Any:
+        """The symbolic size of this name. Python code that branches on it sees the example."""
+        if name not in self._sizes:
+            hint = max(example, 2)  # 0 and 1 would be taken for constants
+            source = ConstantSource(f"size_{len(self._sizes)}")
+            symbol = self._shapes.create_symbol(hint, source, DimDynamic.DYNAMIC)
+            self._sizes[name] = self._shapes.create_symintnode(symbol, hint=hint)
+        return self._sizes[name]
+
+    def tensor(self, shape: Sequence[Any], dtype: torch.dtype, device: Any = "cpu") -> torch.Tensor:
+        with self._mode:
+            return torch.empty(shape, dtype=dtype, device=device)
+
+    def like(self, example: torch.Tensor, axes: Mapping[int, str] | None = None) -> torch.Tensor:
+        shape = list(example.shape)
+        for axis, name in (axes or {}).items():
+            shape[axis] = self.size(name, shape[axis])
+        return self.tensor(shape, example.dtype, example.device)
+
+    def trace(
+        self, function: Callable[..., Sequence[torch.Tensor]], inputs: Sequence[torch.Tensor]
+    ) -> tuple[list[fx.Node], list[fx.Node]]:
+        """The nodes of the inputs and of the results. What the function writes is dropped."""
+
+        def steered(*arguments: torch.Tensor) -> list[torch.Tensor]:
+            with UnifiedAttention():
+                return list(function(*arguments))
+
+        functional = dispatch_functionalize(steered, FunctionalTensorMode())
+        # Libraries look at this flag before they branch on a tensor's values.
+        with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+            module = make_fx(
+                lambda arguments: functional(*arguments),
+                decompositions(),
+                tracing_mode="symbolic",
+                _allow_non_fake_inputs=True,
+            )(list(inputs))
+        graph = module.graph
+        return graph.find_nodes(op="placeholder"), tree_leaves(graph.output_node().args)
+
+    def require_dynamic_sizes(self) -> None:
+        for name, size in self._sizes.items():
+            if size.node.expr.is_number:
+                raise ValueError(
+                    f"the axis '{name}' cannot be dynamic: the model needs {size} there"
+                )
+
+
+def gradients(
+    outputs: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    output_gradients: Sequence[torch.Tensor] | None = None,
+) -> Sequence[torch.Tensor]:
+    """With zeros for the inputs that no output depends on."""
+    if not outputs or not inputs:
+        return [torch.zeros_like(x) for x in inputs]
+    with torch.autograd.set_multithreading_enabled(False):
+        return torch.autograd.grad(outputs, inputs, output_gradients, materialize_grads=True)
