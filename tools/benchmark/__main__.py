@@ -39,6 +39,10 @@ def parse_arguments() -> argparse.Namespace:
 def applies(contender: str, workload: str) -> bool:
     if contender == "onnx":  # a plain export has neither a backward pass nor a growing cache
         return not ON_GPU and workload in ("add_div_argmax", "bert_infer", "resnet_infer")
+    if contender == "trainer":  # whose SGD has no momentum
+        return workload in ("bert_train", "gpt2_train")
+    if contender == "module":
+        return workload.endswith("train")
     return ON_GPU or contender != "inductor-graphs"
 
 
@@ -111,7 +115,8 @@ def main() -> int:
 
     records = [record for row in results.values() for record in row.values()]
     profiles = [report.breakdown(record) for record in records if record.kernels]
-    print(report.figures(results), report.ratios(results), *profiles, *wrong, sep="\n\n")
+    tables = report.figures(results), report.ratios(results), *report.front_ends(results)
+    print(*tables, *profiles, *wrong, sep="\n\n")
     if options.json:
         options.json.write_text(json.dumps([dataclasses.asdict(each) for each in records]))
     if options.chart:

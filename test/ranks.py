@@ -1,0 +1,142 @@
+"""What each of test_distributed.py's processes runs. It saves what each scenario returns."""
+
+import datetime
+import os
+import sys
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.nn.parallel import DistributedDataParallel
+from training_support import batch, network, trainer_of
+
+import torch_ort.eager
+from torch_ort.training import ORTModule, optim
+
+RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+ZERO = {"deepspeed_zero_optimization": {"stage": 1}}
+TRAINERS = {
+    "plain": {},
+    "accumulating": {"batch": {"gradient_accumulation_steps": 2}},
+    "reducing once": {
+        "batch": {"gradient_accumulation_steps": 2},
+        "distributed": {"allreduce_post_accumulation": True},
+    },
+    "zero": {"distributed": ZERO},
+    "zero with lamb": {
+        "distributed": ZERO,
+        "config": optim.LambConfig([{"params": ["0.bias"], "lr": 0.1}], 0.01),
+        "lr_scheduler": optim.LinearWarmupLRScheduler(9),
+    },
+}
+
+
+def share(step, device="cpu"):
+    return [x.chunk(SIZE)[RANK].to(device) for x in batch(step)]
+
+
+def loop(model, optimizer, device):
+    for step in range(5):
+        x, labels = share(step, device)
+        F.cross_entropy(model(x), labels).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return [p.detach().cpu() for p in model.parameters()]
+
+
+def data_parallel(device, wrap=lambda model: model, sharded=False, **options):
+    model = DistributedDataParallel(wrap(network(seed=RANK).to(device)), **options)
+    weights = list(model.parameters())
+    optimizer = (
+        ZeroRedundancyOptimizer(weights, torch.optim.Adam) if sharded else torch.optim.Adam(weights)
+    )
+    return loop(model, optimizer, device)
+
+
+def collectives(device):
+    def mine():
+        return torch.arange(4.0, device=device) + 10 * RANK
+
+    summed, viewed, sent, gathered = mine(), mine(), mine(), torch.empty(4 * SIZE, device=device)
+    before = summed * 1
+    dist.all_reduce(summed, async_op=True).wait()
+    dist.all_reduce(viewed[1:3], dist.ReduceOp.MAX)
+    dist.broadcast(sent, SIZE - 1)
+    dist.all_gather_into_tensor(gathered, mine())
+    passed = mine()
+    if SIZE > 1:
+        requests = dist.irecv(passed[:2], 1 - RANK), dist.isend(passed[2:], 1 - RANK)
+        for request in requests:
+            request.wait()
+    dist.barrier()
+    return [x.tolist() for x in (before, summed, viewed, sent, gathered, passed)]
+
+
+def with_trainer(options, path):
+    def fit(trainer, steps):
+        for step in steps:
+            trainer.train_step(*share(step))
+        return trainer.state_dict()
+
+    trainer = trainer_of(network(seed=RANK), on="ort", **options)
+    fit(trainer, range(3))
+    trainer.save_checkpoint(path)
+    state = fit(trainer, range(3, 6))
+    resumed = trainer_of(network(seed=7), on="ort", **options)
+    resumed.load_checkpoint(path)
+    return state, fit(resumed, range(3, 6))
+
+
+def reductions(name):
+    trainer = trainer_of(on="ort", **TRAINERS[name])
+    with torch.profiler.profile() as profile:
+        for step in range(4):
+            trainer.train_step(*share(step))
+    return sum(event.name == "gloo:all_reduce" for event in profile.events())
+
+
+def run_all(folder):
+    results = {
+        name: with_trainer(options, folder / f"{name}_{RANK}.ckpt")
+        for name, options in TRAINERS.items()
+    }
+    results["reductions"] = [reductions(name) for name in ("accumulating", "reducing once")]
+    torch_ort.set_device(1, "cuda-host")
+    for device in "ort:0", "ort:1":
+        results[f"collectives on {device}"] = collectives(device)
+        results[f"ddp on {device}"] = data_parallel(device)
+    results["ddp with views"] = data_parallel(
+        "ort", gradient_as_bucket_view=True, bucket_cap_mb=1e-4
+    )
+    results["ddp with zero"] = data_parallel("ort", sharded=True)
+    results["ddp with ORTModule"] = data_parallel("cpu", ORTModule)
+    results["ddp with ORTModule on ort"] = data_parallel("ort", ORTModule)
+    return results
+
+
+def run_nccl(_folder):
+    dist.init_process_group("nccl")
+    return {"collectives": collectives("ort"), "ddp": data_parallel("ort")}
+
+
+def lose_a_rank(_folder):
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=30))
+    trainer = trainer_of(on="ort")
+    trainer.train_step(*share(0))
+    if RANK == 1:
+        os._exit(0)
+    before = trainer.state_dict(pytorch_format=True)
+    try:
+        trainer.train_step(*share(1))
+    except RuntimeError as error:
+        return {"error": str(error), "weights": (before, trainer.state_dict(pytorch_format=True))}
+
+
+if __name__ == "__main__":
+    scenario, folder = globals()[sys.argv[1]], Path(sys.argv[2])
+    torch.save(
+        {**scenario(folder), "fallbacks": torch_ort.stats()["fallbacks"]}, folder / f"{RANK}.pt"
+    )
+    dist.destroy_process_group()

@@ -1,0 +1,59 @@
+import itertools
+
+import torch
+from torch import Tensor
+
+from torch_ort._onnx import known
+from torch_ort._onnx.interpreter import Interpreter
+from torch_ort._onnx.model import Model, Source
+
+
+class OnnxModule(torch.nn.Module):
+    """An ONNX model as a module that returns its outputs by name.
+
+    Floating initializers are parameters, under their own names, except for batch norm's statistics,
+    which are buffers, and for scalars and settings, which are constants.
+    """
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self._interpreter = interpreter = Interpreter(model := Model(source))
+        self.input_names = list(model.inputs)
+        norms = [node for node in interpreter.nodes if node.op == "BatchNormalization"]
+        statistics = {name for node in norms for name in node.inputs[3:]}
+        settings = {name for node in interpreter.nodes for name in node.inputs_to_know()}
+        self._updates = {
+            old: new
+            for node in norms
+            for old, new in zip(node.inputs[3:], node.outputs[1:], strict=False)
+            if new and old in model.initializers
+        }
+        self._constants = dict(interpreter.constants)
+        for name, proto in model.initializers.items():
+            tensor = model.read(proto)
+            # register_parameter() would refuse the dots in most names.
+            if name in statistics:
+                self._buffers[name] = tensor
+            elif tensor.is_floating_point() and tensor.dim() > 0 and name not in settings:
+                self._parameters[name] = torch.nn.Parameter(tensor)
+            else:
+                self._constants[name] = known.from_tensor(tensor)
+
+    def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
+        return self.run(
+            dict(itertools.chain(self.named_parameters(), self.named_buffers())), *inputs
+        )
+
+    def run(self, weights: dict[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
+        device = inputs[0].device
+        given = {
+            name: value.to(device) if isinstance(value, Tensor) else value
+            for name, value in self._constants.items()
+        }
+        given |= weights | dict(zip(self.input_names, inputs, strict=True))
+        values = self._interpreter.run(given, device, self.training)
+        if self.training:
+            for old, new in self._updates.items():
+                weights[old].data.copy_(known.to_tensor(values[new], device))
+        outputs = self._interpreter.model.outputs
+        return {name: known.to_tensor(values[name], device) for name in outputs}

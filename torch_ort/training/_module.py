@@ -1,0 +1,174 @@
+import itertools
+import re
+import types
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._dynamo import exc
+
+from torch_ort._explain import explain
+from torch_ort.compiler import Compiler, Function
+from torch_ort.training._log import LogLevel, log
+
+# How many graphs Dynamo may make of one function before it leaves that to PyTorch.
+GRAPHS_PER_FUNCTION = 64
+_SHARED = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
+_serial_numbers = itertools.count()
+
+
+@dataclass(frozen=True)
+class DebugOptions:
+    log_level: LogLevel = LogLevel.WARNING
+    save_onnx: bool = False
+    onnx_prefix: str = ""
+
+    def __post_init__(self) -> None:
+        for name, kind in (("log_level", LogLevel), ("save_onnx", bool), ("onnx_prefix", str)):
+            if not isinstance(getattr(self, name), kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {getattr(self, name)!r}")
+        if not re.fullmatch(r"[\w .+-]*", self.onnx_prefix):
+            raise ValueError(
+                f"onnx_prefix {self.onnx_prefix!r} must be the start of a file's name, with no "
+                "folder: letters, digits, spaces and any of _.+-"
+            )
+
+
+class _Reporter:
+    """Logs and saves each graph when it first runs."""
+
+    def __init__(self, options: DebugOptions) -> None:
+        self._options = options
+        self._counts: Counter[str] = Counter()
+
+    def observe(self, kind: str, function: Function) -> Function:
+        if not self._options.save_onnx and self._options.log_level > LogLevel.INFO:
+            return function
+        is_new = True
+
+        def run(*inputs: Any) -> Any:
+            nonlocal is_new
+            if not is_new:
+                return function(*inputs)
+            with explain() as report:
+                results = function(*inputs)
+            is_new = False
+            for graph in report.graphs:
+                if graph.why_cut.startswith("torch.compile"):
+                    self._report(kind, graph.ops, graph.model)
+            log(self._options.log_level, LogLevel.VERBOSE, str(report))
+            return results
+
+        return run
+
+    def _report(self, kind: str, ops: str, model: bytes) -> None:
+        name = f"{kind}_{self._counts[kind]}"
+        self._counts[kind] += 1
+        log(self._options.log_level, LogLevel.INFO, f"ORTModule built the graph {name}: {ops}")
+        if self._options.save_onnx:
+            Path(f"{self._options.onnx_prefix or 'ortmodule'}_{name}.onnx").write_bytes(model)
+
+
+def _call(module: torch.nn.Module, arguments: Any, keywords: Any) -> Any:
+    return module(*arguments, **keywords)
+
+
+def _own_copy(function: Any) -> Function:
+    """Dynamo keeps its graphs, and its limit on them, for each code object."""
+    code = function.__code__.replace(co_name=f"ort_module_{next(_serial_numbers)}")
+    return types.FunctionType(code, function.__globals__)
+
+
+class _Runner:
+    """Runs a module as one graph if it can, and from the first time that it cannot, in pieces."""
+
+    def __init__(self, options: DebugOptions) -> None:
+        self.options = options
+        backend = Compiler(observe=_Reporter(options).observe)
+        self._whole: Function | None = torch.compile(
+            _own_copy(_call), backend=backend, fullgraph=True
+        )
+        self._in_pieces = torch.compile(_own_copy(_call), backend=backend)
+
+    def run(self, *call: Any) -> Any:
+        with torch._dynamo.config.patch(recompile_limit=GRAPHS_PER_FUNCTION):
+            if self._whole is None:
+                return self._in_pieces(*call)
+            try:
+                return self._whole(*call)
+            except (exc.Unsupported, exc.UserError, exc.FailOnRecompileLimitHit) as error:
+                reason = _describe(error)
+            results = self._in_pieces(*call)  # which raises if the module itself does
+        self._whole = None
+        message = f"ORTModule cannot capture {type(call[0]).__name__} whole. {reason}"
+        log(self.options.log_level, LogLevel.WARNING, message)
+        return results
+
+
+def _describe(error: Exception) -> str:
+    cause = " ".join(line.strip() for line in str(error).strip().splitlines()[:2])
+    frames = getattr(error, "real_stack", None)
+    if not frames:
+        return f"Some of it runs in PyTorch: {cause}"
+    place = f"`{frames[-1].line}` at {frames[-1].filename}:{frames[-1].lineno}"
+    return f"The first part that runs in PyTorch is {place}: {cause}"
+
+
+class ORTModule(torch.nn.Module):
+    """Runs a module's forward and backward passes as graphs. Its state stays the module's."""
+
+    module: torch.nn.Module
+    _runner: _Runner
+
+    def __init__(self, module: torch.nn.Module, debug_options: DebugOptions | None = None) -> None:
+        if not isinstance(module, torch.nn.Module):
+            raise TypeError(f"ORTModule wraps a torch.nn.Module, not a {type(module).__name__}")
+        if not isinstance(debug_options, DebugOptions | None):
+            raise TypeError(f"debug_options must be DebugOptions, not {debug_options!r}")
+        super().__init__()
+        del self.__dict__["training"]
+        self.__dict__.update({name: module.__dict__[name] for name in _SHARED})
+        self.__dict__.update(module=module, _runner=_Runner(debug_options or DebugOptions()))
+
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        return self._runner.run(self.module, arguments, keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "module"), name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name in self.__dict__ or hasattr(ORTModule, name)
+        if is_own:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.module, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.module, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ORTModule, (self.module, self._runner.options)
+
+    def __repr__(self) -> str:
+        return f"ORTModule({self.module!r})"
+
+    # The module's class, or its hooks, may have changed each of these.
+    def train(self, mode: bool = True) -> "ORTModule":
+        self.module.train(mode)
+        return self
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> "ORTModule":
+        self.module._apply(fn, recurse)
+        return self
+
+    def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.module.state_dict(*arguments, **keywords)
+
+    def load_state_dict(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.module.load_state_dict(*arguments, **keywords)
+
+    def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
+        self.module._load_from_state_dict(*arguments, **keywords)
