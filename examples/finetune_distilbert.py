@@ -44,10 +44,8 @@ def fine_tune(
     """Returns each step's loss, and the topics that the model then gives the unseen sentences."""
     torch.manual_seed(0)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    # Transformers' own kernels know a fixed list of devices, and train() refuses any other.
     model = transformers.DistilBertForSequenceClassification.from_pretrained(
         MODEL,
-        use_kernels=False,
         dropout=dropout,
         attention_dropout=dropout,
         seq_classif_dropout=dropout,
