@@ -107,23 +107,28 @@ def pending_ops() -> Result:
 
 def view_writes() -> Result:
     x = torch.zeros(COUNT, 8, device="ort")
-    result = time_growth(lambda number: x[number].add_(number), COUNT)
+    for _ in range(2):  # The first round compiles.
+        x.zero_()
+        torch.accelerator.synchronize()
+        result = time_growth(lambda number: x[number].add_(number), COUNT)
     assert torch.equal(x.cpu(), torch.arange(COUNT, dtype=x.dtype)[:, None].expand(-1, 8))
     return result
 
 
 def large_tensor() -> Result:
-    """The ratio is the share of answers that are wrong."""
-    rows, columns = 2**16 + 1, 2**15
-    x = torch.ones(rows, columns, dtype=torch.uint8, device="ort")
-    x[-1, -3] = 5
-    y = x + x
+    """It takes 9 GB. The ratio is the share of answers that are wrong."""
+    rows, columns = (torch.arange(size, device="ort") for size in (2**16 + 1, 2**15))
+    x = (rows == len(rows) - 1).float()[:, None] * (columns == len(columns) - 3)
+    torch.accelerator.synchronize()
+    x.mul_(4).add_(1)
     answers = [
-        y[-1, -4:].tolist() == [2, 2, 10, 2],
-        y.amax(1)[-2:].tolist() == [2, 10],
-        y.view(-1)[torch.tensor([0, x.numel() - 3]).to("ort")].tolist() == [2, 10],
-        y.view(-1).argmax().item() == x.numel() - 3,
-        y.sum(dtype=torch.uint8).item() == (2 * x.numel() + 8) % 256,
+        x[-1, -4:].tolist() == [1, 5, 1, 1],
+        x.amax(1)[-2:].tolist() == [1, 5],
+        (x.sum(0)[-4:] - len(rows)).tolist() == [0, 4, 0, 0],
+        x.view(-1)[torch.tensor([0, x.numel() - 3]).to("ort")].tolist() == [1, 5],
+        x.argmax().item() == x.numel() - 3,
+        (x - 1).sum().item() == 4,
+        (x @ torch.ones_like(x[0]) - len(columns))[-2:].tolist() == [0, 4],
         torch_ort.stats()["fallbacks"] == {},
     ]
     return 1 - statistics.mean(answers), f"{x.numel():,} elements: {answers}"
