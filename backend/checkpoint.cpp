@@ -115,7 +115,11 @@ TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
   m.def("save_checkpoint", save_from_python);
   m.def("load_checkpoint_to_model", [](const std::string& path, const at::Tensor& model) {
     const std::string_view bytes(static_cast<const char*>(model.const_data_ptr()), model.nbytes());
-    return backend::tensor_of_bytes(load_checkpoint_to_model(path, bytes));
+    try {
+      return backend::tensor_of_bytes(load_checkpoint_to_model(path, bytes));
+    } catch (const std::invalid_argument& error) {
+      C10_THROW_ERROR(ValueError, error.what());  // which newer PyTorch no longer makes of it
+    }
   });
   m.class_<CheckpointFile>("CheckpointFile")
       .def(torch::init<std::string>())

@@ -154,6 +154,11 @@ class RecordingKernel final : public c10::OperatorKernel {
 int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
                          const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                          std::optional<double> /*scale*/, bool enable_gqa) {
+  for (const at::Tensor& x : {query, key, value, mask.value_or(query)}) {
+    if (x.defined() && x.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
+      return static_cast<int64_t>(at::SDPBackend::math);
+    }
+  }
   // A bool mask becomes an additive one before the op is called.
   const bool is_bool = mask && mask->scalar_type() == at::kBool;
   const auto additive =

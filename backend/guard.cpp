@@ -82,7 +82,7 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {
-    const bool is_timed = flag == c10::EventFlag::BACKEND_DEFAULT;
+    const bool is_timed = flag != c10::EventFlag::PYTORCH_DEFAULT;
     if (is_timed) synchronizeStream(stream);
     destroyEvent(std::exchange(*event, new Event{stream.device_index(), Clock::now()}), 0);
   }

@@ -21,9 +21,12 @@ list(GET torch_facts 1 TORCH_VERSION)
 if(TORCH_VERSION VERSION_LESS 2.11)
   message(FATAL_ERROR "torch_ort needs PyTorch 2.11 or newer, but this is ${TORCH_VERSION}.")
 endif()
+# The headers are beside the real libraries, which conda keeps outside the package.
+file(REAL_PATH "${TORCH_ROOT}/lib/libc10.so" c10_library)
+get_filename_component(torch_include "${c10_library}/../../include" ABSOLUTE)
 add_library(torch::cpu INTERFACE IMPORTED)
 target_include_directories(torch::cpu INTERFACE
-  "${TORCH_ROOT}/include" "${TORCH_ROOT}/include/torch/csrc/api/include")
+  "${torch_include}" "${torch_include}/torch/csrc/api/include")
 target_compile_definitions(torch::cpu INTERFACE AT_PER_OPERATOR_HEADERS)
 target_link_libraries(torch::cpu INTERFACE
   "${TORCH_ROOT}/lib/libtorch_cpu.so" "${TORCH_ROOT}/lib/libc10.so")

@@ -11,6 +11,7 @@ import time
 import zlib
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -106,6 +107,23 @@ def test_the_pytorch_format_goes_both_ways_with_tied_weights(path):
     from_file.load_checkpoint(path)
     for other in from_module, from_file:
         assert_same_bits(weights(other), weights(trainer))
+
+
+class Counting(optim._LRScheduler):
+    def __init__(self):
+        self.calls, self.rate = np.int64(0), np.float32(0.5)
+
+    def get_lr(self, info):
+        self.calls, self.rate = self.calls + 1, self.rate / 2
+        return [self.rate]
+
+
+def test_a_state_dict_has_a_users_scheduler_and_may_be_unfrozen():
+    source = trainer_of(lr_scheduler=Counting(), utils={"frozen_weights": ["0.bias"]})
+    train(source, range(2))
+    target = trainer_of(lr_scheduler=(scheduler := Counting()))
+    target.load_state_dict(source.state_dict())
+    assert (scheduler.calls, scheduler.rate, scheduler.get_last_lr()) == (2, 0.125, [0.125])
 
 
 def test_the_user_dict_comes_back(saved, path):

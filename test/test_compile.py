@@ -156,3 +156,12 @@ def test_a_changing_float_stops_compiling(target):
     assert_compiled_like_eager(target, lambda x, scale: x * scale + 1, *inputs)
     assert count("fallbacks") == {}
     assert count("graphs_lowered") <= 3
+
+
+def test_multi_head_attention_has_dynamic_sizes_on_the_device(device):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0.0, batch_first=True)
+    inputs = [torch.randn(batch, 4, 8) for batch in (3, 5)]
+    expected = [layer(x) for x in inputs]
+    compiled = torch.compile(layer.to(device), backend="ort", dynamic=True)
+    assert_close([compiled(x.to(device)).cpu() for x in inputs], expected)
+    assert count("fallbacks") == {}

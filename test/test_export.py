@@ -1,3 +1,5 @@
+import re
+
 import onnx
 import onnxruntime
 import pytest
@@ -91,3 +93,22 @@ def test_a_refusal_names_its_cause_and_keeps_the_old_file(path, function, axes, 
     with pytest.raises(error, match=message):
         torch_ort.export(function, (torch.eye(3),), path, axes)
     assert path.read_bytes() == b"old"
+
+
+@pytest.mark.parametrize(
+    ("function", "good", "bad"),
+    [
+        (lambda x: x * 2 if x.size(0) % 2 else x + 1, (2, 8), 3),
+        (lambda x: x * 2 if x.size(0) // 4 < 3 else x + 1, (1, 11), 12),
+    ],
+)
+def test_a_size_that_takes_another_branch_is_right_or_an_error(function, good, bad, tmp_path):
+    path = tmp_path / "model.onnx"
+    torch_ort.export(function, (torch.randn(6, 2),), path, {0: {0: "rows"}})
+    onnx.checker.check_model(path, full_check=True)
+    session = onnxruntime.InferenceSession(path)
+    for x in (torch.randn(rows, 2) for rows in (*good, bad)):
+        try:
+            assert_close(torch.tensor(session.run(None, {"x": x.numpy()})[0]), function(x))
+        except onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument as error:
+            assert len(x) == bad and re.search("only for sizes with .*rows", str(error))

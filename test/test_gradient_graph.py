@@ -39,6 +39,19 @@ def bert():
     return Bert(config).eval(), lambda batch: torch.randint(50, (batch, 9))
 
 
+class Recurrent(nn.LSTM):
+    mask = None
+
+    def forward(self, x):
+        if self.mask is None:
+            self.mask = torch.ones(3, 3).tril()
+        return super().forward(x)[0][:, -1] @ self.mask
+
+
+def lstm():
+    return Recurrent(6, 3, batch_first=True), lambda batch: torch.randn(batch, 4, 6)
+
+
 def run(path, model, x, labels):
     session = onnxruntime.InferenceSession(path)
     given = {"input": x, "labels": labels, **dict(model.named_parameters())}
@@ -48,7 +61,7 @@ def run(path, model, x, labels):
     return dict(zip(names, map(torch.from_numpy, results), strict=True))
 
 
-@pytest.mark.parametrize("build", [mlp, cnn, bert])
+@pytest.mark.parametrize("build", [mlp, cnn, bert, lstm])
 def test_a_stock_session_gives_autograds_gradients(build, tmp_path):
     model, make_input = build()
     path = tmp_path / "gradients.onnx"
@@ -57,7 +70,7 @@ def test_a_stock_session_gives_autograds_gradients(build, tmp_path):
     graph = onnx.load(path).graph
     for value in (*graph.input[:2], graph.output[0]):
         assert value.type.tensor_type.shape.dim[0].dim_param == "batch_size"
-    for batch in (1, 2, 7):
+    for batch in (1, 2, 17):
         x, labels = make_input(batch), torch.randint(3, (batch,))
         model.zero_grad()
         output = model(x)

@@ -99,6 +99,22 @@ def test_the_graph_info_describes_the_models():
     assert "best_grad" not in names(graph_of(builder.get_backward_model()).input)
 
 
+def test_a_dynamic_length_is_right_or_an_error():
+    body = (
+        "h = Mul(x, w) p = MaxPool<kernel_shape=[3], strides=[2]>(h) y = Slice(p, from, to, axis)"
+    )
+    bounds = {"from": torch.tensor([0]), "to": torch.tensor([99]), "axis": torch.tensor([2])}
+    model = model_of("(float[1, 1, n] x) => (float[1, 1, m] y)", body, w=torch.ones(1), **bounds)
+    forward, w = build(model, ["w"]).get_forward_model(), torch.ones(1)
+    for x in (torch.randn(1, 1, length) for length in (3, 10, 197)):
+        assert_close(run(forward, {"x": x, "w": w})["y"], F.max_pool1d(x, 3, 2))
+    with pytest.raises(Exception, match="only for sizes with"):
+        run(forward, {"x": torch.randn(1, 1, 201), "w": w})
+    fixed = model_of("(float[n] x) => (float[64] y)", "y = Add(x, w)", w=torch.ones(64))
+    with pytest.raises(ValueError, match="'n' cannot be dynamic"):
+        build(fixed, ["w"])
+
+
 def test_it_can_build_the_forward_model_alone(capsys):
     builder = build(mlp(), ["w"], [[6, 4]], build_gradient_graph=False, loglevel=LogLevel.INFO)
     forward = graph_of(builder.get_forward_model())

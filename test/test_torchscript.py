@@ -3,7 +3,10 @@ import torch
 from support import count, run_python
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:.torch.jit")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.torch.jit"),
+    pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"),
+]
 
 # Registration lasts as long as the process, so each of these has its own.
 PRELUDE = """

@@ -95,6 +95,85 @@ def test_frozen_weights_keep_their_bits(device):
     ]
 
 
+def test_the_next_trainer_may_train_what_this_one_froze():
+    model = network()
+    train(trainer_of(model, utils={"frozen_weights": ["0.weight"]}), range(2))
+    train(trainer_of(model), range(1))
+    assert not torch.equal(model[0].weight.cpu(), network()[0].weight)
+
+
+def test_a_batch_norm_that_is_kept_in_evaluation_stays_there():
+    model = network().insert(1, nn.BatchNorm1d(16).eval())
+    trainer = trainer_of(model)
+    for step in (trainer.train_step, trainer.eval_step, trainer.train_step):
+        step(*batch(0))
+    assert model.training and model[1].running_mean.count_nonzero() == 0
+
+
+def test_settings_may_change_between_steps_but_not_the_groups():
+    config = optim.SGDConfig([{"params": ["0.bias"]}], lr=0.1)
+    trainer = trainer_of(config=config)
+    config.params = [{"params": ["0.bias"], "lr": 0.0}]
+    train(trainer, range(1))
+    before = network().state_dict()
+    assert [k for k, x in weights(trainer).items() if torch.equal(x, before[k])] == ["0.bias"]
+    config.params.append({"params": ["0.weight"]})
+    with pytest.raises(ValueError, match="which group cannot change"):
+        train(trainer, range(1))
+
+
+class Named(nn.Linear):
+    def forward(self, x, label):
+        logits = super().forward(x)
+        return {"penalty": logits.sum(), "loss": F.cross_entropy(logits, label), "logits": logits}
+
+
+def test_outputs_that_match_only_in_part_are_refused():
+    model, (x, label) = Named(6, 3), batch(0)
+    expected = model(x, label)["loss"].item()
+    assert ORTTrainer(model, DESCRIPTION, optim.SGDConfig()).eval_step(x, label)[
+        0
+    ].item() == pytest.approx(expected)
+    description = DESCRIPTION | {"outputs": [("loss", [], True), ("scores", [8, 3])]}
+    with pytest.raises(ValueError, match="neither by name nor in order"):
+        ORTTrainer(model, description, optim.SGDConfig()).train_step(x, label)
+
+
+class Masked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(3, 1, 8, dropout=0.0, batch_first=True)
+
+    def forward(self, x):
+        mask = torch.tensor([[0, -torch.inf], [0, 0]], device=x.device)
+        return self.layer(x.view(-1, 2, 3), mask)[:, -1]
+
+
+@pytest.mark.parametrize("as_onnx", [False, True])
+def test_a_models_constants_are_saved_and_not_trained(as_onnx, tmp_path):
+    model, path, (x, labels) = Masked(), tmp_path / "model.onnx", batch(0, 5)
+    if as_onnx:
+        torch.onnx.export(
+            model,
+            (x,),
+            path,
+            output_names=["logits"],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+    loss_fn = nn.CrossEntropyLoss(torch.tensor([1.0, 2, 3]))
+    trainer = ORTTrainer(
+        onnx.load(path) if as_onnx else model, DESCRIPTION, optim.LambConfig(lr=0.01), loss_fn
+    )
+    first, *_, last = train(trainer, [0] * 4)
+    assert last < first and min(x.numel() for x in weights(trainer).values()) > 1
+    trainer.save_as_onnx(path)
+    loss, _ = onnxruntime.InferenceSession(path).run(
+        None, {"x": x.numpy(), "label": labels.numpy()}
+    )
+    assert loss == pytest.approx(trainer.eval_step(x, labels)[0].item(), abs=1e-5)
+
+
 def test_deterministic_runs_repeat_bit_for_bit(device):
     def run():
         model, seen = network(dropout=0.3), []
@@ -206,12 +285,15 @@ def test_an_onnx_model_trains_as_its_module_does(device, tmp_path):
     ],
 )
 def test_a_bad_batch_is_an_error_and_loses_nothing(bad, error, message, good_steps, device):
+    models = (network().insert(1, nn.BatchNorm1d(16)) for _ in range(2))
     hit, spared = (
-        trainer_of(on=device, batch={"gradient_accumulation_steps": 2}) for _ in range(2)
+        trainer_of(x, optim.SGDConfig(lr=0.1), device, batch={"gradient_accumulation_steps": 2})
+        for x in models
     )
     train(hit, range(good_steps))
-    with pytest.raises(error, match=message):
-        hit.train_step(*bad(*batch(0)))
+    for step in hit.train_step, hit.eval_step:
+        with pytest.raises(error, match=message):
+            step(*bad(*batch(0)))
     assert train(hit, range(good_steps, 6)) == pytest.approx(train(spared, range(6))[good_steps:])
     assert_close(weights(hit), weights(spared))
 

@@ -10,7 +10,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
 
-from torch_ort._fx.preparation import decompositions, unify_attention
+from torch_ort._fx.preparation import decompositions, plain_cpu_ops, unify_attention
 from torch_ort._fx.segment import example_of, is_random, tensors_of
 from torch_ort._fx.standalone import ancestors, to_onnx
 from torch_ort._native import ops
@@ -126,7 +126,8 @@ def export(
     """
     arguments = (args,) if isinstance(args, torch.Tensor) else tuple(args)
     axes = _normalized(arguments, dynamic_axes or {})
-    program = _trace(fn_or_module, arguments, axes)
+    with plain_cpu_ops():
+        program = _trace(fn_or_module, arguments, axes)
     Path(path).write_bytes(
         _model_bytes(program, _argument_names(fn_or_module, len(arguments)), axes)
     )

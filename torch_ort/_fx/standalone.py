@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
+from torch_ort._fx.assumptions import assertions
 from torch_ort._fx.segment import Segment, example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols
 
@@ -74,4 +75,4 @@ def to_onnx(
             ),
             opset,
         )
-        return model.numpy().tobytes()
+        return model.numpy().tobytes() + assertions(symbols, names, axis_names)

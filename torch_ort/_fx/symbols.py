@@ -77,14 +77,14 @@ class Symbols:
         # A compound size becomes a symbol only if no input provides its parts.
         for size, source in sorted(found, key=lambda entry: not entry[0].expr.is_Symbol):
             try:
-                self._encode(size.expr)
+                self.encode_expression(size.expr)
             except NotLowerable:
                 self._indices[size.expr] = len(self.sources)
                 self.sources.append(source)
                 self.hints.append(int(size.hint))
 
     def encode(self, size: Size) -> Encoded:
-        return size if isinstance(size, int) else self._encode(size.node.expr)
+        return size if isinstance(size, int) else self.encode_expression(size.node.expr)
 
     def encode_all(self, sizes: Iterable[Size]) -> tuple[Any, ...]:
         return ("list", *map(self.encode, sizes))
@@ -92,7 +92,7 @@ class Symbols:
     def example(self, size: Size) -> int:
         return evaluate(self.encode(size), self.hints)
 
-    def _encode(self, expression: sympy.Expr) -> Encoded:
+    def encode_expression(self, expression: sympy.Expr) -> Encoded:
         if expression.is_Integer:
             return int(expression)
         if expression in self._indices:
@@ -100,7 +100,7 @@ class Symbols:
         if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
             return self._fold("mul", [expression.base] * int(expression.exp))
         if isinstance(expression, sympy.Mod | functions.Mod | functions.PythonMod):
-            a, b = map(self._encode, expression.args)
+            a, b = map(self.encode_expression, expression.args)
             return ("add", a, ("mul", ("mul", ("floordiv", a, b), b), -1))
         for kinds, tag in TAGS:
             if isinstance(expression, kinds):
@@ -108,4 +108,4 @@ class Symbols:
         raise NotLowerable(f"the size {expression}")
 
     def _fold(self, tag: str, terms: Iterable[sympy.Expr]) -> Encoded:
-        return functools.reduce(lambda a, b: (tag, a, b), map(self._encode, terms))
+        return functools.reduce(lambda a, b: (tag, a, b), map(self.encode_expression, terms))

@@ -1,23 +1,52 @@
 """Traces a function, and any gradients that it takes, into functional ATen ops."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import fx
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
+from torch.export._trace import _compiling_state_context
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_ort._fx.preparation import UnifiedAttention, decompositions
+from torch_ort._fx.preparation import UnifiedAttention, decompositions, plain_cpu_ops
+
+
+class _OnCpu(torch.overrides.TorchFunctionMode):
+    """Brings along the tensors that are no arguments, such as a loss's class weights."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def moved(tensor: torch.Tensor) -> torch.Tensor:
+            with _disable_current_modes():
+                return tensor if tensor.is_cpu else tensor.detach().cpu()
+
+        args, kwargs = tree_map_only(torch.Tensor, moved, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def attributes_restored(module: torch.nn.Module) -> Iterator[None]:
+    """A tensor that a module cached while it was traced would have no values."""
+    saved = [(x, dict(x)) for each in module.modules() for x in (vars(each), each._buffers)]
+    try:
+        yield
+    finally:
+        for attributes, before in saved:
+            attributes.clear()
+            attributes.update(before)
 
 
 class Tracer:
-    """Unlike `torch.export`, it keeps the backward methods of custom autograd Functions."""
+    """Unlike `torch.export`, it keeps the backward methods of custom autograd Functions.
+
+    It traces for the CPU, wherever the examples are.
+    """
 
     def __init__(self) -> None:
         self._shapes = ShapeEnv(duck_shape=False)
@@ -37,15 +66,15 @@ class Tracer:
             self._sizes[name] = self._shapes.create_symintnode(symbol, hint=hint)
         return self._sizes[name]
 
-    def tensor(self, shape: Sequence[Any], dtype: torch.dtype, device: Any = "cpu") -> torch.Tensor:
+    def tensor(self, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
         with self._mode:
-            return torch.empty(shape, dtype=dtype, device=device)
+            return torch.empty(shape, dtype=dtype, device="cpu")
 
     def like(self, example: torch.Tensor, axes: Mapping[int, str] | None = None) -> torch.Tensor:
         shape = list(example.shape)
         for axis, name in (axes or {}).items():
             shape[axis] = self.size(name, shape[axis])
-        return self.tensor(shape, example.dtype, example.device)
+        return self.tensor(shape, example.dtype)
 
     def trace(
         self, function: Callable[..., Sequence[torch.Tensor]], inputs: Sequence[torch.Tensor]
@@ -53,12 +82,12 @@ class Tracer:
         """The nodes of the inputs and of the results. What the function writes is dropped."""
 
         def steered(*arguments: torch.Tensor) -> list[torch.Tensor]:
-            with UnifiedAttention():
+            with UnifiedAttention(), _OnCpu():
                 return list(function(*arguments))
 
         functional = dispatch_functionalize(steered, FunctionalTensorMode())
-        # Libraries look at this flag before they branch on a tensor's values.
-        with mock.patch.object(torch.compiler, "_is_compiling_flag", True):
+        # Libraries ask whether they are being traced before they branch on a tensor's values.
+        with _compiling_state_context(), plain_cpu_ops():
             module = make_fx(
                 lambda arguments: functional(*arguments),
                 decompositions(),

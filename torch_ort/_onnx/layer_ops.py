@@ -88,6 +88,19 @@ def convolve_transposed(
     return pad_last(whole, [-size for size in window.before], [-size for size in window.after])
 
 
+def _pool(kind: str, rank: int) -> Any:
+    if rank > 1:
+        return getattr(F, f"{kind}{rank}d")
+
+    def as_image(x: Tensor, *settings: Any) -> Any:
+        """PyTorch's ops for one axis take its size for a constant."""
+        neutral = 1, 1, 0, 1  # for the kernel, the strides, the padding and the dilations
+        widened = [[neutral[i], *x] if isinstance(x, list) else x for i, x in enumerate(settings)]
+        return _pool(kind, 2)(x.unsqueeze(2), *widened).squeeze(2)
+
+    return as_image
+
+
 @op("MaxPool")
 def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **rest: Any) -> Any:
     window = _Window(x, **rest)
@@ -98,7 +111,7 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **rest: A
             window.padded(x, -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min),
             [0] * window.rank,
         )
-    pool = getattr(F, f"max_pool{window.rank}d")
+    pool = _pool("max_pool", window.rank)
     return pool(x, window.kernel, window.strides, padding, window.dilations, bool(ceil_mode))
 
 
@@ -106,7 +119,7 @@ def max_pool(x: Tensor, *, ceil_mode: int = 0, storage_order: int = 0, **rest: A
 def average_pool(x: Tensor, *, ceil_mode: int = 0, count_include_pad: int = 0, **rest: Any) -> Any:
     window = _Window(x, **rest)
     require(set(window.dilations) == {1}, "dilation")
-    pool, sizes = getattr(F, f"avg_pool{window.rank}d"), (window.kernel, window.strides)
+    pool, sizes = _pool("avg_pool", window.rank), (window.kernel, window.strides)
     if window.has_plain_padding(True):
         return pool(x, *sizes, window.before, bool(ceil_mode), bool(count_include_pad))
     require(not ceil_mode, "ceil_mode with uneven padding")

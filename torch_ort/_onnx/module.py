@@ -7,12 +7,23 @@ from torch_ort._onnx import known
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.model import Model, Source
 
+# The ends of the names of the ops whose weight or bias may be a single number.
+_WEIGHING_OPS = "Add", "Conv", "ConvTranspose", "Gemm", "MatMul", "Normalization", "PRelu"
+_LEAST_MASK_VALUE = 1e4
+
+
+def _is_weight(tensor: Tensor, is_weighed: bool) -> bool:
+    """ONNX does not say which initializers were learned."""
+    if not tensor.is_floating_point() or tensor.dim() == 0:
+        return False
+    return (is_weighed or tensor.numel() > 1) and bool((tensor.abs() < _LEAST_MASK_VALUE).all())
+
 
 class OnnxModule(torch.nn.Module):
     """An ONNX model as a module that returns its outputs by name.
 
     Floating initializers are parameters, under their own names, except for batch norm's statistics,
-    which are buffers, and for scalars and settings, which are constants.
+    which are buffers, and for settings, masks and lone factors, which are constants.
     """
 
     def __init__(self, source: Source) -> None:
@@ -22,6 +33,9 @@ class OnnxModule(torch.nn.Module):
         norms = [node for node in interpreter.nodes if node.op == "BatchNormalization"]
         statistics = {name for node in norms for name in node.inputs[3:]}
         settings = {name for node in interpreter.nodes for name in node.inputs_to_know()}
+        weighed = {
+            name for x in interpreter.nodes if x.op.endswith(_WEIGHING_OPS) for name in x.inputs
+        }
         self._updates = {
             old: new
             for node in norms
@@ -34,7 +48,7 @@ class OnnxModule(torch.nn.Module):
             # register_parameter() would refuse the dots in most names.
             if name in statistics:
                 self._buffers[name] = tensor
-            elif tensor.is_floating_point() and tensor.dim() > 0 and name not in settings:
+            elif name not in settings and _is_weight(tensor, name in weighed):
                 self._parameters[name] = torch.nn.Parameter(tensor)
             else:
                 self._constants[name] = known.from_tensor(tensor)

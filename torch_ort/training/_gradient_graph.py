@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from torch_ort._fx.standalone import to_onnx
-from torch_ort._fx.tracing import Tracer, gradients
+from torch_ort._fx.tracing import Tracer, attributes_restored, gradients
 
 
 def export_gradient_graph(
@@ -45,7 +45,7 @@ def export_gradient_graph(
 
     tracer = Tracer()
     batches = [tracer.like(x, {0: "batch_size"}) for x in (example_input, example_labels)]
-    with torch.enable_grad():
+    with torch.enable_grad(), attributes_restored(model):
         inputs, outputs = tracer.trace(step, [*batches, *map(tracer.like, state.values())])
     tracer.require_dynamic_sizes()
     names = dict(zip(inputs, ["input", "labels", *state], strict=True))

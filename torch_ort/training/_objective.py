@@ -7,10 +7,11 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _NormBase
 from torch.utils._pytree import tree_leaves
 
 from torch_ort._fx.standalone import to_onnx
-from torch_ort._fx.tracing import Tracer
+from torch_ort._fx.tracing import Tracer, attributes_restored
 from torch_ort._onnx.module import OnnxModule
 from torch_ort.training._checks import require_known
 from torch_ort.training._model_desc import ModelDescription
@@ -64,6 +65,11 @@ class Objective(torch.nn.Module):
         """The model's parameters and buffers, each under its first name."""
         return {**dict(self.model.named_parameters()), **dict(self.model.named_buffers())}
 
+    def statistics(self) -> list[Tensor]:
+        """The buffers that a forward pass is known to update."""
+        owners = (x for x in self.model.modules() if isinstance(x, _NormBase | OnnxModule))
+        return [buffer for owner in owners for buffer in owner.buffers(recurse=False)]
+
     def to_onnx(self, examples: Sequence[Tensor], opset: int) -> bytes:
         weights, tracer, count = self.tensors(), Tracer(), len(examples)
         fakes = [
@@ -80,7 +86,7 @@ class Objective(torch.nn.Module):
                 ).values()
             )
 
-        with torch.no_grad():
+        with torch.no_grad(), attributes_restored(self):
             inputs, outputs = tracer.trace(evaluate, [*fakes, *map(tracer.like, weights.values())])
         tracer.require_dynamic_sizes()
         return to_onnx(
@@ -112,19 +118,27 @@ class Objective(torch.nn.Module):
             return self.model(*arguments, **keywords)
         return torch.func.functional_call(self.model, weights, arguments, keywords)
 
+    def _named(self, prediction: Any) -> dict[str, Tensor]:
+        names = self._outputs
+        keys = list(prediction) if isinstance(prediction, Mapping) else []
+        if all(name in keys for name in names):
+            return {name: prediction[name] for name in names}
+        if any(name in keys and keys.index(name) != place for place, name in enumerate(names)):
+            raise ValueError(
+                f"the model returned {keys}, which match {names} neither by name nor in order"
+            )
+        results = [x for x in tree_leaves(prediction) if isinstance(x, Tensor)]
+        if len(results) < len(names):
+            raise ValueError(
+                f"the model returned {len(results)} tensors, but model_desc has {names}"
+            )
+        return dict(zip(names, results, strict=False))
+
     def _evaluate(
         self, inputs: Sequence[Tensor], weights: dict[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
         prediction = self._call(inputs, weights)
-        if isinstance(prediction, Mapping) and all(name in prediction for name in self._outputs):
-            results = [prediction[name] for name in self._outputs]
-        else:
-            results = [x for x in tree_leaves(prediction) if isinstance(x, Tensor)]
-        if len(results) < len(self._outputs):
-            raise ValueError(
-                f"the model returned {len(results)} tensors, but model_desc expects {self._outputs}"
-            )
-        outputs = dict(zip(self._outputs, results, strict=False))
+        outputs = self._named(prediction)
         name = self._description.loss_name
         if self.loss_fn is not None:
             outputs = {name: self.loss_fn(prediction, inputs[-1]), **outputs}

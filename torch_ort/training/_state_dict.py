@@ -13,12 +13,13 @@ from torch_ort.training.checkpoint import Contents, Stored
 
 def nest(contents: Contents) -> dict[str, Any]:
     """Its tensors are copies, on the CPU."""
-    state: dict[str, Any] = {"model": {"full_precision": {}}, "optimizer": {}}
+    state: dict[str, Any] = {"model": {"full_precision": {}, "frozen": []}, "optimizer": {}}
     for key, stored in contents.tensors.items():
         kind, _, name = key.partition("/")
         tensor = stored.read().detach().to("cpu", copy=True)
         if kind in WEIGHT_KINDS:
             state["model"]["full_precision"][name] = tensor
+            state["model"]["frozen"] += [name] if kind == "frozen" else []
         elif kind in ("Step", *MOMENTS):
             state["optimizer"].setdefault(name, {})[kind] = tensor
         else:
@@ -38,9 +39,8 @@ def flatten(state: Mapping[str, Any]) -> Contents:
     for section, values in state.items():
         require_type(f"the state's '{section}'", values, Mapping)
         if section == "model":
-            items |= {
-                f"trainable/{name}": x for name, x in values.get("full_precision", {}).items()
-            }
+            for name, x in values.get("full_precision", {}).items():
+                items[f"{WEIGHT_KINDS[name in values.get('frozen', ())]}/{name}"] = x
         elif section == "optimizer":
             items |= {
                 f"{kind}/{name}": x for name, own in values.items() for kind, x in own.items()
@@ -49,7 +49,7 @@ def flatten(state: Mapping[str, Any]) -> Contents:
             items |= {f"{section}/{name}": x for name, x in values.items()}
     contents = Contents()
     for key, value in items.items():
-        if isinstance(value, Property) and not key.startswith(("trainable/", "Step/")):
+        if isinstance(value, Property) and not key.startswith(("trainable/", "frozen/", "Step/")):
             contents.properties[key] = value
         else:
             contents.tensors[key] = Stored.of(torch.as_tensor(value))

@@ -1,4 +1,5 @@
 from collections.abc import Mapping
+from numbers import Integral, Real
 
 Property = int | float | str
 
@@ -9,8 +10,13 @@ class Stateful:
     _SETTINGS: tuple[str, ...] = ()
 
     def state_dict(self) -> dict[str, Property]:
-        state = {name: value for name, value in vars(self).items() if name not in self._SETTINGS}
-        return {name: value for name, value in state.items() if isinstance(value, Property)}
+        kinds: dict[type, type] = {Real: float, Integral: int, str: str}  # for NumPy's numbers too
+        return {
+            name: plain(value)
+            for name, value in vars(self).items()
+            for kind, plain in kinds.items()
+            if name not in self._SETTINGS and isinstance(value, kind)
+        }
 
     def load_state_dict(self, state: Mapping[str, Property]) -> None:
         for name, value in state.items():

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from torch_ort._native import ops
-from torch_ort.training import _state_dict, checkpoint
+from torch_ort.training import _contexts, _state_dict, checkpoint
 from torch_ort.training._checks import require_known, require_names, require_type
 from torch_ort.training._model_desc import ModelDescription
 from torch_ort.training._objective import LossFunction, Objective
@@ -36,17 +36,6 @@ def _completed(given: ORTTrainerOptions | Mapping[str, Any] | None) -> ORTTraine
     return options
 
 
-@contextlib.contextmanager
-def _deterministic() -> Iterator[None]:
-    was_on = torch.are_deterministic_algorithms_enabled()
-    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(was_on, warn_only=only_warned)
-
-
 class ORTTrainer:
     """Trains a module, which it moves to the "ort" device, or an ONNX model."""
 
@@ -68,47 +57,44 @@ class ORTTrainer:
         )
         join_peers(options.distributed, self._device)
 
-        objective.train().to(self._device)
-        groups, frozen = self._choose_weights()
-        for weight in frozen:
-            weight.requires_grad_(False)
-        objective.zero_grad()
+        self._start_training()
+        objective.to(self._device).zero_grad()
+        groups, self._frozen = self._choose_weights()
         self._updater = Updater(groups, optim_config, options)
         self._replica: torch.nn.Module = objective
         if options.distributed.world_size > 1:
-            self._replica = DistributedDataParallel(objective, find_unused_parameters=True)
+            with _contexts.without_gradients(self._frozen):
+                self._replica = DistributedDataParallel(objective, find_unused_parameters=True)
+        self._statistics = objective.statistics()
         self._examples: list[Tensor] = []
 
     def train_step(self, *arguments: Any, **keywords: Any) -> Any:
         """Returns the outputs, or those in `train_step_info.fetches`, and a single one bare."""
         updater, info = self._updater, self.train_step_info
         is_due = updater.is_due
-        with self._step(training=True) as context:
-            if (
-                isinstance(self._replica, DistributedDataParallel)
-                and not is_due
-                and self.options.distributed.allreduce_post_accumulation
-            ):
-                context.enter_context(self._replica.no_sync())
-            loss, outputs = self._forward(self._replica, arguments, keywords)
-            updater.accumulate(loss)
+        self._start_training()
+        with self._step(), torch.enable_grad(), _contexts.without_gradients(self._frozen):
+            with self._reducing(is_due), _contexts.restored_on_error(self._statistics):
+                loss, outputs = self._forward(self._replica, arguments, keywords)
+                updater.accumulate(loss)
             if is_due:
                 updater.update(info)
             info.step += 1
         return self._returned(outputs)
 
     def eval_step(self, *arguments: Any, **keywords: Any) -> Any:
-        with self._step(training=False):
-            _, outputs = self._forward(self._objective, arguments, keywords)
+        with self._step(), _contexts.evaluating(self._objective):
+            loss, outputs = self._forward(self._objective, arguments, keywords)
+            loss.item()  # so that a bad batch raises here
         return self._returned(outputs)
 
     def save_as_onnx(self, path: FilePath) -> None:
         """Writes what `eval_step` computes, with each weight as an initializer of its name."""
         if not self._examples:
             raise RuntimeError("save_as_onnx needs a step first, to learn the inputs' dtypes")
-        examples = [torch.empty_like(x, device=self._device) for x in self._examples]
-        with self._step(training=False):
-            data = self._objective.to_onnx(examples, self.options._internal_use.onnx_opset_version)
+        opset = self.options._internal_use.onnx_opset_version
+        with _contexts.evaluating(self._objective):
+            data = self._objective.to_onnx(self._examples, opset)
         Path(path).write_bytes(data)
 
     def state_dict(self, pytorch_format: bool = False) -> dict[str, Any]:
@@ -157,16 +143,22 @@ class ORTTrainer:
         frozen = {named[name] for name in self.options.utils.frozen_weights}
         return group_weights(self.optim_config, named, frozen), frozen
 
+    def _start_training(self) -> None:
+        if not self._objective.model.training:
+            self._objective.train()
+
     @contextlib.contextmanager
-    def _step(self, training: bool) -> Iterator[contextlib.ExitStack]:
-        if self._objective.model.training != training:
-            self._objective.train(training)
-        with contextlib.ExitStack() as context:
-            context.enter_context(torch.set_grad_enabled(training))
-            if self.options.debug.deterministic_compute:
-                context.enter_context(_deterministic())
-            yield context
+    def _step(self) -> Iterator[None]:
+        is_strict = self.options.debug.deterministic_compute
+        with _contexts.deterministic() if is_strict else contextlib.nullcontext():
+            yield
             ops.flush(self._device.index)
+
+    def _reducing(self, is_due: bool) -> contextlib.AbstractContextManager[Any]:
+        waits = self.options.distributed.allreduce_post_accumulation and not is_due
+        if waits and isinstance(self._replica, DistributedDataParallel):
+            return self._replica.no_sync()
+        return contextlib.nullcontext()
 
     def _forward(
         self, module: torch.nn.Module, arguments: Any, keywords: Any

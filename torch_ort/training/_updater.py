@@ -42,7 +42,8 @@ class Updater:
         options: ORTTrainerOptions,
     ) -> None:
         self._config, self._options = config, options
-        self._groups = [group for group, weights in groups if weights]
+        self._members = [list(group["params"]) for group in config.params]
+        self._positions = [position for position, (_, weights) in enumerate(groups) if weights]
         self.weights = [x for _, weights in groups for x in weights]
         self.accumulated = 0  # the batches whose gradients the weights hold
         self.scale = 1.0  # of those gradients
@@ -117,12 +118,13 @@ class Updater:
         """The configuration is read each time, so a program may change it between steps."""
         if class_for(self._config) is not self._class and self._class is torch.optim.AdamW:
             raise ValueError("do_bias_correction and weight_decay_mode cannot change during a run")
-        default, *rates = self._rates(info)
-        own = dict(zip((id(x) for x in self._config.params if "lr" in x), rates, strict=True))
-        for group, target in zip(self._groups, self._optimizer.param_groups, strict=True):
-            target.update(
-                in_pytorch_terms(self._config.settings_of(group)), lr=own.get(id(group), default)
-            )
+        if [list(group["params"]) for group in self._config.params] != self._members:
+            raise ValueError("which parameters are in which group cannot change during a run")
+        groups, (default, *rates) = [*self._config.params, {}], self._rates(info)
+        own = dict(zip((i for i, group in enumerate(groups) if "lr" in group), rates, strict=True))
+        for position, target in zip(self._positions, self._optimizer.param_groups, strict=True):
+            target.update(in_pytorch_terms(self._config.settings_of(groups[position])))
+            target["lr"] = own.get(position, default)
 
     def _prepare_gradients(self) -> Tensor | None:
         """Makes them the clipped mean. Returns their norm before that, if anything needs it."""
