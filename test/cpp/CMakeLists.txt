@@ -20,4 +20,10 @@ foreach(program IN LISTS test_programs)
   set_tests_properties(${program} PROPERTIES
     ENVIRONMENT "TORCH_ORT_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endforeach()
-set(test_programs ${test_programs} PARENT_SCOPE)
+
+# The example is built here for clang-tidy. pytest builds it as a user would.
+add_executable(fit_line "${PROJECT_SOURCE_DIR}/examples/cpp/fit_line.cpp")
+target_include_directories(fit_line SYSTEM PRIVATE "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/include")
+target_link_libraries(fit_line PRIVATE torch_ort)
+target_compile_definitions(fit_line PRIVATE ONNXRUNTIME_LIBRARY="${onnxruntime_library}")
+set(test_programs ${test_programs} fit_line PARENT_SCOPE)
