@@ -32,9 +32,12 @@ target_link_libraries(torch::cpu INTERFACE
   "${TORCH_ROOT}/lib/libtorch_cpu.so" "${TORCH_ROOT}/lib/libc10.so")
 
 find_package(fmt QUIET)
-find_package(Protobuf QUIET)
+find_package(Protobuf CONFIG QUIET)  # only this knows what newer versions depend on
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf QUIET)
+endif()
 find_package(ZLIB QUIET)
-if(NOT fmt_FOUND OR NOT Protobuf_FOUND OR NOT Protobuf_PROTOC_EXECUTABLE OR NOT ZLIB_FOUND)
+if(NOT fmt_FOUND OR NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc OR NOT ZLIB_FOUND)
   message(FATAL_ERROR "The build needs fmt, protobuf and zlib. On Debian or Ubuntu: "
                       "apt-get install libfmt-dev libprotobuf-dev protobuf-compiler zlib1g-dev")
 endif()

@@ -24,12 +24,12 @@ std::vector<Lifetime> lifetimes(const Graph& graph, const std::vector<CustomNode
       owners[id] = owners[graph[id].inputs[0]];
       continue;
     }
-    for (const ValueId input : maker != nullptr ? maker->inputs : graph[id].inputs) {
+    const CustomNode plain{.inputs = graph[id].inputs, .outputs = {id}};
+    const CustomNode& node = maker != nullptr ? *maker : plain;
+    for (const ValueId input : node.inputs) {
       if (lives.contains(owners[input])) lives[owners[input]].last_step = step;
     }
-    for (const ValueId output : maker != nullptr ? maker->outputs : std::vector{id}) {
-      begin(output, Lifetime::Role::Intermediate, step);
-    }
+    for (const ValueId output : node.outputs) begin(output, Lifetime::Role::Intermediate, step);
     ++step;
   }
   for (const ValueId output : graph.outputs) {
