@@ -94,7 +94,7 @@ def reductions(name):
     with torch.profiler.profile() as profile:
         for step in range(4):
             trainer.train_step(*share(step))
-    return sum(event.name == "gloo:all_reduce" for event in profile.events())
+    return sum(event.name == "c10d::allreduce_" for event in profile.events())
 
 
 def run_all(folder):

@@ -84,9 +84,10 @@ def test_environment_chooses_the_executor_and_the_cache(tmp_path):
     cache = tmp_path / "it's a cache"
     environment = {"TORCH_ORT_EXECUTOR": "cuda-host", "TORCH_ORT_CACHE_DIR": str(cache)}
     assert run_python(program, **environment).split() == ["cuda-host", "1"]
-    assert cache.stat().st_mode & 0o077 == 0
+    [private] = cache.iterdir()
+    assert private.stat().st_mode & 0o077 == 0
     assert run_python(program, **environment).split() == ["cuda-host", "0"]
-    [binary] = cache.glob("*.bin")
+    [binary] = private.glob("*.bin")
     binary.write_bytes(binary.read_bytes()[:100])
     assert run_python(program, **environment).split() == ["cuda-host", "1"]
 

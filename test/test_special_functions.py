@@ -72,6 +72,7 @@ def test_inverse_trigonometry(device, dtype):
     assert_lowered_like_cpu(device, angles, whole_range().to(dtype), EDGES.to(dtype), **tolerance)
 
 
-def test_float64_cosine_near_its_zeros(device):
+@pytest.mark.parametrize("function", [torch.sin, torch.cos])
+def test_float64_sine_and_cosine_near_their_zeros(function, device):
     x = torch.cat([whole_range().double(), torch.arange(-99, 99).double() * (math.pi / 2)])
-    assert_lowered_like_cpu(device, torch.cos, x, rtol=2e-15, atol=0)
+    assert_lowered_like_cpu(device, function, x, rtol=2e-15, atol=0)

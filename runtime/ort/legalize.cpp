@@ -1,6 +1,7 @@
 #include "runtime/ort/legalize.h"
 
 #include <algorithm>
+#include <numbers>
 #include <optional>
 
 #include "runtime/graph/functions.h"
@@ -86,11 +87,31 @@ std::optional<Value> scatter_with_nan(const Node& node, const Values& x) {
   return where(seen > 0, kNaN, x[0].builder().copy(node, x));
 }
 
-// Release 1.24 has no float64 kernel. The quotient keeps its digits near the zeros.
+// ONNX Runtime's float64 sine has no correct digits near multiples of pi other than 0. Below this
+// angle, the half turns can be taken off exactly first.
+constexpr double kLargestExactAngle = 1e8;
+
+// The sine of x - (turns + shift) pi, negated for odd `turns`. All parts of pi but the last are
+// short.
+Value reduced_sin(Value x, Value turns, double shift) {
+  for (const double part : {0x1.921fb5p+1, 0x1.110b46p-25, 0x1.1a6263p-53, 0x1.8a2e03707344ap-80})
+    x = x - (turns + shift) * part;
+  return sin(x) * (1 - 2 * (turns - 2 * floor(0.5 * turns)));
+}
+
+Value sin_in_float64(Value x) {
+  const Value reduced = reduced_sin(x, floor(x * std::numbers::inv_pi + 0.5), 0);
+  return where((abs(x) > 1) & (abs(x) < kLargestExactAngle), reduced, sin(x));
+}
+
+// Release 1.24 has no float64 kernel. The quotient keeps more digits near the zeros.
 Value cos_in_float64(Value x) {
   const Value half = sin(0.5 * x);
   const Value difference = 1 - 2 * half * half;
-  return where((abs(difference) < 0.5) & (abs(x) < 1e300), sin(2 * x) / (2 * sin(x)), difference);
+  const Value large =
+      where((abs(difference) < 0.5) & (abs(x) < 1e300), sin(2 * x) / (2 * sin(x)), difference);
+  return where(abs(x) < kLargestExactAngle, -reduced_sin(x, floor(x * std::numbers::inv_pi), 0.5),
+               large);
 }
 
 // There is only a float32 kernel. The tangent of its error is that error, to the last digit.
@@ -121,6 +142,7 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
     }
     case Op::TopK: return top_k_with_nan(node, x[0]);
     case Op::ScatterElements: return scatter_with_nan(node, x);
+    case Op::Sin: return x[0].dtype() == DType::Float64 ? sin_in_float64(x[0]) : sin(x[0]);
     case Op::Cos: return x[0].dtype() == DType::Float64 ? cos_in_float64(x[0]) : cos(x[0]);
     case Op::Atan: return x[0].dtype() == DType::Float64 ? atan_in_float64(x[0]) : atan(x[0]);
     case Op::Where: return where_with_signed_zeros(x[0], x[1], x[2]);
