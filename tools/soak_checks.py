@@ -144,7 +144,8 @@ def large_checkpoint() -> Result:
         path, start = Path(folder, "large.ckpt"), time.perf_counter()
         trainer.save_checkpoint(path)
         saved = time.perf_counter()
-        torch._foreach_zero_([x.detach() for x in model.parameters()])
+        for weight in model.parameters():
+            weight.detach().zero_().sum().item()
         trainer.load_checkpoint(path)
         size, loaded = path.stat().st_size / 2**20, time.perf_counter()
     assert [x.sum().item() for x in model.parameters()] == sums

@@ -31,6 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--contender", nargs="+", choices=report.LABELS, help="eager always runs")
     add("--profile", action="store_true", help="break each torch_ort step into its kernels")
     add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
+    add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
     add("--chart", type=Path, metavar="FILE", help="draw the speeds, in an .svg or .png file")
     return parser.parse_args()
@@ -39,10 +40,6 @@ def parse_arguments() -> argparse.Namespace:
 def applies(contender: str, workload: str) -> bool:
     if contender == "onnx":  # a plain export has neither a backward pass nor a growing cache
         return not ON_GPU and workload in ("add_div_argmax", "bert_infer", "resnet_infer")
-    if contender == "trainer":  # whose SGD has no momentum
-        return workload in ("bert_train", "gpt2_train")
-    if contender == "module":
-        return workload.endswith("train")
     return ON_GPU or contender != "inductor-graphs"
 
 
@@ -90,10 +87,23 @@ def describe_plans(workloads: list[str]) -> str:
     return report.markdown(head, map(row, workloads))
 
 
+def compare_front_ends(workloads: list[str]) -> str:
+    def cell(front_end: str, workload: str) -> str:
+        if (front_end, workload) == ("ORTTrainer", "resnet_train"):  # its SGD has no momentum
+            return ""
+        command = [sys.executable, "-m", "benchmark.front_ends", front_end, workload]
+        return subprocess.check_output(command, text=True).strip()
+
+    trained = [name for name in workloads if name.endswith("train")]
+    rows = ([name, cell("ORTModule", name), cell("ORTTrainer", name)] for name in trained)
+    head = "workload", 'ORTModule\'s step / backend="ort"', "ORTTrainer's step / the device's loop"
+    return report.markdown(head, rows)
+
+
 def main() -> int:
     options = parse_arguments()
-    if options.plans:
-        print(describe_plans(options.workload))
+    if options.plans or options.front_ends:
+        print((describe_plans if options.plans else compare_front_ends)(options.workload))
         return 0
     results: report.Results = {}
     wrong = []
@@ -115,8 +125,7 @@ def main() -> int:
 
     records = [record for row in results.values() for record in row.values()]
     profiles = [report.breakdown(record) for record in records if record.kernels]
-    tables = report.figures(results), report.ratios(results), *report.front_ends(results)
-    print(*tables, *profiles, *wrong, sep="\n\n")
+    print(report.figures(results), report.ratios(results), *profiles, *wrong, sep="\n\n")
     if options.json:
         options.json.write_text(json.dumps([dataclasses.asdict(each) for each in records]))
     if options.chart:

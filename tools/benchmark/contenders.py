@@ -1,12 +1,10 @@
 """The ways to run a workload: where its tensors are, and what wraps its model."""
 
 import functools
-import importlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
-import workloads
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 Wrap = Callable[[Any], Any]
@@ -39,21 +37,14 @@ class Exported(torch.nn.Module):
 
 def set_up(contender: str, native: str) -> tuple[str, Wrap]:
     """The device and the wrapper."""
-    on_device = contender in ("device", "trainer")
-    if on_device:
+    if contender == "device":
         import torch_ort.eager  # noqa: F401
-    if contender == "trainer":
-        from benchmark.trainer import train_step
-
-        workloads._train_step = train_step
     wrappers: dict[str, Wrap] = {
         "eager": lambda model: model,
         "inductor": torch.compile,
         "inductor-graphs": functools.partial(torch.compile, mode="reduce-overhead"),
         "device": lambda model: model,
         "compile": functools.partial(torch.compile, backend="ort"),
-        "module": lambda model: importlib.import_module("torch_ort").ORTModule(model),
-        "trainer": lambda model: model,
         "onnx": lambda model: Exported(model).run,
     }
-    return "ort" if on_device else native, wrappers[contender]
+    return "ort" if contender == "device" else native, wrappers[contender]

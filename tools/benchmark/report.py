@@ -15,11 +15,7 @@ LABELS = {
     "onnx": "torch.onnx.export",
     "device": '"ort" device',
     "compile": 'backend="ort"',
-    "module": "ORTModule",
-    "trainer": "ORTTrainer",
 }
-# Each training front end, and the contender whose path it takes.
-FRONT_ENDS = {"module": "compile", "trainer": "device"}
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -78,16 +74,6 @@ def ratios(results: Results) -> str:
     return f"A group has the geometric mean of its speeds, and its worst other ratios.\n\n{table}"
 
 
-def front_ends(results: Results) -> list[str]:
-    return [
-        f"{workload}: a step of {LABELS[name]} takes "
-        f"{row[name].step / row[base].step:.2f} of one of {LABELS[base]}"
-        for name, base in FRONT_ENDS.items()
-        for workload, row in results.items()
-        if name in row and base in row
-    ]
-
-
 def breakdown(record: Record, most: int = 14) -> str:
     host = record.step - sum(record.kernels.values())
     slowest = sorted(record.kernels.items(), key=lambda item: -item[1])[:most]
@@ -101,7 +87,7 @@ def draw_chart(results: Results, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    names = [name for name in contenders_in(results) if name not in ("eager", *FRONT_ENDS)]
+    names = [name for name in contenders_in(results) if name != "eager"]
     figure = Figure(figsize=(9, 3.2), layout="constrained")
     axes = figure.subplots()
     width = 0.8 / len(names)
