@@ -1,6 +1,7 @@
 #include "runtime/cuda/kernel/source.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>
