@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import torch
 from torch import fx
 
-from torch_ort._fx.segment import is_random, is_view
+from torch_ort._fx.segment import example_of, is_random, is_view
 from torch_ort._fx.standalone import ancestors
 
 aten = torch.ops.aten
@@ -39,7 +39,7 @@ def values_to_save(
         if is_random(node) or not varying.isdisjoint(node.all_input_nodes):
             varying.add(node)
             is_free = is_view(node) or (is_cast(node) and _widens(node))
-            is_single = isinstance(node.meta["val"], torch.Tensor)
+            is_single = isinstance(example_of(node), torch.Tensor)
             if is_single and not is_free and not (recompute and _is_cheap(node)):
                 kept.add(node)
     computed = ancestors(gradients, {*kept, *given})
@@ -48,4 +48,4 @@ def values_to_save(
 
 
 def _widens(cast: fx.Node) -> bool:
-    return bool(cast.meta["val"].itemsize >= cast.all_input_nodes[0].meta["val"].itemsize)
+    return bool(example_of(cast).itemsize >= example_of(cast.all_input_nodes[0]).itemsize)

@@ -8,7 +8,6 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
-from torch_ort._fx.assumptions import assertions
 from torch_ort._fx.segment import Segment, example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols
 
@@ -47,6 +46,8 @@ def to_onnx(
 
     An input that is among `weights` is stored in the model. `axis_names` renames size symbols.
     """
+    from torch_ort._fx.assumptions import assertions  # so that start-up does not import onnx
+
     results = list(outputs)
     nodes = ancestors((node for _, node in results), inputs)
     names, stored = dict(inputs), dict(weights)

@@ -1,5 +1,3 @@
-import itertools
-
 import torch
 from torch import Tensor
 
@@ -20,7 +18,7 @@ def _is_weight(tensor: Tensor, is_weighed: bool) -> bool:
 
 
 class OnnxModule(torch.nn.Module):
-    """An ONNX model as a module that returns its outputs by name.
+    """An ONNX model as a module, whose `run` takes the weights and returns the outputs by name.
 
     Floating initializers are parameters, under their own names, except for batch norm's statistics,
     which are buffers, and for settings, masks and lone factors, which are constants.
@@ -52,11 +50,6 @@ class OnnxModule(torch.nn.Module):
                 self._parameters[name] = torch.nn.Parameter(tensor)
             else:
                 self._constants[name] = known.from_tensor(tensor)
-
-    def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
-        return self.run(
-            dict(itertools.chain(self.named_parameters(), self.named_buffers())), *inputs
-        )
 
     def run(self, weights: dict[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
         device = inputs[0].device
