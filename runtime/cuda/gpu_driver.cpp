@@ -29,7 +29,7 @@ class GpuKernel final : public Kernel {
     const c10::cuda::CUDAGuard guard(gpu_);
     C10_CUDA_CHECK(
         cudaLibraryLoadData(&library_, image_.data(), nullptr, nullptr, 0, nullptr, nullptr, 0));
-    C10_CUDA_CHECK(cudaLibraryGetKernel(&kernel_, library_, "fused"));
+    C10_CUDA_CHECK(cudaLibraryEnumerateKernels(&kernel_, 1, library_));
   }
 
   GpuKernel(const GpuKernel&) = delete;

@@ -13,7 +13,7 @@ class HostDriverTest : public testing::Test {
     const std::string source =
         "struct Args { float* data; };\n"
         "DEVICE void run(const Args& a, unsigned block) {" +
-        body + "}\nKERNEL(Args)\n";
+        body + "}\nKERNEL(test, Args)\n";
     const auto address = reinterpret_cast<int64_t>(data.data());
     cache.get({source})[0]->launch(geometry, {&address, 1});
   }

@@ -31,7 +31,7 @@ static HostThread* current;
 #define blockIdx (current->block)
 #define blockDim (current->block_size)
 #define memcpy __builtin_memcpy
-#define KERNEL(Parameters)                                                  \
+#define KERNEL(name, Parameters)                                            \
   extern "C" unsigned long parameter_bytes() { return sizeof(Parameters); } \
   extern "C" void fused(HostThread* thread, const void* parameters) {       \
     current = thread;                                                       \

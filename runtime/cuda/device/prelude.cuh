@@ -3,8 +3,8 @@
 #ifdef __CUDACC_RTC__
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
-#define KERNEL(Parameters) \
-  extern "C" __global__ void fused(const __grid_constant__ Parameters p) { enter(p); }
+#define KERNEL(name, Parameters) \
+  extern "C" __global__ void name(const __grid_constant__ Parameters p) { enter(p); }
 
 DEVICE void* shared_memory() {
   extern __shared__ __align__(16) unsigned char bytes[];

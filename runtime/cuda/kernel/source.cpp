@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "runtime/cuda/kernel/expressions.h"
@@ -52,6 +53,9 @@ class Printer {
         "using index_t = {};\nconstexpr int kLanes = {};\n\nstruct Args {{\n{}}};\n\n"
         "DEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
         schedule_.wide_indices ? "u64" : "unsigned", schedule_.lanes, fields_, row_.text);
+    constexpr std::array kFamilies{"pointwise", "rows", "columns"};
+    part_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
+                             std::hash<std::string>()(part_.source) & 0xffffff);
     part_.geometry = schedule_.geometry;
     return std::move(part_);
   }

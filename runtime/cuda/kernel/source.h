@@ -18,6 +18,7 @@ struct Word {
 
 // The code for one body. Its text holds no sizes: those are among the words.
 struct KernelPart {
+  std::string name;    // for profiles: its family, and a hash of its source
   std::string source;  // defines `Args`, and `run(const Args&, unsigned block)`
   std::vector<Word> words;
   Geometry geometry;

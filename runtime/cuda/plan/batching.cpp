@@ -22,7 +22,8 @@ size_t largest_batch(const KernelPart& part) {
 std::pair<std::string, Launch> launch_of(const Parts& parts) {
   const KernelPart& first = parts.front();
   if (parts.size() == 1) {
-    return {first.source + "\nKERNEL(Args)\n", {0, first.geometry, first.words}};
+    return {fmt::format("{}\nKERNEL({}, Args)\n", first.source, first.name),
+            {0, first.geometry, first.words}};
   }
   const size_t capacity = parts.size() <= kSmallBatch ? kSmallBatch : largest_batch(first);
   Launch launch{0, first.geometry, {}};
@@ -36,9 +37,9 @@ std::pair<std::string, Launch> launch_of(const Parts& parts) {
     launch.words.insert(launch.words.end(), part.words.begin(), part.words.end());
   }
   launch.words.resize(capacity * (first.words.size() + 1));
-  return {
-      fmt::format("{}\nusing Parts = Batch<Args, {}>;\nKERNEL(Parts)\n", first.source, capacity),
-      std::move(launch)};
+  return {fmt::format("{}\nusing Parts = Batch<Args, {}>;\nKERNEL({}_batch, Parts)\n", first.source,
+                      capacity, first.name),
+          std::move(launch)};
 }
 
 bool can_share_launch(const Parts& batch, const KernelPart& part) {
