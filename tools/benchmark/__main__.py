@@ -7,20 +7,17 @@ import argparse
 import dataclasses
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import torch
 from workloads import WORKLOADS
 
 from benchmark import report
-from benchmark.record import LAPS, WARM_UP_STEPS, Record
+from benchmark.process import Process
 
-CACHES = "TORCH_ORT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
 ON_GPU = torch.cuda.is_available()
 
 
@@ -29,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     add("--contender", nargs="+", choices=report.LABELS, help="eager always runs")
+    add("--jobs", type=int, default=1, metavar="N", help="warm N up at once; each is timed alone")
     add("--profile", action="store_true", help="break each torch_ort step into its kernels")
     add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
     add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
@@ -43,36 +41,35 @@ def applies(contender: str, workload: str) -> bool:
     return ON_GPU or contender != "inductor-graphs"
 
 
-def onnx_kernel_seconds(folder: Path, steps: int) -> dict[str, float]:
-    """From ONNX Runtime's traces. A session that ran only during the warm-up is left out."""
-    seconds: dict[str, float] = defaultdict(float)
-    for trace in folder.glob("onnxruntime*.json"):
-        runs = defaultdict(list)
-        for event in json.loads(trace.read_text(encoding="utf-8")):
-            if event["name"].endswith("_kernel_time"):
-                runs[event["name"], event["args"]["op_name"]].append(event["dur"] / 1e6)
-        for (_, op), durations in runs.items():
-            if len(durations) > WARM_UP_STEPS:
-                seconds[op] += statistics.mean(durations[2:]) * round(len(durations) / steps)
-    return seconds
-
-
-def run(workload: str, contender: str, steps_per_lap: int, profile: bool) -> Record:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "record.json")
-        settings = {name: f"{folder}/{name}" for name in CACHES}
-        if profile:
-            settings["TORCH_ORT_PROFILE_DIR"] = folder
-        arguments = map(str, (workload, contender, steps_per_lap, profile, path))
-        command = [sys.executable, "-m", "benchmark.measure", *arguments]
-        done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
-        if done.returncode != 0:
-            sys.exit(f"{done.stderr}\ntools/bench: {workload} failed on {contender}")
-        record = Record(**json.loads(path.read_text(encoding="utf-8")))
-        steps = WARM_UP_STEPS + LAPS * record.steps_per_lap
-        record.kernels |= onnx_kernel_seconds(Path(folder), steps)
-    print(f"{workload} on {contender}: {record.step * 1e3:.1f} ms", file=sys.stderr)
-    return record
+def measure(options: argparse.Namespace) -> tuple[report.Results, list[str]]:
+    """The records, and what went wrong."""
+    others = [name for name in options.contender or report.LABELS if name != "eager"]
+    runs = [(w, c) for w in options.workload for c in ("eager", *others) if applies(c, w)]
+    results: report.Results = {}
+    wrong = []
+    for first in range(0, len(runs), options.jobs):
+        processes = [
+            Process(workload, contender, options.profile and contender in ("device", "compile"))
+            for workload, contender in runs[first : first + options.jobs]
+        ]
+        for process in processes:
+            process.wait_until_warm()
+        for process in processes:
+            workload, contender = process.workload, process.contender
+            row = results.setdefault(workload, {})
+            record = process.time(row["eager"].steps_per_lap if "eager" in row else 0)
+            if record is None:
+                wrong.append(f"{workload} failed on {contender}")
+                continue
+            row[contender] = record
+            # Each contender drops other elements in training, and a GPU computes in bfloat16.
+            tolerance = 0.03 if ON_GPU or workload.endswith("train") else 1e-3
+            eager = row.get("eager", record)
+            if not record.agrees_with(eager, tolerance):
+                wrong.append(
+                    f"{workload} on {contender} gave {record.answers}, not {eager.answers}"
+                )
+    return results, wrong
 
 
 def describe_plans(workloads: list[str]) -> str:
@@ -105,24 +102,7 @@ def main() -> int:
     if options.plans or options.front_ends:
         print((describe_plans if options.plans else compare_front_ends)(options.workload))
         return 0
-    results: report.Results = {}
-    wrong = []
-    for workload in options.workload:
-        eager = run(workload, "eager", 0, False)
-        results[workload] = {"eager": eager}
-        # Each contender drops other elements in training, and a GPU computes in bfloat16.
-        tolerance = 0.03 if ON_GPU or workload.endswith("train") else 1e-3
-        for contender in options.contender or report.LABELS:
-            if contender == "eager" or not applies(contender, workload):
-                continue
-            profile = options.profile and contender in ("device", "compile")
-            record = run(workload, contender, eager.steps_per_lap, profile)
-            results[workload][contender] = record
-            if not record.agrees_with(eager, tolerance):
-                wrong.append(
-                    f"{workload} on {contender} gave {record.answers}, not {eager.answers}"
-                )
-
+    results, wrong = measure(options)
     records = [record for row in results.values() for record in row.values()]
     profiles = [report.breakdown(record) for record in records if record.kernels]
     print(report.figures(results), report.ratios(results), *profiles, *wrong, sep="\n\n")

@@ -12,7 +12,7 @@ import torch
 from workloads import WORKLOADS
 
 from benchmark.contenders import set_up
-from benchmark.record import LAPS, WARM_UP_STEPS, Record
+from benchmark.record import LAPS, READY, WARM_UP_STEPS, Record
 
 SECONDS_PER_LAP = 0.5
 
@@ -33,10 +33,11 @@ def peak_mib() -> float:
 def gpu_kernel_seconds(run: Callable[[], object]) -> dict[str, float]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         run()
-    return {event.key: event.self_device_time_total / 1e6 for event in profile.key_averages()}
+    events = (event for event in profile.key_averages() if event.device_type.name == "CUDA")
+    return {event.key: event.self_device_time_total / 1e6 for event in events}
 
 
-def measure(workload: str, contender: str, steps_per_lap: int, profile: bool) -> Record:
+def measure(workload: str, contender: str, profile: bool) -> Record:
     on_gpu = torch.cuda.is_available()
     device, wrap = set_up(contender, "cuda" if on_gpu else "cpu")
     torch.manual_seed(0)
@@ -53,7 +54,7 @@ def measure(workload: str, contender: str, steps_per_lap: int, profile: bool) ->
         return (time.perf_counter() - start) / steps
 
     warm_up = [lap(1) for _ in range(WARM_UP_STEPS)]
-    steps_per_lap = steps_per_lap or max(1, round(SECONDS_PER_LAP / warm_up[-1]))
+    steps_per_lap = int(input(f"{READY}\n")) or max(1, round(SECONDS_PER_LAP / warm_up[-1]))
     before = counters()
     laps = [lap(steps_per_lap) for _ in range(LAPS)]
     counted = {key: (n - before[key]) / (LAPS * steps_per_lap) for key, n in counters().items()}
@@ -65,6 +66,6 @@ def measure(workload: str, contender: str, steps_per_lap: int, profile: bool) ->
 
 
 if __name__ == "__main__":
-    workload, contender, steps, profile, path = sys.argv[1:]
-    record = measure(workload, contender, int(steps), profile == "True")
+    workload, contender, profile, path = sys.argv[1:]
+    record = measure(workload, contender, profile == "True")
     Path(path).write_text(json.dumps(dataclasses.asdict(record)), encoding="utf-8")

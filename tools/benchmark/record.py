@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 WARM_UP_STEPS = 6
 LAPS = 7
+READY = "warmed up"  # what a process prints before it waits to be timed
 
 
 @dataclass
