@@ -100,12 +100,18 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
   return {forward[0], parameter, parameter};
 }
 
+// Positions come before heads in memory, as they do in the projections around attention.
+static Result by_position(const at::Tensor& x) {
+  const int64_t row = x.size(1) * x.size(3);
+  return {at::DimVector(x.sizes()), {x.size(2) * row, x.size(3), row, 1}, x.scalar_type()};
+}
+
 bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const OptionalTensor& mask, double dropout) {
+                     const OptionalTensor& mask) {
   for (const at::Tensor& x : {query, key, value}) {
     if (x.dim() != 4 || x.numel() == 0 || x.size(0) != query.size(0)) return false;
   }
-  if (dropout != 0 || !floating(query, key, value) || query.size(3) != key.size(3)) return false;
+  if (!floating(query, key, value) || query.size(3) != key.size(3)) return false;
   if (key.sizes() != value.sizes()) return false;
   if (query.size(1) % key.size(1) != 0) return false;
   if (!mask || !mask->defined()) return true;
@@ -113,26 +119,40 @@ bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::T
          broadcasts_to(*mask, {query.size(0), query.size(1), query.size(2), key.size(2)});
 }
 
-Results attention_results(const at::Tensor& query, const at::Tensor& value) {
+Results attention_results(const at::Tensor& query) {
   const int64_t heads = query.size(1);
   const int64_t positions = query.size(2);
   return {like(query)[0],
           {{query.size(0), heads, positions},
            {positions * heads, 1, heads},
-           at::toOpMathType(value.scalar_type())}};
+           at::toOpMathType(query.scalar_type())}};
 }
 
-Results attention_gradients(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& key,
-                            const at::Tensor& value) {
-  if (!matches(grad, like(query)[0])) return {};
-  Results results;
-  for (const at::Tensor& x : {query, key, value}) {
-    // Positions come before heads in memory, as they do in the projections that made these.
-    const int64_t row = x.size(1) * x.size(3);
-    results.push_back(
-        {at::DimVector(x.sizes()), {x.size(2) * row, x.size(3), row, 1}, x.scalar_type()});
-  }
-  return results;
+Results attention_gradient_results(const at::Tensor& grad, const at::Tensor& query,
+                                   const at::Tensor& key, const at::Tensor& value,
+                                   const at::Tensor& output, const at::Tensor& logsumexp) {
+  const Results forward = attention_results(query);
+  if (!matches(grad, forward[0]) || !matches(output, forward[0]) || !matches(logsumexp, forward[1]))
+    return {};
+  return {by_position(query), by_position(key), by_position(value)};
+}
+
+Results dropout_attention_results(const at::Tensor& query, bool keeps_logsumexp) {
+  if (!not_double(query)) return {};
+  const int64_t padded = keeps_logsumexp ? (query.size(2) + 31) / 32 * 32 : 0;
+  const Result word{{}, {}, at::kLong};
+  return {by_position(query), {{query.size(0), query.size(1), padded}, {}, at::kFloat}, word, word};
+}
+
+Results dropout_attention_gradient_results(const at::Tensor& grad, const at::Tensor& query,
+                                           const at::Tensor& key, const at::Tensor& value,
+                                           const at::Tensor& output, const at::Tensor& logsumexp) {
+  const Results forward = dropout_attention_results(query, /*keeps_logsumexp=*/true);
+  if (forward.empty() || !matches(grad, forward[0]) || !matches(output, forward[0]) ||
+      !matches(logsumexp, forward[1]))
+    return {};
+  const Result unwanted{{0}, {}, query.scalar_type(), /*wanted=*/false};
+  return {by_position(query), by_position(key), by_position(value), unwanted};
 }
 
 bool fits_classes(const at::Tensor& x, const at::Tensor& target, const OptionalTensor& weight) {

@@ -27,10 +27,15 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
 
 // Whether the Attention op covers these operands.
 bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-                     const OptionalTensor& mask, double dropout);
-Results attention_results(const at::Tensor& query, const at::Tensor& value);
-Results attention_gradients(const at::Tensor& grad, const at::Tensor& query, const at::Tensor& key,
-                            const at::Tensor& value);
+                     const OptionalTensor& mask);
+Results attention_results(const at::Tensor& query);
+Results attention_gradient_results(const at::Tensor& grad, const at::Tensor& query,
+                                   const at::Tensor& key, const at::Tensor& value,
+                                   const at::Tensor& output, const at::Tensor& logsumexp);
+Results dropout_attention_results(const at::Tensor& query, bool keeps_logsumexp);
+Results dropout_attention_gradient_results(const at::Tensor& grad, const at::Tensor& query,
+                                           const at::Tensor& key, const at::Tensor& value,
+                                           const at::Tensor& output, const at::Tensor& logsumexp);
 
 // Whether the target and the class weights fit the input of a classification loss.
 bool fits_classes(const at::Tensor& x, const at::Tensor& target, const OptionalTensor& weight);

@@ -26,9 +26,11 @@ Check Call::check(Check::Kind kind, std::string_view problem) const {
   return {kind, fmt::format("{} (in {})", problem, op_)};
 }
 
-// The seed and the offset follow the op's own arguments.
+Value Call::seed() const { return get<Value>(arguments_.size() - 2); }
+Value Call::offset() const { return get<Value>(arguments_.size() - 1); }
+
 Value Call::uniform(const TensorType& type) const {
-  const Values state{get<Value>(arguments_.size() - 2), get<Value>(arguments_.size() - 1)};
+  const Values state{seed(), offset()};
   if (type.dtype == DType::Float32) return builder_.add(Op::Philox, state, type);
   Shape pairs = type.shape;
   pairs.emplace_back(2);

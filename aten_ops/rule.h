@@ -60,6 +60,9 @@ class Call {
 
   // Numbers in [0, 1), in float32 or float64. Only an op whose row is `random` may draw, once.
   Value uniform(const TensorType& type) const;
+  // What it draws from. These follow the op's own arguments.
+  Value seed() const;
+  Value offset() const;
 
   template <class T>
   T get(size_t index) const;

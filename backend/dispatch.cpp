@@ -163,10 +163,18 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   const bool is_bool = mask && mask->scalar_type() == at::kBool;
   const auto additive =
       is_bool ? new_tensor(mask->sizes(), {}, query.scalar_type(), query.device()) : mask;
-  const bool fused = aten_ops::plain_attention(query, key, value, additive, dropout) &&
-                     (enable_gqa || query.size(1) == key.size(1)) && !(mask && is_causal) &&
-                     at::globalContext().userEnabledFlashSDP();
-  return static_cast<int64_t>(fused ? at::SDPBackend::flash_attention : at::SDPBackend::math);
+  if (!aten_ops::plain_attention(query, key, value, additive) ||
+      (!enable_gqa && query.size(1) != key.size(1)) || (mask && is_causal)) {
+    return static_cast<int64_t>(at::SDPBackend::math);
+  }
+  const at::Context& aten = at::globalContext();
+  if (dropout == 0 && aten.userEnabledFlashSDP())
+    return static_cast<int64_t>(at::SDPBackend::flash_attention);
+  // Without a fused kernel, it is quicker to keep the weights than to draw them again.
+  const bool drops = dropout > 0 && dropout < 1 && aten_ops::not_double(query) &&
+                     tape_of(query).engine().is_cuda_executor() &&
+                     aten.userEnabledMemEfficientSDP();
+  return static_cast<int64_t>(drops ? at::SDPBackend::efficient_attention : at::SDPBackend::math);
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

@@ -18,6 +18,8 @@ struct Engine {
   c10::Device memory;
   std::unique_ptr<runtime::Executor> executor;
 
+  // On a GPU or on the host.
+  bool is_cuda_executor() const { return name.starts_with("cuda"); }
   // From PyTorch's own allocator for that device.
   c10::Storage allocate(size_t bytes) const;
 };

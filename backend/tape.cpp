@@ -36,7 +36,7 @@ void raise_faults(std::span<const at::Tensor> results) {
 
 Tape::Tape(Engine& engine, bool checked)
     : engine_(engine),
-      first_cut_(engine.name.starts_with("cuda") ? kFirstGpuTrace : kLongestTrace),
+      first_cut_(engine.is_cuda_executor() ? kFirstGpuTrace : kLongestTrace),
       checker_(checked ? std::make_unique<Checker>(engine) : nullptr),
       next_cut_(first_cut_),
       plans_(kCachedPlans) {}

@@ -3,7 +3,7 @@
 from torchgen.api.meta import name as meta_name
 from torchgen.model import Argument, NativeFunction, NativeFunctionsGroup, SchemaKind
 
-from codegen.rules import plain_type, signature
+from codegen.rules import signature
 from codegen.table import Row
 
 # How to get an argument of each schema type out of an IValue.
@@ -44,10 +44,10 @@ VARIANTS = {
 }
 
 
-def unboxed(arguments: list[tuple[int, Argument]]) -> str:
+def unboxed(row: Row, arguments: list[tuple[int, Argument]]) -> str:
     lines = []
     for position, argument in arguments:
-        unboxer = UNBOXERS[plain_type(argument).replace("SymInt", "int")]
+        unboxer = UNBOXERS[row.type_of(argument).replace("SymInt", "int")]
         lines.append(f"  auto&& {argument.name} = {unboxer.format(f'arguments[{position}]')};\n")
     return "".join(lines)
 
@@ -63,13 +63,15 @@ def inference(row: Row) -> str | None:
         pointwise = str("pointwise" in row.function.tags).lower()
         overlap = f"outputs.overlap(arguments.slice(0, {len(row.arguments)}), {pointwise})"
         results = f"outputs.set_all({row.shape})"
-        return unboxed(row.read_by(row.shape)) + f"  return !{overlap} && {results};\n"
+        return unboxed(row, row.read_by(row.shape)) + f"  return !{overlap} && {results};\n"
     if not row.is_structured:
         return None
-    passed = ", ".join(META_ADAPTERS.get(plain_type(a), "{}").format(a.name) for a in row.arguments)
+    passed = ", ".join(
+        META_ADAPTERS.get(row.type_of(a), "{}").format(a.name) for a in row.arguments
+    )
     meta = f"at::meta::structured_{meta_name(structured_group(row))}"
     return (
-        unboxed(list(enumerate(row.arguments)))
+        unboxed(row, list(enumerate(row.arguments)))
         + f"  Structured<{meta}>(outputs).meta({passed});\n  return true;\n"
     )
 
@@ -77,7 +79,7 @@ def inference(row: Row) -> str | None:
 def functions(row: Row) -> str:
     text = f"{signature(row)};\n"
     if row.when:
-        body = unboxed(row.read_by(row.when)) + f"  return {row.when};\n"
+        body = unboxed(row, row.read_by(row.when)) + f"  return {row.when};\n"
         text += f"static bool covers_{row.identifier}(Arguments arguments) {{\n{body}}}\n"
     if inferred := inference(row):
         head = f"static bool infer_{row.identifier}(Arguments arguments, Outputs& outputs)"
@@ -86,11 +88,11 @@ def functions(row: Row) -> str:
 
 
 def parameter(row: Row, position: int, argument: Argument) -> str:
-    is_scalar = plain_type(argument).startswith("Scalar")
+    is_scalar = row.type_of(argument).startswith("Scalar")
     fixed = list(row.fixed.get(argument.name, []))
     if is_scalar and argument.default not in (None, "None"):
         fixed.append(float(argument.default))
-    lifted = is_scalar or plain_type(argument).startswith("Tensor") or argument.name in row.lift
+    lifted = is_scalar or row.type_of(argument).startswith("Tensor") or argument.name in row.lift
     return f"{{{position}, {str(lifted).lower()}, {{{', '.join(map(str, fixed))}}}}}"
 
 

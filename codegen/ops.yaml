@@ -10,6 +10,7 @@
 #            its rule is for FX graphs.
 #   fixed    values of a scalar that become constants, besides its default.
 #   lift     float arguments that become inputs of the graph, as scalars do.
+#   optional tensor arguments that may be missing, although the schema does not say so.
 #   random   true if the rule draws from Call::uniform.
 #   unused   arguments that rightly appear in no expression.
 
@@ -753,14 +754,27 @@ linear:
 attention:
   # Despite its name, PyTorch sends the fused attention of every device but CUDA and XPU here.
   _scaled_dot_product_flash_attention_for_cpu:
-    when: &plain_attention plain_attention(query, key, value, attn_mask, dropout_p)
-    shape: attention_results(query, value)
-    rule: attention_with_logsumexp({query, key, value, attn_mask, is_causal, scale})
+    when: &plain_attention dropout_p == 0 && plain_attention(query, key, value, attn_mask)
+    shape: attention_results(query)
+    rule: attention({query, key, value, attn_mask, is_causal, scale})
   _scaled_dot_product_flash_attention_for_cpu_backward:
     when: *plain_attention
-    shape: attention_gradients(grad_out, query, key, value)
-    unused: [out, logsumexp]
-    rule: attention_backward(grad_out, {query, key, value, attn_mask, is_causal, scale})
+    shape: attention_gradient_results(grad_out, query, key, value, out, logsumexp)
+    rule: attention_gradients({query, key, value, attn_mask, is_causal, scale}, grad_out, out, logsumexp)
+  # This one has results in which to hand a seed to its backward op.
+  _scaled_dot_product_efficient_attention:
+    random: true
+    when: dropout_p > 0 && dropout_p < 1 && plain_attention(query, key, value, attn_bias)
+    shape: dropout_attention_results(query, compute_log_sumexp)
+    rule: dropout_attention(call, {query, key, value, attn_bias, is_causal, scale}, dropout_p)
+  _scaled_dot_product_efficient_attention_backward:
+    random: true  # so that TORCH_ORT_CHECK does not hand our seed to PyTorch's kernel
+    when: dropout_p > 0 && dropout_p < 1 && plain_attention(query, key, value, attn_bias) &&
+          !grad_input_mask[3]
+    shape: dropout_attention_gradient_results(grad_out_, query, key, value, out, logsumexp)
+    rule: dropout_attention_backward(grad_out_, {query, key, value, attn_bias, is_causal, scale},
+                                     out, logsumexp, {dropout_p, philox_seed, philox_offset})
+    optional: [attn_bias]
 
 normalization:
   native_layer_norm:

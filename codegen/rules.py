@@ -1,7 +1,5 @@
 """Emits the code that hands a call's arguments to its rule. It needs no PyTorch headers."""
 
-import re
-
 from torchgen.model import Argument
 
 from codegen.table import Row
@@ -26,17 +24,12 @@ CONDITIONS = frozenset(["condition", "mask", "sorter"])
 COEFFICIENTS = frozenset(["alpha", "value"])
 
 
-def plain_type(argument: Argument) -> str:
-    """The schema type, without the length of a list."""
-    return re.sub(r"\[\d+\]", "[]", str(argument.type))
-
-
 def rule_type(row: Row, argument: Argument) -> str:
-    return "Value" if argument.name in row.lift else RULE_TYPES[plain_type(argument).rstrip("?")]
+    return "Value" if argument.name in row.lift else RULE_TYPES[row.type_of(argument).rstrip("?")]
 
 
 def declare(row: Row, position: int, argument: Argument) -> str:
-    getter = "get_optional" if plain_type(argument).endswith("?") else "get"
+    getter = "get_optional" if row.type_of(argument).endswith("?") else "get"
     return f"const auto {argument.name} = call.{getter}<{rule_type(row, argument)}>({position});"
 
 

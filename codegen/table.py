@@ -40,6 +40,7 @@ class Row:
     random: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
+    optional: list[str] = field(default_factory=list)
     unused: list[str] = field(default_factory=list)
 
     @property
@@ -78,9 +79,13 @@ class Row:
         arguments = enumerate(self.function.func.arguments.flat_all)
         return [(position, argument) for position, argument in arguments if argument.name in names]
 
+    def type_of(self, argument: Argument) -> str:
+        """The schema type, without the length of a list."""
+        return re.sub(r"\[\d+\]", "[]", str(argument.type)) + "?" * (argument.name in self.optional)
+
     def validate(self) -> None:
         known = {argument.name for argument in self.arguments}
-        if unknown := {*self.fixed, *self.lift, *self.unused} - known:
+        if unknown := {*self.fixed, *self.lift, *self.optional, *self.unused} - known:
             raise TableError(f"{self.name} has no argument named {', '.join(sorted(unknown))}")
         used = names_in(self.rule, self.promote, self.when, self.shape)
         if self.random:

@@ -10,7 +10,8 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
 
-from torch_ort._fx.preparation import decompositions, plain_cpu_ops, unify_attention
+from torch_ort._fx.attention import unify_attention
+from torch_ort._fx.preparation import decompositions, plain_cpu_ops
 from torch_ort._fx.segment import example_of, is_random, tensors_of
 from torch_ort._fx.standalone import ancestors, to_onnx
 from torch_ort._native import ops

@@ -9,13 +9,14 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import default_partition
+from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from torch_ort._fx import backward
+from torch_ort._fx import backward, recomputing
+from torch_ort._fx.attention import on_cuda_executor, unify_attention
 from torch_ort._fx.checking import checked
 from torch_ort._fx.partition import partition
-from torch_ort._fx.preparation import decompositions, unify_attention, unify_casts
+from torch_ort._fx.preparation import decompositions, unify_casts
 from torch_ort._native import find_provider_plugins, ops
 
 OPTIONS = ("executor", "freeze")
@@ -70,10 +71,16 @@ class Compiler:
         check_cuda_autograd(inputs)
         unify_attention(module)
         prunable = False
+        devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
+        recomputes = self.executor.startswith("cuda") or any(map(on_cuda_executor, devices))
+        cut = min_cut_rematerialization_partition if recomputes else default_partition
+        settings = self.aot_arguments()
+        if recomputes:
+            settings["decompositions"] = decompositions() | recomputing.decompositions()
 
         def split(*arguments: Any, **keywords: Any) -> Any:
             nonlocal prunable
-            graphs = default_partition(*arguments, **keywords)
+            graphs = cut(*arguments, **keywords)
             prunable = backward.can_prune(graphs[1])
             return graphs
 
@@ -86,7 +93,7 @@ class Compiler:
                 for node in module.graph.nodes
             )
         )
-        compiled = aot_autograd(**self.aot_arguments(), partition_fn=split)(module, inputs)
+        compiled = aot_autograd(**settings, partition_fn=split)(module, inputs)
         return backward.passing_none(compiled) if prunable and not needs_zeros else compiled
 
 

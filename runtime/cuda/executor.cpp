@@ -95,7 +95,7 @@ class PlannedProgram final : public Program {
     bytes_at(scratch, bytes).copy_(bytes_of(header, bytes), /*non_blocking=*/true);
   }
 
-  std::function<void()> work_at(const Bindings& bindings, char* scratch) const {
+  Work work_at(const Bindings& bindings, char* scratch) const {
     std::vector<int64_t> addresses;
     addresses.reserve(plan_.buffers.size());
     for (const auto& [home, place, bytes] : plan_.buffers) {
@@ -105,8 +105,8 @@ class PlannedProgram final : public Program {
       if (home == Buffer::Home::Scratch) address = scratch + place;
       addresses.push_back(reinterpret_cast<int64_t>(address));
     }
-    return [this, addresses = std::move(addresses)] {
-      run_steps(plan_, kernels_, context_.memory, addresses);
+    return [this, addresses = std::move(addresses), scalars = bindings.scalars](bool is_capturing) {
+      run_steps(plan_, kernels_, {context_.memory, addresses, scalars, is_capturing});
     };
   }
 
@@ -127,15 +127,16 @@ class PlannedProgram final : public Program {
 
   // PyTorch's caching allocator repeats addresses, and a set that comes a second time is captured.
   void issue_steps(const Bindings& bindings, char* scratch) {
-    if (++runs_ < kRunsUntilHot || plan_.steps.size() < kFewestStepsToCapture) {
-      work_at(bindings, scratch)();
+    if (++runs_ < kRunsUntilHot || plan_.steps.size() < kFewestStepsToCapture ||
+        !plan_.is_replayable) {
+      work_at(bindings, scratch)(/*is_capturing=*/false);
       return;
     }
     std::vector<int64_t> key = capture_key(bindings, scratch);
     std::unique_ptr<Capture>* capture = captures_.find(key);
     if (capture == nullptr) {
       captures_.insert(std::move(key), nullptr);
-      work_at(bindings, scratch)();
+      work_at(bindings, scratch)(/*is_capturing=*/false);
     } else if (*capture) {
       (*capture)->replay();
     } else {
@@ -153,14 +154,21 @@ class PlannedProgram final : public Program {
   WordsCache<std::unique_ptr<Capture>> captures_{kCapturesPerPlan};
 };
 
+// The CPU's kernel has no dropout, and the GPU's need sm_80.
+AttentionSupport attention_support(const std::string& architecture) {
+  if (architecture == "host") return AttentionSupport::WithoutDropout;
+  return std::stoi(architecture.substr(3)) >= 80 ? AttentionSupport::Full : AttentionSupport::None;
+}
+
 class FusingExecutor final : public Executor {
  public:
   FusingExecutor(std::unique_ptr<Driver> driver, std::vector<Compiler> compilers,
                  const std::filesystem::path& cache_dir, c10::Device memory)
-      : context_(std::move(driver), std::move(compilers), cache_dir, memory) {}
+      : context_(std::move(driver), std::move(compilers), cache_dir, memory),
+        attention_(attention_support(context_.driver->architecture())) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
-    Plan plan = make_plan(graph, offered);
+    Plan plan = make_plan(graph, offered, attention_);
     const std::lock_guard lock(context_.mutex);
     Kernels kernels = context_.kernels.get(plan.sources);
     return std::make_unique<PlannedProgram>(context_, std::move(plan), std::move(kernels));
@@ -174,6 +182,7 @@ class FusingExecutor final : public Executor {
 
  private:
   Context context_;
+  AttentionSupport attention_;
 };
 
 }  // namespace

@@ -89,18 +89,18 @@ class GpuDriver final : public Driver {
 
   // The default stream cannot capture. The real run is on the capturing stream too, so that cuBLAS
   // and cuDNN set up what they keep for a stream before the capture begins.
-  std::unique_ptr<Capture> run_and_capture(std::function<void()> work) override {
+  std::unique_ptr<Capture> run_and_capture(Work work) override {
     const CUDAStream current = c10::cuda::getCurrentCUDAStream(gpu_);
     const c10::cuda::CUDAStreamGuard guard(capture_stream_);
     wait_for(current, capture_stream_);
-    work();
+    work(/*is_capturing=*/false);
     wait_for(capture_stream_, current);
 
     auto graph = std::make_shared<at::cuda::CUDAGraph>();
     graph->capture_begin(first_graph_ ? first_graph_->pool() : c10::MempoolId_t{0, 0},
                          cudaStreamCaptureModeThreadLocal);
     try {
-      work();
+      work(/*is_capturing=*/true);
     } catch (...) {
       graph->capture_end();
       throw;

@@ -6,12 +6,13 @@
 #include <ATen/ops/cumsum.h>
 #include <ATen/ops/matmul.h>
 #include <ATen/ops/max_pool2d.h>
-#include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/scatter.h>
 #include <ATen/ops/scatter_add.h>
 #include <ATen/ops/scatter_reduce.h>
 #include <ATen/ops/sort.h>
 #include <ATen/ops/topk.h>
+
+#include "runtime/cuda/attention_library.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -19,7 +20,6 @@ namespace {
 using graph::Ints;
 using graph::Node;
 using graph::Op;
-using Tensors = std::vector<at::Tensor>;
 
 std::optional<at::Tensor> optional_operand(const Tensors& operands, size_t index) {
   return index < operands.size() ? std::optional(operands[index]) : std::nullopt;
@@ -68,14 +68,6 @@ at::Tensor max_pool(const Node& node, const at::Tensor& x) {
                         node.attribute<int64_t>("ceil_mode") != 0);
 }
 
-at::Tensor attention(const Node& node, const Tensors& x) {
-  std::optional<double> scale;
-  if (node.find("scale") != nullptr) scale = node.attribute<double>("scale");
-  return at::scaled_dot_product_attention(x[0], x[1], x[2], optional_operand(x, 3), /*dropout_p=*/0,
-                                          node.attribute<int64_t>("is_causal") != 0, scale,
-                                          /*enable_gqa=*/x[0].size(1) != x[1].size(1));
-}
-
 at::Tensor scatter(const Node& node, const Tensors& x, at::Tensor result) {
   const int64_t axis = node.attribute<int64_t>("axis");
   if (node.find("reduction") == nullptr) return at::scatter_out(result, x[0], axis, x[1], x[2]);
@@ -95,18 +87,20 @@ at::Tensor top_k(const Node& node, const at::Tensor& x) {
 
 }  // namespace
 
-at::Tensor call_library(const Node& node, const Tensors& operands, at::Tensor result) {
+Tensors call_library(const Node& node, Tensors operands, at::Tensor result,
+                     const CallState& state) {
   switch (node.op) {
-    case Op::MatMul: return at::matmul_out(result, operands[0], operands[1]);
-    case Op::Gemm: return at::addmm_out(result, operands[2], operands[0], operands[1]);
-    case Op::CumSum: return at::cumsum_out(result, operands[0], node.attribute<int64_t>("axis"));
-    case Op::Conv: return convolution(node, operands);
-    case Op::ConvGradInput: return convolution_input_gradient(node, operands[0], operands[1]);
-    case Op::ConvGradWeight: return convolution_weight_gradient(node, operands[0], operands[1]);
-    case Op::ScatterElements: return scatter(node, operands, std::move(result));
-    case Op::TopK: return top_k(node, operands[0]);
-    case Op::MaxPool: return max_pool(node, operands[0]);
-    case Op::Attention: return attention(node, operands);
+    case Op::MatMul: return {at::matmul_out(result, operands[0], operands[1])};
+    case Op::Gemm: return {at::addmm_out(result, operands[2], operands[0], operands[1])};
+    case Op::CumSum: return {at::cumsum_out(result, operands[0], node.attribute<int64_t>("axis"))};
+    case Op::Conv: return {convolution(node, operands)};
+    case Op::ConvGradInput: return {convolution_input_gradient(node, operands[0], operands[1])};
+    case Op::ConvGradWeight: return {convolution_weight_gradient(node, operands[0], operands[1])};
+    case Op::ScatterElements: return {scatter(node, operands, std::move(result))};
+    case Op::TopK: return {top_k(node, operands[0])};
+    case Op::MaxPool: return {max_pool(node, operands[0])};
+    case Op::Attention:
+    case Op::AttentionGrad: return call_attention(node, std::move(operands), state);
     default: internal_error("no library call for " + std::string(graph::name_of(node.op)));
   }
 }

@@ -14,40 +14,51 @@ namespace {
 
 class Runner {
  public:
-  Runner(const Plan& plan, c10::Device memory, std::vector<int64_t> addresses)
-      : plan_(plan), memory_(memory), addresses_(std::move(addresses)) {}
+  Runner(const Plan& plan, Pass pass) : plan_(plan), pass_(std::move(pass)) {}
 
   void launch(const Launch& launch, const Kernel& kernel) {
     parameters_.clear();
     for (const auto& [buffer, value] : launch.words) {
-      parameters_.push_back(buffer ? addresses_[*buffer] + value : value);
+      parameters_.push_back(buffer ? pass_.addresses[*buffer] + value : value);
     }
     kernel.launch(launch.geometry, parameters_);
   }
 
   void call(const LibraryCall& call) {
-    std::vector<at::Tensor> operands;
+    Tensors operands;
     operands.reserve(call.operands.size());
     for (const TensorView& operand : call.operands) operands.push_back(tensor(operand));
-    const BufferId buffer = call.result.placement.buffer;
-    if (plan_.buffers[buffer].home != Buffer::Home::Library) {
-      const at::Tensor target = tensor(call.result);
-      const at::Tensor result = call_library(call.node, operands, target);
-      if (!result.is_same(target)) target.copy_(result);
-      return;
+    CallState state{pass_.is_capturing};
+    if (call.draw) state.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
+    const TensorView& first = call.results.at(0);
+    const at::Tensor target = is_placed(first) ? tensor(first) : at::Tensor();
+    const Tensors results = call_library(call.node, std::move(operands), target, state);
+    for (const auto& [index, view] : call.results) {
+      if (!results[index].is_same(target)) keep(results[index], view);
     }
-    const at::Tensor& kept = allocated_[buffer] =
-        as_planned(call_library(call.node, operands, {}), call.result.placement.strides);
-    addresses_[buffer] = reinterpret_cast<int64_t>(kept.const_data_ptr());
   }
 
   void release(BufferId buffer) { allocated_.erase(buffer); }
 
  private:
+  bool is_placed(const TensorView& view) const {
+    return plan_.buffers[view.placement.buffer].home != Buffer::Home::Library;
+  }
+
+  void keep(const at::Tensor& result, const TensorView& view) {
+    if (is_placed(view)) {
+      tensor(view).copy_(result);
+      return;
+    }
+    const BufferId buffer = view.placement.buffer;
+    const at::Tensor& kept = allocated_[buffer] = as_planned(result, view.placement.strides);
+    pass_.addresses[buffer] = reinterpret_cast<int64_t>(kept.const_data_ptr());
+  }
+
   at::Tensor tensor(const TensorView& view) const {
     const auto& [buffer, strides, offset] = view.placement;
-    void* address = reinterpret_cast<void*>(addresses_[buffer]);  // NOLINT(*-no-int-to-ptr)
-    return tensor_on(borrow(address, plan_.buffers[buffer].bytes, memory_),
+    void* address = reinterpret_cast<void*>(pass_.addresses[buffer]);  // NOLINT(*-no-int-to-ptr)
+    return tensor_on(borrow(address, plan_.buffers[buffer].bytes, pass_.memory),
                      c10::scalarTypeToTypeMeta(scalar_type(view.type.dtype)),
                      graph::to_ints(view.type.shape), strides, offset);
   }
@@ -60,17 +71,15 @@ class Runner {
   }
 
   const Plan& plan_;
-  c10::Device memory_;
-  std::vector<int64_t> addresses_;
+  Pass pass_;
   std::vector<int64_t> parameters_;
   std::map<BufferId, at::Tensor> allocated_;
 };
 
 }  // namespace
 
-void run_steps(const Plan& plan, const Kernels& kernels, c10::Device memory,
-               std::vector<int64_t> addresses) {
-  Runner runner(plan, memory, std::move(addresses));
+void run_steps(const Plan& plan, const Kernels& kernels, Pass pass) {
+  Runner runner(plan, std::move(pass));
   for (const Step& step : plan.steps) {
     if (const auto* launch = std::get_if<Launch>(&step.action)) {
       runner.launch(*launch, *kernels[launch->kernel]);

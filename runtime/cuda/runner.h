@@ -9,9 +9,15 @@
 
 namespace torch_ort::runtime::cuda {
 
-// Issues the steps of a plan, and returns without waiting for them. `addresses` has the address of
-// each buffer, apart from those that library calls allocate.
-void run_steps(const Plan& plan, const Kernels& kernels, c10::Device memory,
-               std::vector<int64_t> addresses);
+// What one pass over a plan's steps works on.
+struct Pass {
+  c10::Device memory;
+  std::vector<int64_t> addresses;    // of each buffer, apart from those that library calls allocate
+  std::span<const int64_t> scalars;  // on the host; a replayable plan does not look at them
+  bool is_capturing = false;
+};
+
+// Issues the steps of a plan, and returns without waiting for them.
+void run_steps(const Plan& plan, const Kernels& kernels, Pass pass);
 
 }  // namespace torch_ort::runtime::cuda

@@ -4,7 +4,6 @@
 // to run, and inlines the rest.
 
 #include <functional>
-#include <optional>
 
 #include "runtime/graph/builder.h"
 
@@ -23,21 +22,7 @@ Moments moments(Value x, const Ints& axes);
 // Softmax, with zeros for a row that is masked throughout.
 Value masked_softmax(Value x, int64_t axis);
 
-// The operands of Attention. Each is (batch, heads, positions, features), and the mask is added.
-struct AttentionOperands {
-  Value query;
-  Value key;
-  Value value;
-  std::optional<Value> mask;
-  bool causal = false;
-  std::optional<double> scale;
-};
-
-Value attention(const AttentionOperands& operands);
-Value attention_scale(const AttentionOperands& operands);
-// The scaled and masked logits, in the compute type.
-Value attention_scores(const AttentionOperands& operands);
-// Keys or values with each head repeated for the query heads that share it.
-Value repeat_heads(Value x, const Dim& heads);
+// The result of a function at an index from 1 up.
+Value extra(Value first, int64_t index, TensorType type);
 
 }  // namespace torch_ort::graph

@@ -84,7 +84,9 @@ enum class OpKind : uint8_t {
   X(LayerNormalization, Composite)                                                 \
   X(BatchNormalization, Composite)                                                 \
   X(Gelu, Composite)                                                               \
-  X(Attention, Function)                                                           \
+  X(Attention, Function) /* this and the next are in attention.h */                \
+  X(AttentionGrad, Function)                                                       \
+  X(Extra, Library) /* a further result of the function that is its input */       \
   X(StridedWrite, Function)                                                        \
   X(Philox, Function) /* uniform float32 in [0, 1), from a seed and an offset */   \
   X(ConvGradInput, Function)                                                       \
@@ -117,6 +119,8 @@ inline constexpr std::array kOpInfo{
 
 constexpr std::string_view name_of(Op op) { return kOpInfo.at(static_cast<size_t>(op)).name; }
 constexpr OpKind kind_of(Op op) { return kOpInfo.at(static_cast<size_t>(op)).kind; }
+
+constexpr bool is_attention(Op op) { return op == Op::Attention || op == Op::AttentionGrad; }
 
 // Whether the result is bool, whatever the operands are.
 constexpr bool is_predicate(Op op) {

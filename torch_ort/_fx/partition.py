@@ -13,6 +13,8 @@ from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
 from torch_ort._native import ops
 
+DROPOUT_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_efficient_attention_backward.default
+
 
 def note_fallback(name: str) -> None:
     ops.note_fallback(name)
@@ -69,6 +71,11 @@ class Partitioner:
     def _add(self, node: fx.Node) -> None:
         if node in self._segment.members or self._segment.try_add(node):
             return
+        if node.target is DROPOUT_ATTENTION_BACKWARD and node.args[9] != 0:
+            raise NotImplementedError(
+                f"torch_ort cannot compile this call of {node.target.name()}, which needs "
+                "PyTorch's own dropout; call F.scaled_dot_product_attention instead"
+            )
         members = self._segment.members
         devices = {tensor.device for tensor in tensors_of(node)}
         moves_on = node.op == "call_function" and bool(devices - {self._segment.device})

@@ -32,7 +32,7 @@ def is_view(node: fx.Node) -> bool:
 
 
 def is_random(node: fx.Node) -> bool:
-    if not isinstance(node.target, OpOverload) or "attention" in node.target.name():
+    if not isinstance(node.target, OpOverload) or "attention_for_cpu" in node.target.name():
         return False
     return torch.Tag.nondeterministic_seeded in node.target.tags
 

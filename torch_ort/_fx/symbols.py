@@ -102,6 +102,11 @@ class Symbols:
         if isinstance(expression, sympy.Mod | functions.Mod | functions.PythonMod):
             a, b = map(self.encode_expression, expression.args)
             return ("add", a, ("mul", ("mul", ("floordiv", a, b), b), -1))
+        if isinstance(expression, functions.CeilToInt):
+            (quotient,) = expression.args
+            if isinstance(quotient, functions.IntTrueDiv):
+                a, b = quotient.args
+                return self._fold("floordiv", [a + b - 1, b])
         for kinds, tag in TAGS:
             if isinstance(expression, kinds):
                 return self._fold(tag, expression.args)

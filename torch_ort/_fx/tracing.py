@@ -15,7 +15,8 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from torch_ort._fx.preparation import UnifiedAttention, decompositions, plain_cpu_ops
+from torch_ort._fx.attention import UnifiedAttention
+from torch_ort._fx.preparation import decompositions, plain_cpu_ops
 
 
 class _OnCpu(torch.overrides.TorchFunctionMode):

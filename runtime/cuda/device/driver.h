@@ -23,6 +23,8 @@ class Kernel {
   virtual void launch(const Geometry& geometry, std::span<const int64_t> parameters) const = 0;
 };
 
+using Work = std::function<void(bool is_capturing)>;
+
 // Work that can be done again, at the same addresses.
 class Capture {
  public:
@@ -39,7 +41,7 @@ class Driver {
   virtual std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) = 0;
   // Makes what follows wait for the previous run, which may have been on another stream.
   virtual void begin_run() = 0;
-  virtual std::unique_ptr<Capture> run_and_capture(std::function<void()> work) = 0;
+  virtual std::unique_ptr<Capture> run_and_capture(Work work) = 0;
 };
 
 std::unique_ptr<Driver> make_host_driver();

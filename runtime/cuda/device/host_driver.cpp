@@ -76,11 +76,11 @@ class HostKernel final : public Kernel {
 // The work holds the addresses that it was made with, just as a CUDA graph does.
 class HostCapture final : public Capture {
  public:
-  explicit HostCapture(std::function<void()> work) : work_(std::move(work)) {}
-  void replay() override { work_(); }
+  explicit HostCapture(Work work) : work_(std::move(work)) {}
+  void replay() override { work_(/*is_capturing=*/true); }
 
  private:
-  std::function<void()> work_;
+  Work work_;
 };
 
 class HostDriver final : public Driver {
@@ -92,8 +92,8 @@ class HostDriver final : public Driver {
     return std::make_shared<HostKernel>(binary);
   }
 
-  std::unique_ptr<Capture> run_and_capture(std::function<void()> work) override {
-    work();
+  std::unique_ptr<Capture> run_and_capture(Work work) override {
+    work(/*is_capturing=*/false);
     return std::make_unique<HostCapture>(std::move(work));
   }
 };

@@ -99,6 +99,7 @@ Plan batch_tasks(std::vector<Task> tasks) {
   std::map<std::string, size_t> known;
   for (Task& step : batcher.take()) {
     if (auto* call = std::get_if<LibraryCall>(&step)) {
+      if (call->draw) plan.is_replayable = false;
       plan.steps.push_back({std::move(*call)});
       continue;
     }

@@ -13,7 +13,9 @@ using Home = Buffer::Home;
 constexpr int64_t kScratchAlignment = 256;  // what cuBLAS and cuDNN like best
 
 // ATen has no form of these that writes into a given tensor.
-bool allocates_result(Op op) { return is_windowed(op) || op == Op::Attention || op == Op::TopK; }
+bool allocates_result(Op op) {
+  return is_windowed(op) || is_attention(op) || op == Op::Extra || op == Op::TopK;
+}
 
 std::vector<BufferId> buffers_of(const Step& step) {
   std::vector<BufferId> buffers;
@@ -25,7 +27,7 @@ std::vector<BufferId> buffers_of(const Step& step) {
   }
   const auto& call = std::get<LibraryCall>(step.action);
   for (const TensorView& operand : call.operands) buffers.push_back(operand.placement.buffer);
-  buffers.push_back(call.result.placement.buffer);
+  for (const auto& [index, result] : call.results) buffers.push_back(result.placement.buffer);
   return buffers;
 }
 

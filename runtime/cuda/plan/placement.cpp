@@ -124,7 +124,8 @@ class Placer {
                       [&](ValueId input) { return is_channels_last(input); })) {
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());
       }
-    } else if (node.op == Op::Concat || node.op == Op::Attention) {
+    } else if (node.op == Op::Concat || is_attention(node.op) ||
+               (node.op == Op::Extra && order.size() == 4)) {
       if (!is_broadcast(node.inputs[0])) return order_of(node.inputs[0]);
     } else if (kind_of(node.op) == OpKind::Elementwise) {
       for (const ValueId input : node.inputs) {

@@ -1,5 +1,7 @@
 #include "runtime/cuda/plan/plan.h"
 
+#include <algorithm>
+
 #include "runtime/cuda/plan/anchors.h"
 #include "runtime/cuda/plan/batching.h"
 #include "runtime/cuda/plan/donation.h"
@@ -13,8 +15,8 @@ using namespace graph;
 
 class Planner {
  public:
-  explicit Planner(const Graph& graph)
-      : graph_(prepare(graph)),
+  explicit Planner(Graph prepared)
+      : graph_(std::move(prepared)),
         placements_(place_values(graph_)),
         fusion_(fuse(graph_, placements_)) {}
 
@@ -23,7 +25,9 @@ class Planner {
       const Group& group = fusion_.groups[index];
       if (group.members.empty()) continue;
       const ValueId first = group.members.front();
-      if (is_library_call(graph_[first].op)) {
+      if (graph_[first].op == Op::Extra) {
+        add_extra_result(first);
+      } else if (is_library_call(graph_[first].op)) {
         add_library_call(first);
       } else if (graph_[first].op == Op::Concat) {
         add_concat(first);
@@ -77,24 +81,41 @@ class Planner {
         Parts{copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})});
   }
 
+  TensorView view(ValueId id) const { return {graph_[id].type, placements_[id]}; }
+
+  size_t scalar_index(ValueId id) const {
+    ensure(graph_[id].op == Op::Scalar, "a seed is not a scalar");
+    return std::ranges::find(graph_.scalars, id) - graph_.scalars.begin();
+  }
+
   void add_library_call(ValueId id) {
-    LibraryCall call{graph_[id], {}, {graph_[id].type, placements_[id]}};
-    for (const ValueId input : graph_[id].inputs) {
-      call.operands.push_back({graph_[input].type, placements_[input]});
+    const Node& node = graph_[id];
+    LibraryCall call{node, {}, {{0, view(id)}}};
+    for (const ValueId input : node.inputs) call.operands.push_back(view(input));
+    if (node.op == Op::Attention && node.find("dropout") != nullptr) {
+      call.draw = {scalar_index(node.inputs.end()[-2]), scalar_index(node.inputs.back())};
     }
+    task_of_[id] = tasks_.size();
     tasks_.emplace_back(std::move(call));
+  }
+
+  void add_extra_result(ValueId id) {
+    const Node& node = graph_[id];
+    auto& call = std::get<LibraryCall>(tasks_[task_of_.at(node.inputs[0])]);
+    call.results.emplace(node.attribute<int64_t>("index"), view(id));
   }
 
   Graph graph_;
   std::vector<Placement> placements_;
   Fusion fusion_;
   std::vector<Task> tasks_;
+  std::map<ValueId, size_t> task_of_;  // for library calls
 };
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, const Donations& offered) {
-  return Planner(graph).plan(offered);
+Plan make_plan(const Graph& graph, const Donations& offered, AttentionSupport attention) {
+  return Planner(prepare(graph, attention)).plan(offered);
 }
 
 }  // namespace torch_ort::runtime::cuda

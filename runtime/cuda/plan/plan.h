@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <variant>
 #include <vector>
 
 #include "runtime/cuda/kernel/source.h"
+#include "runtime/cuda/plan/attention_kernels.h"
 #include "runtime/executor.h"
 
 namespace torch_ort::runtime::cuda {
@@ -23,7 +25,9 @@ struct TensorView {
 struct LibraryCall {
   graph::Node node;
   std::vector<TensorView> operands;
-  TensorView result;
+  std::map<size_t, TensorView> results;  // by index: the first, and the extra ones that are needed
+  // Which scalars are the seed and the offset of its dropout. The host hands them to ATen.
+  std::optional<std::pair<size_t, size_t>> draw;
 };
 
 struct Step {
@@ -53,12 +57,14 @@ struct Plan {
   std::vector<Buffer> buffers;  // by BufferId; the last is the status
   std::vector<Lifetime> lifetimes;
   int64_t scratch_bytes = 0;
-  int64_t kernel_bytes = 0;  // that its launches load and store
+  int64_t kernel_bytes = 0;   // that its launches load and store
+  bool is_replayable = true;  // unless a call needs a scalar on the host
   Donations donations;
 
   const Buffer& status() const { return buffers.back(); }
 };
 
-Plan make_plan(const graph::Graph& graph, const Donations& offered = {});
+Plan make_plan(const graph::Graph& graph, const Donations& offered = {},
+               AttentionSupport attention = AttentionSupport::Full);
 
 }  // namespace torch_ort::runtime::cuda

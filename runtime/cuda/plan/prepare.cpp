@@ -57,14 +57,16 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
 }  // namespace
 
 bool is_library_call(Op op) {
-  return kind_of(op) == OpKind::Library || op == Op::Attention || op == Op::ConvGradInput ||
+  return kind_of(op) == OpKind::Library || is_attention(op) || op == Op::ConvGradInput ||
          op == Op::ConvGradWeight;
 }
 
-Graph prepare(const Graph& graph) {
-  const Graph simple = inline_bodies(graph, [](const Node& node) {
-    return is_library_call(node.op) || node.op == Op::StridedWrite || node.op == Op::Philox;
-  });
+Graph prepare(const Graph& graph, AttentionSupport attention) {
+  const Graph simple =
+      inline_bodies(choose_attention_kernels(graph, attention), [](const Node& node) {
+        if (is_attention(node.op)) return node.find("kernel") != nullptr;
+        return is_library_call(node.op) || node.op == Op::StridedWrite || node.op == Op::Philox;
+      });
   return merge_duplicates(rewrite(simple, split_reduction));
 }
 

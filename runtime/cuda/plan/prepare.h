@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/graph/graph.h"
+#include "runtime/cuda/plan/attention_kernels.h"
 
 namespace torch_ort::runtime::cuda {
 
@@ -14,6 +14,6 @@ inline bool is_windowed(graph::Op op) {
 }
 
 // A graph of ops that the planner knows, with long reductions done in two stages.
-graph::Graph prepare(const graph::Graph& graph);
+graph::Graph prepare(const graph::Graph& graph, AttentionSupport attention);
 
 }  // namespace torch_ort::runtime::cuda

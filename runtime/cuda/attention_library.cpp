@@ -1,0 +1,167 @@
+#include "runtime/cuda/attention_library.h"
+
+#include <ATen/Context.h>
+#include <ATen/core/PhiloxRNGEngine.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention.h>
+#include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_backward.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
+#include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
+#include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/scaled_dot_product_attention.h>
+#include <ATen/ops/stack.h>
+
+#include <algorithm>
+
+#include "runtime/graph/ops.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using graph::Node;
+
+constexpr int64_t kRowAlignment = 8;  // in elements
+
+// The fused kernels load whole vectors from rows that they take to be contiguous and aligned.
+at::Tensor with_aligned_rows(const at::Tensor& x) {
+  bool fits = x.stride(-1) == 1 && x.storage_offset() % kRowAlignment == 0;
+  for (int64_t axis = 0; axis + 1 < x.dim(); ++axis)
+    fits = fits && x.stride(axis) % kRowAlignment == 0;
+  if (fits) return x;
+  at::DimVector padded(x.sizes());
+  padded.back() += -x.size(-1) & (kRowAlignment - 1);
+  return x.new_empty(padded).narrow(-1, 0, x.size(-1)).copy_(x);
+}
+
+// ATen's attention takes no generator, so the GPU's own is lent another state for one call.
+class LentGenerator {
+ public:
+  LentGenerator(c10::Device device, std::pair<int64_t, int64_t> draw)
+      : generator_(at::globalContext().defaultGenerator(device)) {
+    at::Philox4_32 mixer(draw.first, draw.second);
+    const uint64_t high = mixer();
+    const std::lock_guard lock(generator_.mutex());
+    seed_ = generator_.current_seed();
+    offset_ = generator_.get_offset();
+    generator_.set_current_seed(high << 32 | mixer());
+  }
+
+  LentGenerator(const LentGenerator&) = delete;
+  LentGenerator& operator=(const LentGenerator&) = delete;
+
+  ~LentGenerator() {
+    const std::lock_guard lock(generator_.mutex());
+    generator_.set_current_seed(seed_);
+    generator_.set_offset(offset_);
+  }
+
+ private:
+  at::Generator generator_;
+  uint64_t seed_ = 0;
+  uint64_t offset_ = 0;
+};
+
+class AttentionCall {
+ public:
+  AttentionCall(const Node& node, Tensors operands)
+      : kernel_(node.attribute<std::string>("kernel")),
+        causal_(node.attribute<int64_t>("is_causal") != 0),
+        query_(with_aligned_rows(operands[0])),
+        key_(with_aligned_rows(operands[1])),
+        value_(with_aligned_rows(operands[2])),
+        rest_(operands.begin() + 3, operands.end()) {
+    if (node.find("scale") != nullptr) scale_ = node.attribute<double>("scale");
+    if (node.find("dropout") != nullptr) dropout_ = node.attribute<double>("dropout");
+    if (node.attribute<int64_t>("is_masked") == 0) return;
+    // Only the rows that differ are copied, if any must be.
+    at::Tensor rows =
+        rest_.front().expand({query_.size(0), query_.size(1), query_.size(2), key_.size(2)});
+    const at::DimVector sizes(rows.sizes());
+    for (const int64_t axis : {0, 1, 2}) {
+      if (rows.stride(axis) == 0) rows = rows.narrow(axis, 0, 1);
+    }
+    mask_ = with_aligned_rows(rows).expand(sizes);
+    rest_.erase(rest_.begin());
+  }
+
+  Tensors forward() const {
+    if (kernel_ == "any") {
+      return {at::scaled_dot_product_attention(query_, key_, value_, mask_, 0, causal_, scale_,
+                                               /*enable_gqa=*/query_.size(1) != key_.size(1))};
+    }
+    if (query_.is_cpu()) {
+      const auto [output, logsumexp] = at::_scaled_dot_product_flash_attention_for_cpu(
+          query_, key_, value_, 0, causal_, mask_, scale_);
+      return {output, logsumexp};
+    }
+    if (kernel_ == "flash") {
+      const auto results = at::_scaled_dot_product_flash_attention(
+          query_, key_, value_, dropout_, causal_, /*return_debug_mask=*/false, scale_);
+      const at::Tensor draw = std::get<6>(results).view(at::kLong);
+      return {std::get<0>(results), std::get<1>(results), draw[0], draw[1]};
+    }
+    const auto [output, logsumexp, seed, offset] = at::_scaled_dot_product_efficient_attention(
+        query_, key_, value_, mask_, /*compute_log_sumexp=*/true, dropout_, causal_, scale_);
+    Tensors results{output, logsumexp.narrow(2, 0, query_.size(2))};
+    if (rest_.empty()) return results;
+    // These are on the host, and a copy from there would wait for the GPU.
+    for (const at::Tensor& word : {seed, offset}) {
+      results.push_back(rest_[0].new_full({}, word.item()));
+    }
+    return results;
+  }
+
+  Tensors backward(bool is_capturing) const {
+    const at::Tensor grad = with_aligned_rows(rest_.end()[-3]);
+    const at::Tensor output = with_aligned_rows(rest_.end()[-2]);
+    const at::Tensor& logsumexp = rest_.back();
+    if (query_.is_cpu()) {
+      const auto [query, key, value] = at::_scaled_dot_product_flash_attention_for_cpu_backward(
+          grad, query_, key_, value_, output, logsumexp, 0, causal_, mask_, scale_);
+      return {query, key, value};
+    }
+    at::Tensor draw =
+        dropout_ == 0 ? grad.new_empty({2}, at::kLong) : at::stack({rest_[0], rest_[1]});
+    if (kernel_ == "flash") {
+      const auto [query, key, value] = at::_scaled_dot_product_flash_attention_backward(
+          grad, query_, key_, value_, output,
+          with_aligned_rows(logsumexp.flatten()).view_as(logsumexp), {}, {}, query_.size(2),
+          key_.size(2), dropout_, causal_, draw.view(at::kUInt64), draw.view(at::kUInt64)[1],
+          scale_);
+      return {query, key, value};
+    }
+    // This kernel reads its seed on the host, except in a capture. It wants its output laid out by
+    // position, and its logsumexp padded with infinity.
+    if (dropout_ != 0 && !is_capturing) draw = draw.cpu();
+    const at::Tensor padded =
+        at::constant_pad_nd(logsumexp.contiguous(), {0, -logsumexp.size(2) & 31}, graph::kInfinity);
+    const auto [query, key, value, unused] = at::_scaled_dot_product_efficient_attention_backward(
+        grad, query_, key_, value_, mask_.value_or(at::Tensor()),
+        output.transpose(1, 2).contiguous().transpose(1, 2), padded, draw[0], draw[1], dropout_,
+        {true, true, true, false}, causal_, scale_);
+    return {query, key, value};
+  }
+
+ private:
+  std::string kernel_;
+  bool causal_;
+  std::optional<double> scale_;
+  double dropout_ = 0;
+  at::Tensor query_;
+  at::Tensor key_;
+  at::Tensor value_;
+  std::optional<at::Tensor> mask_;
+  Tensors rest_;  // the operands after those
+};
+
+}  // namespace
+
+Tensors call_attention(const Node& node, Tensors operands, const CallState& state) {
+  std::optional<LentGenerator> lent;
+  if (state.draw) lent.emplace(operands[0].device(), *state.draw);
+  const AttentionCall call(node, std::move(operands));
+  return node.op == graph::Op::Attention ? call.forward() : call.backward(state.is_capturing);
+}
+
+}  // namespace torch_ort::runtime::cuda
