@@ -21,6 +21,7 @@ LAUNCHES = {
     "residual layer norm": (lambda x, y: F.layer_norm(x + y, (64,), y[0, 0], y[0, 1]).relu(), 1),
     "rms norm": (lambda x, y: x * (x.pow(2).mean(-1, keepdim=True) + 1e-6).rsqrt() * y, 1),
     "column reduction": (lambda x, y: (x * y).sum((0, 1)) / 2, 1),
+    "reductions of the same data": (lambda x, y: (x.sum(0), (x * y).amax(0), y.argmax(0)), 1),
     "embedding": (lambda x, y: F.layer_norm(F.embedding((y[0, :, 0] > 0).long(), x[0]), (64,)), 1),
     "several outputs": (outputs_and_sums, 1),
     "concatenation": (lambda x, y: torch.cat([x * 2, y * 3, x[:, :2] * 4], 1), 1),
@@ -82,6 +83,17 @@ def test_long_and_odd_axes(device, shape):
         )
 
     assert_lowered_like_cpu(device, compute, torch.randint(-8, 9, shape).float())
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("shape", [(5, 8), (300, 24), (1100, 1000)], ids=str)
+def test_column_reductions_take_several_rows_in_each_thread(fused_device, shape, dtype):
+    def compute(x, row):
+        centered = x.float() - x.amax(0) * row
+        return centered, centered.sum(0), x.argmin(0), x[:, :1].expand_as(x).amax(0) + x.amin(0)
+
+    x, row = (torch.randint(-8, 9, size).to(dtype) for size in (shape, shape[1:]))
+    assert_lowered_like_cpu(fused_device, compute, x, row)
 
 
 def test_misaligned_views_are_not_loaded_as_vectors(fused_device):

@@ -31,9 +31,9 @@ TEST(Plan, LoadsSixteenBytesAtATime) {
   for (const auto& [dtype, lanes] : {std::pair{DType::Float32, "4"}, {DType::BFloat16, "8"}}) {
     const Plan plan = plan_add_div_argmax(dtype, {10, 64});
     EXPECT_TRUE(mentions(plan, std::string("kLanes = ") + lanes));
-    EXPECT_TRUE(mentions(plan, "load<kLanes>"));
+    EXPECT_TRUE(mentions(plan, "load_constant<kLanes>"));
   }
-  EXPECT_FALSE(mentions(plan_add_div_argmax(DType::Float32, {10, 63}), "load<kLanes>"));
+  EXPECT_FALSE(mentions(plan_add_div_argmax(DType::Float32, {10, 63}), "load_constant<kLanes>"));
 }
 
 TEST(Plan, KeepsSizesOutOfTheSource) {

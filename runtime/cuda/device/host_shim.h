@@ -27,6 +27,8 @@ static HostThread* current;
 
 #define DEVICE inline
 #define UNROLL
+#define ROLLED
+#define UNROLL_COLUMNS
 #define threadIdx (current->thread)
 #define blockIdx (current->block)
 #define blockDim (current->block_size)
@@ -62,6 +64,11 @@ static void* shared_memory() { return current->shared; }
 
 static void check_alignment(const void* address, int bytes) {
   if (reinterpret_cast<unsigned long>(address) % bytes != 0) current->misaligned = true;
+}
+
+template <class T>
+static T read_only(const T* address) {
+  return *address;
 }
 
 static void __syncthreads() { current->sync_block(); }

@@ -3,8 +3,13 @@
 #ifdef __CUDACC_RTC__
 #define DEVICE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
-#define KERNEL(name, Parameters) \
-  extern "C" __global__ void name(const __grid_constant__ Parameters p) { enter(p); }
+#define ROLLED _Pragma("unroll 1")
+#define UNROLL_COLUMNS _Pragma("unroll kUnrolled")
+#define KERNEL(name, Parameters)                         \
+  extern "C" __global__ void __launch_bounds__(kThreads) \
+      name(const __grid_constant__ Parameters p) {       \
+    enter(p);                                            \
+  }
 
 DEVICE void* shared_memory() {
   extern __shared__ __align__(16) unsigned char bytes[];
@@ -12,6 +17,27 @@ DEVICE void* shared_memory() {
 }
 
 DEVICE void check_alignment(const void* /*address*/, int /*bytes*/) {}
+
+template <class Word, class T>
+DEVICE T read_words(const T* address) {
+  Word words[sizeof(T) / sizeof(Word)];
+  UNROLL for (int i = 0; i < sizeof(T) / sizeof(Word); ++i) {
+    words[i] = __ldg(reinterpret_cast<const Word*>(address) + i);
+  }
+  T value;
+  memcpy(&value, words, sizeof(T));
+  return value;
+}
+
+// Through the read-only cache, which lets the compiler move the load ahead of stores.
+template <class T>
+DEVICE T read_only(const T* address) {
+  if constexpr (sizeof(T) >= 16) return read_words<uint4>(address);
+  if constexpr (sizeof(T) == 8) return read_words<uint2>(address);
+  if constexpr (sizeof(T) == 4) return read_words<unsigned>(address);
+  if constexpr (sizeof(T) == 2) return read_words<unsigned short>(address);
+  if constexpr (sizeof(T) == 1) return read_words<unsigned char>(address);
+}
 
 DEVICE unsigned short float_to_half(float value) {
   unsigned short bits;
@@ -69,6 +95,20 @@ template <int kCount, class T>
 DEVICE Vector<T, kCount> load(const T* address) {
   check_alignment(address, alignof(Vector<T, kCount>));
   return *reinterpret_cast<const Vector<T, kCount>*>(address);
+}
+
+// For memory that the kernel does not write.
+template <int kCount, class T>
+DEVICE Vector<T, kCount> load_constant(const T* address) {
+  check_alignment(address, alignof(Vector<T, kCount>));
+  return read_only(reinterpret_cast<const Vector<T, kCount>*>(address));
+}
+
+template <int kCount, class T>
+DEVICE Vector<T, kCount> repeated(T value) {
+  Vector<T, kCount> vector;
+  UNROLL for (T& lane : vector.lanes) lane = value;
+  return vector;
 }
 
 template <class T, int kCount>
@@ -159,6 +199,15 @@ using ReduceMin = Extremum<false>;
 using ArgMax = ArgExtremum<true>;
 using ArgMin = ArgExtremum<false>;
 
+template <class Op>
+struct Lanewise {
+  template <class T, int kCount>
+  static DEVICE Vector<T, kCount> combine(Vector<T, kCount> a, const Vector<T, kCount>& b) {
+    UNROLL for (int i = 0; i < kCount; ++i) a.lanes[i] = Op::combine(a.lanes[i], b.lanes[i]);
+    return a;
+  }
+};
+
 template <class T>
 DEVICE T exchange(T value, int distance) {
   unsigned words[(sizeof(T) + 3) / 4] = {};
@@ -175,7 +224,7 @@ DEVICE T combine_in_shared_memory(T value, int first, int count, int stride) {
   slots[threadIdx.y * blockDim.x + threadIdx.x] = value;
   __syncthreads();
   value = slots[first];
-  for (int i = 1; i < count; ++i) value = Op::combine(value, slots[first + i * stride]);
+  ROLLED for (int i = 1; i < count; ++i) value = Op::combine(value, slots[first + i * stride]);
   __syncthreads();
   return value;
 }
@@ -193,7 +242,11 @@ DEVICE T combine_along_x(T value) {
 template <class Op, class T>
 DEVICE T combine_along_y(T value) {
   if (blockDim.y == 1) return value;
-  return combine_in_shared_memory<Op>(value, threadIdx.x, blockDim.y, blockDim.x);
+  for (int distance = 16; distance >= blockDim.x; distance /= 2) {
+    value = Op::combine(value, exchange(value, distance));
+  }
+  const int stride = blockDim.x < 32 ? 32 : blockDim.x;
+  return combine_in_shared_memory<Op>(value, threadIdx.x, blockDim.x * blockDim.y / stride, stride);
 }
 
 // Several parts in one launch. The entries past the last part start at a block that no grid has.

@@ -8,10 +8,11 @@ namespace torch_ort::runtime::cuda {
 namespace {
 
 constexpr int64_t kBlockThreads = 256;
+constexpr int64_t kWideBlockThreads = 1024;
+constexpr int64_t kEnoughBlocks = 512;
 constexpr int64_t kWarpThreads = 32;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kMaxLanes = 8;
-constexpr int64_t kLargestAccumulator = 16;  // a float64 with a 64-bit index
 
 struct MemoryAccess {
   const Position* position;
@@ -84,29 +85,63 @@ bool needs_wide_indices(const Body& body) {
   return furthest > std::numeric_limits<int32_t>::max();
 }
 
-Geometry geometry_for(const Domain& domain, Schedule::Family family, int64_t lanes) {
-  if (family == Schedule::Family::Pointwise) {
-    return {divide_up(domain.total() / lanes, kBlockThreads), kBlockThreads, 1, 0};
-  }
+Geometry rows_geometry(const Domain& domain, int64_t lanes) {
+  // One block shape for all full reductions lets those of many tensors share a launch.
+  if (domain.rows() == 1) return {1, kBlockThreads, 1};
+  // With fewer long rows under way at once, a later pass finds them in the cache.
+  if (domain.columns() >= 32 * kWideBlockThreads) return {domain.rows(), kWideBlockThreads, 1};
+  // About four vectors for each thread, but a whole warp as soon as there is work for one.
   const int64_t vectors = domain.columns() / lanes;
-  const int64_t shared = kBlockThreads * kLargestAccumulator;
-  if (family == Schedule::Family::Rows) {
-    // One block shape for all full reductions lets those of many tensors share a launch.
-    if (domain.rows() == 1) return {1, kBlockThreads, 1, shared};
-    // About four vectors for each thread, but a whole warp as soon as there is work for one.
-    const int64_t team = std::min(
-        power_of_two(vectors), std::clamp(power_of_two(vectors / 4), kWarpThreads, kBlockThreads));
-    return {divide_up(domain.rows(), kBlockThreads / team), team, kBlockThreads / team, shared};
-  }
-  const int64_t fewest_rows = std::min(power_of_two(domain.rows()), kWarpThreads / 2);
-  const int64_t team = std::min(power_of_two(vectors / 16), kBlockThreads / fewest_rows);
-  return {divide_up(domain.rows(), kBlockThreads / team), kBlockThreads / team, team, shared};
+  const int64_t team = std::min(power_of_two(vectors),
+                                std::clamp(power_of_two(vectors / 4), kWarpThreads, kBlockThreads));
+  return {divide_up(domain.rows(), kBlockThreads / team), team, kBlockThreads / team};
+}
+
+// A block is as narrow as it takes to have enough of them, while it reads whole sectors and each
+// thread has a few columns.
+Geometry columns_geometry(const Domain& domain, int64_t lanes) {
+  const int64_t vectors = domain.rows() / lanes;
+  const int64_t narrowest = std::min(power_of_two(vectors), lanes == 1 ? int64_t{16} : 4);
+  const int64_t width =
+      std::min(kBlockThreads, std::max({narrowest, power_of_two(vectors / kEnoughBlocks),
+                                        kBlockThreads / power_of_two(domain.columns() / 4)}));
+  return {divide_up(vectors, width), width, kBlockThreads / width};
+}
+
+Geometry geometry_for(const Domain& domain, Schedule::Family family, int64_t lanes) {
+  if (family == Schedule::Family::Rows) return rows_geometry(domain, lanes);
+  if (family == Schedule::Family::Columns) return columns_geometry(domain, lanes);
+  return {divide_up(domain.total() / lanes, kBlockThreads), kBlockThreads, 1};
+}
+
+// Room for each thread's accumulators: numbers of up to 64 bits, and perhaps their indices.
+int64_t shared_bytes(const Body& body, const Schedule& schedule) {
+  if (schedule.family == Schedule::Family::Pointwise) return 0;
+  const bool has_index = std::ranges::any_of(body.statements, [](const Statement& statement) {
+    return statement.op == graph::Op::ArgMax || statement.op == graph::Op::ArgMin;
+  });
+  const int64_t each = schedule.family == Schedule::Family::Columns ? schedule.lanes : 1;
+  return schedule.geometry.threads_x * schedule.geometry.threads_y * each * (has_index ? 16 : 8);
+}
+
+// Unrolling costs time to compile, so it is kept for long loops with little work in each turn.
+int64_t choose_unrolling(const Body& body, const Schedule& schedule) {
+  constexpr int64_t kFewestElements = int64_t{1} << 20;
+  constexpr int64_t kMostStatements = 1024;
+  const Geometry& geometry = schedule.geometry;
+  const bool by_rows = schedule.family == Schedule::Family::Rows;
+  const int64_t turns =
+      body.domain.columns() / (by_rows ? geometry.threads_x * schedule.lanes : geometry.threads_y);
+  const int64_t unrolled = schedule.lanes == 1 ? 8 : 4;
+  const bool pays = body.domain.total() >= kFewestElements && turns >= unrolled &&
+                    std::ssize(body.statements) * schedule.lanes * unrolled <= kMostStatements;
+  return pays ? unrolled : 1;
 }
 
 }  // namespace
 
 std::optional<size_t> Schedule::inner_axis() const {
-  const auto& axes = family == Family::Pointwise ? kept : reduced;
+  const auto& axes = family == Family::Rows ? reduced : kept;
   return axes.empty() ? std::nullopt : std::optional(axes.back());
 }
 
@@ -133,11 +168,11 @@ Schedule make_schedule(const Body& body) {
     const bool by_rows = body.domain.axes[order.back()].reduced;
     schedule.family = by_rows ? Schedule::Family::Rows : Schedule::Family::Columns;
   }
-  if (!order.empty() && schedule.family != Schedule::Family::Columns) {
-    schedule.lanes = choose_lanes(body, accesses, order.back());
-  }
+  if (!order.empty()) schedule.lanes = choose_lanes(body, accesses, order.back());
   schedule.wide_indices = needs_wide_indices(body);
   schedule.geometry = geometry_for(body.domain, schedule.family, schedule.lanes);
+  schedule.geometry.shared_bytes = shared_bytes(body, schedule);
+  schedule.unrolled = choose_unrolling(body, schedule);
   return schedule;
 }
 

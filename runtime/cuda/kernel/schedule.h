@@ -20,6 +20,7 @@ struct Schedule {
   std::vector<size_t> kept;  // the domain's axes, outermost in memory first
   std::vector<size_t> reduced;
   int64_t lanes = 1;          // the elements that a thread takes at once, along the inner axis
+  int64_t unrolled = 1;       // the turns of a loop over columns whose loads are issued together
   bool wide_indices = false;  // whether 32 bits are too few
   Geometry geometry;
 

@@ -29,6 +29,8 @@ using Kind = Statement::Kind;
 //       vector stores
 //     combine the threads' accumulators
 //   stores of row values
+//
+// In a column reduction the lanes are rows, so each has its own accumulators and row values.
 class Printer {
  public:
   Printer(const Body& body, BufferId status)
@@ -50,9 +52,11 @@ class Printer {
       print_reduction();
     }
     part_.source = fmt::format(
-        "using index_t = {};\nconstexpr int kLanes = {};\n\nstruct Args {{\n{}}};\n\n"
-        "DEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
-        schedule_.wide_indices ? "u64" : "unsigned", schedule_.lanes, fields_, row_.text);
+        "using index_t = {};\nconstexpr int kThreads = {}, kLanes = {}, kUnrolled = {};\n\n"
+        "struct Args {{\n{}}};\n\nDEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
+        schedule_.wide_indices ? "u64" : "unsigned",
+        schedule_.geometry.threads_x * schedule_.geometry.threads_y, schedule_.lanes,
+        schedule_.unrolled, fields_, row_.text);
     constexpr std::array kFamilies{"pointwise", "rows", "columns"};
     part_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
                              std::hash<std::string>()(part_.source) & 0xffffff);
@@ -148,21 +152,28 @@ class Printer {
     if (printed_[id]) return;
     printed_[id] = true;
     const Statement& statement = body_.statements[id];
-    for (const int operand : statement.operands) require(operand);
+    if (statement.kind != Kind::Reduce) {
+      for (const int operand : statement.operands) require(operand);
+    }
     // A later pass prints the same text again, with the same parameters.
     std::string& formula = formulas_[id];
-    if (formula.empty()) formula = make_formula(statement);
+    const bool is_first = formula.empty();
+    if (is_first) formula = make_formula(statement);
 
+    const bool is_in_loop = (statement.varies & reduced_mask_) != 0;
+    Block& outer = is_in_loop ? vector_ : row_;
     std::string value = formula;
     if (statement.kind == Kind::Load || statement.kind == Kind::Random) {
-      const char* fetch = statement.kind == Kind::Load ? "load" : "uniform";
+      // Only a pointwise kernel may write over what it reads.
+      const char* load = body_.domain.reduces() ? "load_constant" : "load";
+      const char* fetch = statement.kind == Kind::Load ? load : "uniform";
       value = fmt::format("{}<1>({}).lanes[0]", fetch, formula);
       if (schedule_.is_vector(body_, statement.position)) {
-        vector_.line("const auto w{} = {}<kLanes>({});", id, fetch, formula);
+        if (is_first || is_in_loop)
+          outer.line("const auto w{} = {}<kLanes>({});", id, fetch, formula);
         value = fmt::format("w{}.lanes[lane]", id);
       }
     }
-    Block& outer = (statement.varies & reduced_mask_) != 0 ? vector_ : row_;
     Block& block = (statement.varies & inner_mask_) != 0 ? lane_ : outer;
     block.line("const {} {} = {};", register_type(statement.dtype), name(id), value);
   }
@@ -191,13 +202,17 @@ class Printer {
                  vector_.indent + "}\n" + vector_stores_.text;
     for (Block* block : {&vector_, &lane_, &vector_stores_}) block->text.clear();
     for (size_t id = 0; id < printed_.size(); ++id) {
-      if ((body_.statements[id].varies & reduced_mask_) != 0) printed_[id] = false;
+      if ((body_.statements[id].varies & (reduced_mask_ | inner_mask_)) != 0) printed_[id] = false;
     }
   }
 
-  void print_pointwise() {
+  void leave_loops() {
     vector_.indent = vector_stores_.indent = "  ";
     lane_.indent = "    ";
+  }
+
+  void print_pointwise() {
+    leave_loops();
     row_.line("const index_t element = (index_t(block) * blockDim.x + threadIdx.x) * kLanes;");
     row_.line("if (element >= {}) return;", size(body_.domain.total()));
     print_coordinates(row_, "element", schedule_.kept);
@@ -222,12 +237,19 @@ class Printer {
     const char team = by_rows ? 'x' : 'y';
     const char other = by_rows ? 'y' : 'x';
     const std::string rows = size(body_.domain.rows());
-    row_.line("const index_t slot = index_t(block) * blockDim.{0} + threadIdx.{0};", other);
+    row_.line("const index_t slot = (index_t(block) * blockDim.{0} + threadIdx.{0}){1};", other,
+              by_rows ? "" : " * kLanes");
     // The others keep the barriers company. They repeat a real row, so that what they check or use
     // as an index is valid.
     row_.line("const bool active = slot < {};", rows);
     row_.line("const index_t row = active ? slot : 0;");
     print_coordinates(row_, "row", schedule_.kept);
+
+    // Only a loop whose turns are counted beforehand is unrolled without branches.
+    row_.line("const index_t first = threadIdx.{0}{1}, step = blockDim.{0}{1};", team,
+              by_rows ? " * kLanes" : "");
+    row_.line("const index_t turns = ({} + (step - 1) - first) / step;",
+              size(body_.domain.columns()));
 
     int passes = 0;
     for (const Store& store : body_.stores) {
@@ -237,12 +259,15 @@ class Printer {
     for (const int guard : guards_) passes = std::max(passes, body_.statements[guard].pass + 1);
     for (int pass = 1; pass <= passes; ++pass) print_pass(pass, team);
     const std::string by_leader = fmt::format("if (active && threadIdx.{} == 0) ", team);
+    leave_loops();
     for (const Store& store : body_.stores) {
-      if (is_per_row(store)) print_store(store, row_, by_leader);
+      if (is_per_row(store)) print_store(store, by_rows ? row_ : lane_, by_leader);
     }
+    if (!by_rows) emit_vector();
   }
 
   void print_pass(int pass, char team) {
+    vector_.line("const index_t column = first + turn * step;");
     print_coordinates(vector_, "column", schedule_.reduced);
     Block combination{"  "};
     for (int id = 0; id < std::ssize(body_.statements); ++id) {
@@ -259,11 +284,7 @@ class Printer {
     for (const int guard : guards_) {
       if (body_.statements[guard].pass == pass - 1) require(guard);
     }
-    row_.line("const index_t columns{} = {};", pass, size(body_.domain.columns()));
-    row_.line(
-        "for (index_t column = threadIdx.{0} * kLanes; column < columns{1}; "
-        "column += blockDim.{0} * kLanes) {{",
-        team, pass);
+    row_.line("UNROLL_COLUMNS for (index_t turn = 0; turn < turns; ++turn) {{");
     emit_vector();
     row_.text += "  }\n" + combination.text;
   }
@@ -280,12 +301,15 @@ class Printer {
       term = fmt::format("candidate({}, index_t({}))", term, name(statement.operands[1]));
     }
     const std::string_view op = graph::name_of(statement.op);
-    row_.line("auto partial{} = {};", id, start);
-    lane_.line("partial{0} = {1}::combine(partial{0}, {2});", id, op, term);
-    combination.line("const {} {} = combine_along_{}<{}>(partial{}){};",
-                     register_type(statement.dtype), name(id), team, op, id,
-                     has_index ? ".index" : "");
-    printed_[id] = true;
+    const bool is_per_lane = (statement.varies & inner_mask_) != 0;
+    const char* lane = is_per_lane ? ".lanes[lane]" : "";
+    row_.line("auto partial{} = {};", id,
+              is_per_lane ? fmt::format("repeated<kLanes>({})", start) : start);
+    (is_per_lane || team == 'x' ? lane_ : vector_)
+        .line("partial{0}{1} = {2}::combine(partial{0}{1}, {3});", id, lane, op, term);
+    combination.line("const auto w{0} = combine_along_{1}<{2}>(partial{0});", id, team,
+                     is_per_lane ? fmt::format("Lanewise<{}>", op) : std::string(op));
+    formulas_[id] = fmt::format("w{}{}{}", id, lane, has_index ? ".index" : "");
   }
 
   const Body& body_;

@@ -7,11 +7,26 @@ namespace {
 
 using namespace graph;
 
-// The most that a floating value may cost: with one use, with several, and with several when it
-// reads no memory, as a mask that is made from coordinates does.
+// The most that a floating value may cost: with one use; with several; with several when it reads
+// no more memory than its own would be; and with several when it reads none, as a mask that is made
+// from coordinates does.
 constexpr int kMaxCost = 40;
 constexpr int kMaxRepeatedCost = 3;
+constexpr int kMaxNarrowCost = 12;
 constexpr int kMaxGeneratedCost = 24;
+
+// What it takes to evaluate one element of a value, down to the anchors and inputs that it reads.
+struct Effort {
+  int cost = 0;
+  bool reads_memory = false;
+  int64_t bytes = 0;     // apart from what is broadcast
+  bool is_slow = false;  // as a division is
+
+  int repeated_limit(DType dtype) const {
+    if (!reads_memory) return kMaxGeneratedCost;
+    return bytes <= info(dtype).bytes ? kMaxNarrowCost : kMaxRepeatedCost;
+  }
+};
 
 int own_cost(const Graph& graph, const Node& node) {
   if (kind_of(node.op) == OpKind::View || kind_of(node.op) == OpKind::Leaf) return 0;
@@ -21,6 +36,22 @@ int own_cost(const Graph& graph, const Node& node) {
   if (kind_of(input.op) == OpKind::Leaf) return 0;
   // Of a value and its narrower copy, the narrower one is cheaper to store.
   return info(node.type.dtype).bytes < info(input.type.dtype).bytes ? kMaxRepeatedCost : 1;
+}
+
+Effort effort_of(const Graph& graph, const Node& node, const std::vector<Effort>& efforts) {
+  Effort effort{.cost = own_cost(graph, node),
+                .is_slow = node.op == Op::Div || node.op == Op::Sqrt};
+  const bool broadcasts = kind_of(node.op) == OpKind::Elementwise || node.op == Op::Expand;
+  for (const ValueId input : node.inputs) {
+    const Effort& part = efforts[input];
+    effort.cost += part.cost;
+    effort.reads_memory = effort.reads_memory || part.reads_memory;
+    effort.is_slow = effort.is_slow || part.is_slow;
+    if (!broadcasts || element_count(graph[input].type) == element_count(node.type)) {
+      effort.bytes += part.bytes;
+    }
+  }
+  return effort;
 }
 
 // A use of a view counts as a use of what it shows.
@@ -35,6 +66,22 @@ std::vector<int> count_uses(const Graph& graph) {
     }
   }
   return uses;
+}
+
+// Whether a kernel that evaluated a value would do so many times for each of its elements. One
+// number is evaluated once by each thread, and a small kernel has time to spare.
+std::vector<bool> find_widely_broadcast(const Graph& graph) {
+  constexpr int64_t kLargeKernel = int64_t{1} << 20;
+  std::vector<bool> broadcast(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    const int64_t count = element_count(node.type);
+    for (const ValueId input : node.inputs) {
+      const int64_t own = element_count(graph[input].type);
+      const bool spreads = kind_of(node.op) == OpKind::Elementwise && count >= kLargeKernel;
+      if (spreads && own > 1 && own * 64 <= count) broadcast[input] = true;
+    }
+  }
+  return broadcast;
 }
 
 // A check must see every element, also when only some of its results are used.
@@ -66,20 +113,20 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
   }
 
   const std::vector<int> uses = count_uses(graph);
-  std::vector<bool> reads_memory(count);
+  const std::vector<bool> broadcast = find_widely_broadcast(graph);
+  std::vector<Effort> efforts(count);  // as the users of each value see it
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    if (node.op == Op::Input || node.op == Op::Scalar) continue;
-    int& cost = anchors.cost[id] = own_cost(graph, node);
-    for (const ValueId input : node.inputs) {
-      const bool is_load = anchors.is_anchor[input] || graph[input].op == Op::Input;
-      cost += is_load ? 1 : anchors.cost[input];
-      reads_memory[id] = reads_memory[id] || is_load || reads_memory[input];
-    }
-    const int repeated_limit = reads_memory[id] ? kMaxRepeatedCost : kMaxGeneratedCost;
-    anchors.is_anchor[id] = anchors.needs_memory[id] || is_library_call(node.op) ||
-                            is_assembly(node.op) || kind_of(node.op) == OpKind::Reduction ||
-                            cost > (uses[id] > 1 ? repeated_limit : kMaxCost);
+    if (node.op == Op::Scalar) continue;
+    const Effort effort = effort_of(graph, node, efforts);
+    anchors.cost[id] = effort.cost;
+    anchors.is_anchor[id] =
+        node.op != Op::Input &&
+        (anchors.needs_memory[id] || is_library_call(node.op) || is_assembly(node.op) ||
+         kind_of(node.op) == OpKind::Reduction || (broadcast[id] && effort.is_slow) ||
+         effort.cost > (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : kMaxCost));
+    const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;
+    efforts[id] = is_load ? Effort{1, true, info(node.type.dtype).bytes} : effort;
   }
   anchor_partly_read_guards(graph, anchors);
   return anchors;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <map>
+#include <set>
 
 #include "runtime/cuda/plan/anchors.h"
 #include "runtime/cuda/plan/prepare.h"
@@ -14,6 +15,8 @@ using namespace graph;
 
 // Keeps a kernel's registers, parameters and compile time in bounds.
 constexpr int kMaxKernelCost = 160;
+// How many groups back a reduction looks for another one of the same data.
+constexpr int kSiblingReach = 8;
 
 // Which element of a value is read for each element that is computed.
 struct Access {
@@ -53,7 +56,8 @@ class Fuser {
   struct State {
     bool is_kernel;
     int cost;
-    bool has_readers = false;  // in other groups, so it cannot be put off any longer
+    bool has_readers = false;   // in other groups, so it cannot be put off any longer
+    std::set<ValueId> sources;  // the inputs and anchors that it reads
   };
 
   Access through(const Node& node, ValueId input, const Access& access) const {
@@ -65,13 +69,17 @@ class Fuser {
     return {Access::Kind::Broadcast, Domain::between(sizes_of(node), sizes_of(graph_[input]))};
   }
 
-  void collect_reads(ValueId id, const Access& access, ReadsByGroup& reads) const {
+  void collect_reads(ValueId id, const Access& access, ReadsByGroup& reads,
+                     std::set<ValueId>& sources) const {
     for (const ValueId input : graph_[id].inputs) {
       const Access next = through(graph_[id], input, access);
+      if (anchors_.is_anchor[input] || graph_[input].op == Op::Input) {
+        sources.insert(input);
+      }
       if (anchors_.is_anchor[input]) {
         reads[fusion_.group_of[input]].push_back({input, next});
       } else {
-        collect_reads(input, next, reads);
+        collect_reads(input, next, reads, sources);
       }
     }
   }
@@ -95,8 +103,26 @@ class Fuser {
     group.members.insert(group.members.end(), other.members.begin(), other.members.end());
     other.members.clear();
     state.cost += other_state.cost;
+    state.sources.insert(other_state.sources.begin(), other_state.sources.end());
     state.has_readers = state.has_readers || other_state.has_readers;
     return true;
+  }
+
+  // A group from `earliest` on that reduces the same data in the same way.
+  std::optional<int> find_sibling(const Group& group, const State& state, int earliest) const {
+    const auto count = static_cast<int>(fusion_.groups.size());
+    for (int other = count - 1; other >= std::max(earliest, count - kSiblingReach); --other) {
+      const auto is_shared = [&](ValueId source) {
+        return element_count(graph_[source].type) >= group.domain.total() &&
+               states_[other].sources.contains(source);
+      };
+      const Group& candidate = fusion_.groups[other];
+      if (!candidate.members.empty() && candidate.domain == group.domain &&
+          std::ranges::any_of(state.sources, is_shared)) {
+        return other;
+      }
+    }
+    return std::nullopt;
   }
 
   // An anchor takes in the groups that it reads. It can join the latest of them where that one
@@ -108,7 +134,7 @@ class Fuser {
     if (!state.is_kernel) fusion_.stored[id] = true;
 
     ReadsByGroup reads;
-    collect_reads(id, {}, reads);
+    collect_reads(id, {}, reads, state.sources);
     int place = static_cast<int>(fusion_.groups.size());
     for (const auto& [producer, its_reads] : reads) {
       const bool is_latest = producer == reads.begin()->first;
@@ -120,13 +146,17 @@ class Fuser {
       states_[producer].has_readers = true;
       for (const Read& read : its_reads) fusion_.stored[read.anchor] = true;
     }
+    if (group.domain.reduces() && place == std::ssize(fusion_.groups)) {
+      const auto sibling = find_sibling(group, state, reads.empty() ? 0 : reads.begin()->first + 1);
+      if (sibling && try_absorb(group, state, *sibling, {})) place = *sibling;
+    }
 
     fusion_.groups.resize(std::max<size_t>(fusion_.groups.size(), place + 1));
     states_.resize(fusion_.groups.size());
     std::sort(group.members.begin(), group.members.end());
     for (const ValueId member : group.members) fusion_.group_of[member] = place;
     fusion_.groups[place] = std::move(group);
-    states_[place] = state;
+    states_[place] = std::move(state);
   }
 
   const Graph& graph_;

@@ -12,9 +12,20 @@ namespace {
 using namespace graph;
 
 // One block reduces each row, so a few long rows would leave most of a GPU idle.
-constexpr int64_t kEnoughRows = 16384;
-constexpr int64_t kShortestPiece = 2048;
-constexpr int64_t kMostPieces = 512;
+int64_t count_pieces(const Node& node, Value x) {
+  constexpr int64_t kMostPieces = 512;
+  const Ints& axes = node.attribute<Ints>("axes");
+  const int64_t rows = element_count(node.type);
+  const int64_t length = element_count(x.type()) / rows;
+  if (axes != axis_range(x.rank() - std::ssize(axes), x.rank())) {
+    // This is likely to be a column reduction, in which a block takes many rows.
+    const int64_t pieces = std::min({kMostPieces, (1 << 16) / rows, length / 64});
+    return pieces >= 8 && rows * length >= 1 << 18 ? pieces : 1;
+  }
+  // A long last axis is the case of softmax and its kin, which are better off in one kernel.
+  const int64_t pieces = std::min({kMostPieces, (1 << 14) / rows, length / 2048});
+  return pieces >= (axes.size() == 1 ? 128 : 4) ? pieces : 1;
+}
 
 int64_t largest_divisor(int64_t number, int64_t limit) {
   int64_t divisor = std::min(number, limit);
@@ -28,12 +39,8 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
     return std::nullopt;
   }
   const Value x = inputs[0];
-  const int64_t rows = element_count(node.type);
-  const int64_t length = element_count(x.type()) / rows;
-  // A long last axis is the case of softmax and its kin, which are better off in one kernel.
-  const bool by_rows = node.attribute<Ints>("axes") == Ints{x.rank() - 1};
-  int64_t pieces = std::min({kMostPieces, kEnoughRows / rows, length / kShortestPiece});
-  if (pieces < (by_rows ? 128 : 4)) return std::nullopt;
+  int64_t pieces = count_pieces(node, x);
+  if (pieces == 1) return std::nullopt;
 
   Shape shape;
   Ints first;
