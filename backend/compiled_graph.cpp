@@ -72,7 +72,7 @@ CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
       device_(device),
       engine_(choose_engine(device, executor)),
       seen_(freeze ? graph_.inputs.size() : 0),
-      executables_(kCachedShapes) {
+      bound_(kCachedShapes) {
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
     returns_.push_back({static_cast<size_t>(fields[0].toInt()), fields[1].toScalarType(),
@@ -89,7 +89,7 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
   return x.is_neg() || !is_aligned(Window(x).start) ? x.clone() : x;
 }
 
-std::shared_ptr<const Executable> CompiledGraph::executable_for(
+std::shared_ptr<const CompiledGraph::Bound> CompiledGraph::bind(
     const std::vector<at::Tensor>& inputs, const std::vector<int64_t>& symbols,
     explanation::Work& work) {
   std::vector<int64_t> key = symbols;
@@ -100,7 +100,7 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
     key.insert(key.end(), x.strides().begin(), x.strides().end());
   }
   const std::lock_guard lock(mutex_);
-  if (const auto* cached = executables_.find(key)) return *cached;
+  if (const auto* cached = bound_.find(key)) return *cached;
 
   RECORD_FUNCTION("torch_ort::lower", c10::ArrayRef<const c10::IValue>());
   work.start_lowering();
@@ -121,9 +121,11 @@ std::shared_ptr<const Executable> CompiledGraph::executable_for(
   for (const graph::Value output : splice(g, graph_, values, graph::bind_symbols(symbols))) {
     g.output(output);
   }
-  auto executable = std::make_shared<const Executable>(engine_, std::move(g).finish());
+  Executable executable(engine_, std::move(g).finish());
+  auto early_checks = EarlyChecks::of(engine_, *executable.graph());
   work.finish_lowering(ops_);
-  return executables_.insert(std::move(key), std::move(executable));
+  return bound_.insert(std::move(key), std::make_shared<const Bound>(std::move(executable),
+                                                                     std::move(early_checks)));
 }
 
 // `operand` is the input in the engine's memory, and may be a copy.
@@ -162,15 +164,18 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
   explanation::Work work;
-  const auto executable = executable_for(operands, symbols, work);
-  auto [outputs, status] = executable->run(addresses, draws, stamps);
+  const auto bound = bind(operands, symbols, work);
+  const auto& [executable, early_checks] = *bound;
+  std::optional<EarlyChecks::Answer> answer;
+  if (early_checks) answer.emplace(early_checks->start(addresses, draws));
+  auto [outputs, status] = executable.run(addresses, draws, stamps);
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, explanation::summarize(ops_), "torch.compile's graph ended", work,
-                           *executable);
+                           executable);
   }
-  if (status) {
+  if (status && !(answer && answer->passed())) {
     // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
-    Verdict verdict(executable->graph(), status, {});
+    Verdict verdict(executable.graph(), status, {});
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (const graph::Check* fault = verdict.fault(i)) raise(*fault);
     }

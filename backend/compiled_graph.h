@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/early_checks.h"
 #include "backend/engine.h"
 #include "backend/explanation.h"
 #include "backend/fx_lowering.h"
@@ -36,6 +37,12 @@ class CompiledGraph : public torch::CustomClassHolder {
     graph::Shape base_strides;
   };
 
+  // The graph at one set of sizes and layouts.
+  struct Bound {
+    Executable executable;
+    std::unique_ptr<EarlyChecks> early_checks;
+  };
+
   // The last cpu or cuda tensor that came as some input.
   struct Seen {
     std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensor;
@@ -47,9 +54,8 @@ class CompiledGraph : public torch::CustomClassHolder {
   std::vector<c10::Storage> compute(const std::vector<at::Tensor>& inputs,
                                     const std::vector<int64_t>& symbols);
   at::Tensor in_engine_memory(const at::Tensor& input) const;
-  std::shared_ptr<const Executable> executable_for(const std::vector<at::Tensor>& inputs,
-                                                   const std::vector<int64_t>& symbols,
-                                                   explanation::Work& work);
+  std::shared_ptr<const Bound> bind(const std::vector<at::Tensor>& inputs,
+                                    const std::vector<int64_t>& symbols, explanation::Work& work);
 
   explanation::Ops ops_;
   graph::Graph graph_;
@@ -57,8 +63,8 @@ class CompiledGraph : public torch::CustomClassHolder {
   c10::Device device_;
   Engine& engine_;
   std::mutex mutex_;
-  std::vector<Seen> seen_;                                              // empty without `freeze`
-  runtime::WordsCache<std::shared_ptr<const Executable>> executables_;  // by sizes and layouts
+  std::vector<Seen> seen_;  // empty without `freeze`
+  runtime::WordsCache<std::shared_ptr<const Bound>> bound_;
 };
 
 }  // namespace torch_ort::backend
