@@ -26,7 +26,7 @@ bool integer_indices(const at::Tensor& x, const Indices& indices) {
   bool any = false;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
     const OptionalTensor index = indices.get(axis);
-    if (!index || !index->defined()) continue;
+    if (!is_given(index)) continue;
     if (!is_index(*index) || x.sizes()[axis] == 0) return false;
     any = true;
   }

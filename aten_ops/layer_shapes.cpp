@@ -15,7 +15,7 @@ std::optional<at::ScalarType> parameter_dtype(const at::Tensor& x,
                                               at::IntArrayRef sizes) {
   std::optional<at::ScalarType> found;
   for (const OptionalTensor& parameter : parameters) {
-    if (!parameter || !parameter->defined()) continue;
+    if (!is_given(parameter)) continue;
     const at::ScalarType dtype = parameter->scalar_type();
     if (parameter->sizes() != sizes || found.value_or(dtype) != dtype) return std::nullopt;
     found = dtype;
@@ -114,7 +114,7 @@ bool plain_attention(const at::Tensor& query, const at::Tensor& key, const at::T
   if (!floating(query, key, value) || query.size(3) != key.size(3)) return false;
   if (key.sizes() != value.sizes()) return false;
   if (query.size(1) % key.size(1) != 0) return false;
-  if (!mask || !mask->defined()) return true;
+  if (!is_given(mask)) return true;
   return !mask->requires_grad() && floating(query, *mask) &&
          broadcasts_to(*mask, {query.size(0), query.size(1), query.size(2), key.size(2)});
 }

@@ -59,7 +59,7 @@ Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
   int64_t outputs = weight.size(0);
   if (transposed) std::swap(inputs, outputs);
   if (x.size(1) != inputs) return {};
-  if (bias && bias->defined() && !matches(*bias, {{outputs}, {}, x.scalar_type()})) return {};
+  if (is_given(bias) && !matches(*bias, {{outputs}, {}, x.scalar_type()})) return {};
   for (const at::IntArrayRef list : {stride, padding, dilation, output_padding}) {
     if (list.size() != 1 && std::ssize(list) != x.dim() - 2) return {};
   }

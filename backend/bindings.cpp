@@ -107,11 +107,11 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
       .def("output", &FxLowering::output)
-      .def("export",
-           [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
-              std::vector<std::string> outputs, c10::IValue symbols, std::optional<int64_t> opset) {
-             return export_model(self, inputs, outputs, symbols, opset);
-           });
+      .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
+                        std::vector<std::string> outputs, c10::IValue symbols,
+                        c10::IValue assumptions, std::optional<int64_t> opset) {
+        return export_model(self, inputs, outputs, symbols, assumptions, opset);
+      });
   m.class_<CompiledGraph>("CompiledGraph")
       .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string,
                        bool>())

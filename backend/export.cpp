@@ -8,7 +8,7 @@ namespace torch_ort::backend {
 
 at::Tensor export_model(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& inputs,
                         const std::vector<std::string>& outputs, const c10::IValue& symbols,
-                        std::optional<int64_t> opset) {
+                        const c10::IValue& assumptions, std::optional<int64_t> opset) {
   graph::Signature signature{.outputs = outputs, .opset = opset.value_or(graph::kOpset)};
   TORCH_CHECK_VALUE(signature.opset >= graph::kOldestOpset && signature.opset <= graph::kOpset,
                     "opset ", signature.opset, " cannot be written; choose one from ",
@@ -24,6 +24,10 @@ at::Tensor export_model(const c10::intrusive_ptr<FxLowering>& lowering, const c1
     const auto& fields = entry.toTupleRef().elements();
     signature.symbols.push_back(
         {fields[0].toStringRef(), static_cast<size_t>(fields[1].toInt()), fields[2].toInt()});
+  }
+  for (const c10::IValue& entry : assumptions.toTupleRef().elements()) {
+    const auto& fields = entry.toTupleRef().elements();
+    signature.assumptions.push_back({parse_dim(fields[0]), fields[1].toStringRef()});
   }
   return tensor_of_bytes(graph::serialize_standalone(
       runtime::ort::legalize_for_export(lowering->finish()), signature));

@@ -3,12 +3,12 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/core/PhiloxRNGEngine.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 
 #include <cstring>
 
 #include "backend/device.h"
+#include "runtime/library_seed.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -99,12 +99,10 @@ Draw next_draw(c10::Device device) {
 }
 
 at::Generator generator_for_fallback(Draw draw, c10::Device memory) {
-  at::Philox4_32 mixer(draw.seed, draw.offset);
-  const uint64_t high = mixer();
   at::Generator generator = memory.is_cuda()
                                 ? at::detail::getCUDAHooks().getNewGenerator(memory.index())
                                 : at::detail::createCPUGenerator();
-  generator.set_current_seed(high << 32 | mixer());
+  generator.set_current_seed(runtime::library_seed(draw.seed, draw.offset));
   return generator;
 }
 

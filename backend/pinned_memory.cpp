@@ -2,12 +2,12 @@
 
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
-#include <pthread.h>
 
 #include <mutex>
 #include <unordered_set>
 
 #include "backend/engine.h"
+#include "backend/fork_safe_mutex.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -22,7 +22,7 @@ class TrackingAllocator final : public c10::Allocator {
 
   c10::DataPtr allocate(size_t bytes) override {
     void* data = c10::alloc_cpu(std::max<size_t>(bytes, 1));
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(fork_safe_mutex<TrackingAllocator>());
     live_.insert(data);
     return {data, data, release, c10::kCPU};
   }
@@ -32,24 +32,17 @@ class TrackingAllocator final : public c10::Allocator {
   }
 
   bool owns(const void* data) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(fork_safe_mutex<TrackingAllocator>());
     return live_.contains(data);
   }
 
  private:
-  // A DataLoader forks its workers while another one's thread is pinning.
-  TrackingAllocator() {
-    const auto unlock = [] { get().mutex_.unlock(); };
-    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
-  }
-
   static void release(void* data) {
-    const std::lock_guard lock(get().mutex_);
+    const std::lock_guard lock(fork_safe_mutex<TrackingAllocator>());
     get().live_.erase(data);
     c10::free_cpu(data);
   }
 
-  std::mutex mutex_;
   std::unordered_set<const void*> live_;
 };
 

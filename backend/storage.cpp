@@ -2,7 +2,6 @@
 
 #include <ATen/EmptyTensor.h>
 #include <c10/core/CachingDeviceAllocator.h>
-#include <pthread.h>
 #include <unistd.h>
 
 #include <array>
@@ -10,6 +9,7 @@
 #include <utility>
 
 #include "backend/device.h"
+#include "backend/fork_safe_mutex.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -35,31 +35,25 @@ class Referenced {
   }
 
   void add(LazyStorage& storage) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
     storage.older = std::exchange(newest_, &storage);
     if (storage.older != nullptr) storage.older->newer = &storage;
   }
 
   void remove(const LazyStorage& storage) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
     (storage.newer == nullptr ? newest_ : storage.newer->older) = storage.older;
     if (storage.older != nullptr) storage.older->newer = storage.newer;
   }
 
   LazyStorage* find(const void* address) {
-    const std::lock_guard lock(mutex_);
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
     LazyStorage* storage = newest_;
     while (storage != nullptr && storage->address != address) storage = storage->older;
     return storage;
   }
 
  private:
-  Referenced() {
-    const auto unlock = [] { get().mutex_.unlock(); };
-    pthread_atfork([] { get().mutex_.lock(); }, unlock, unlock);
-  }
-
-  std::mutex mutex_;
   LazyStorage* newest_ = nullptr;
 };
 

@@ -1,7 +1,6 @@
 #include "runtime/cuda/attention_library.h"
 
 #include <ATen/Context.h>
-#include <ATen/core/PhiloxRNGEngine.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
@@ -15,6 +14,7 @@
 #include <algorithm>
 
 #include "runtime/graph/ops.h"
+#include "runtime/library_seed.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -39,12 +39,10 @@ class LentGenerator {
  public:
   LentGenerator(c10::Device device, std::pair<int64_t, int64_t> draw)
       : generator_(at::globalContext().defaultGenerator(device)) {
-    at::Philox4_32 mixer(draw.first, draw.second);
-    const uint64_t high = mixer();
     const std::lock_guard lock(generator_.mutex());
     seed_ = generator_.current_seed();
     offset_ = generator_.get_offset();
-    generator_.set_current_seed(high << 32 | mixer());
+    generator_.set_current_seed(library_seed(draw.first, draw.second));
   }
 
   LentGenerator(const LentGenerator&) = delete;

@@ -80,6 +80,13 @@ onnx::TensorShapeProto& ModelWriter::declare(onnx::ValueInfoProto& value, const 
   return shape;
 }
 
+void ModelWriter::describe(onnx::ValueInfoProto& value, const std::string& name,
+                           const TensorType& type) const {
+  onnx::TensorShapeProto& shape = declare(value, name, type.dtype, type.shape.size());
+  for (int axis = 0; axis < shape.dim_size(); ++axis)
+    describe_size(*shape.mutable_dim(axis), type.shape[axis]);
+}
+
 void ModelWriter::freeze(ValueId input) {
   frozen_[input] = true;
   onnx::TensorProto& tensor = *proto().add_initializer();

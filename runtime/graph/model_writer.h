@@ -21,6 +21,8 @@ class ModelWriter {
  protected:
   // The name of an int64 vector that holds `dims`, or of a scalar that holds the only one.
   virtual std::string sizes(const Shape& dims, bool as_scalar) = 0;
+  // Says what the model knows of a size of one of its inputs or outputs.
+  virtual void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const = 0;
 
   // Writes every node but the inputs and scalars, which the subclass declares under name_of_value.
   void write_nodes(const std::vector<CustomNode>& custom = {});
@@ -34,6 +36,7 @@ class ModelWriter {
   // Sets a value's name, dtype and rank, and returns its shape, with every size unknown.
   static onnx::TensorShapeProto& declare(onnx::ValueInfoProto& value, const std::string& name,
                                          DType dtype, size_t rank);
+  void describe(onnx::ValueInfoProto& value, const std::string& name, const TensorType& type) const;
 
   // Declares an input as an initializer with external data. Its views get constant sizes.
   void freeze(ValueId input);

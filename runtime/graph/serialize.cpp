@@ -42,12 +42,8 @@ class SessionWriter : public ModelWriter {
     return *proto().add_input();
   }
 
-  void describe(onnx::ValueInfoProto& value, const std::string& name,
-                const TensorType& type) const {
-    onnx::TensorShapeProto& shape = declare(value, name, type.dtype, type.shape.size());
-    for (int axis = 0; sizes_ == Sizes::Constants && axis < shape.dim_size(); ++axis) {
-      shape.mutable_dim(axis)->set_dim_value(type.shape[axis].number());
-    }
+  void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const override {
+    if (sizes_ == Sizes::Constants) size.set_dim_value(dim.number());
   }
 
   std::string sizes(const Shape& dims, bool as_scalar) override {

@@ -70,11 +70,18 @@ struct Signature {
     int64_t axis;
   };
 
+  // A run fails with the message unless the size is 0.
+  struct Assumption {
+    Dim breach;
+    std::string message;
+  };
+
   // The graph's inputs, then its scalars. Scalars that are left out are drawn at random on each
   // run, which suits the seeds of random ops.
   std::vector<Input> inputs;
   std::vector<std::string> outputs;
   std::vector<Symbol> symbols;
+  std::vector<Assumption> assumptions;
   int64_t opset = kOpset;
 };
 

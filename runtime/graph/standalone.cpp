@@ -36,6 +36,10 @@ class StandaloneWriter : public ModelWriter {
         }
       }
     }
+    // ONNX has no assertion, but an index out of range is an error that names its node.
+    for (const auto& [breach, message] : signature_.assumptions) {
+      add_node("Gather", {size(0), size(breach)}, fresh_name()).set_name(message);
+    }
     write_nodes();
     for (size_t i = 0; i < graph().outputs.size(); ++i) {
       const ValueId id = graph().outputs[i];
@@ -46,15 +50,10 @@ class StandaloneWriter : public ModelWriter {
   }
 
  private:
-  void describe(onnx::ValueInfoProto& value, const std::string& name, const TensorType& type) {
-    onnx::TensorShapeProto& shape = declare(value, name, type.dtype, type.shape.size());
-    for (int axis = 0; axis < shape.dim_size(); ++axis) {
-      const Dim& dim = type.shape[axis];
-      if (dim.is_number()) shape.mutable_dim(axis)->set_dim_value(dim.number());
-      if (dim.kind() == Dim::Kind::Symbol) {
-        shape.mutable_dim(axis)->set_dim_param(signature_.symbols[dim.symbol_index()].name);
-      }
-    }
+  void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const override {
+    if (dim.is_number()) size.set_dim_value(dim.number());
+    if (dim.kind() == Dim::Kind::Symbol)
+      size.set_dim_param(signature_.symbols[dim.symbol_index()].name);
   }
 
   void write_input(const Signature::Input& input, ValueId id) {

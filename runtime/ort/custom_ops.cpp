@@ -80,11 +80,10 @@ class FusedKernel {
 };
 
 // It takes and returns any number of tensors of any types.
-template <class Kernel>
-OrtCustomOp variadic_op(const char* (*name)(const OrtCustomOp*)) {
+OrtCustomOp fused_op() {
   OrtCustomOp op{};
   op.version = kApiVersion;
-  op.GetName = name;
+  op.GetName = [](const OrtCustomOp*) { return "Fused"; };
   op.GetExecutionProviderType = [](const OrtCustomOp*) -> const char* { return nullptr; };
   op.GetInputTypeCount = op.GetOutputTypeCount = [](const OrtCustomOp*) -> size_t { return 1; };
   op.GetInputType = op.GetOutputType = [](const OrtCustomOp*, size_t) {
@@ -97,19 +96,20 @@ OrtCustomOp variadic_op(const char* (*name)(const OrtCustomOp*)) {
   op.GetVariadicInputHomogeneity =
       op.GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 0; };
   op.CreateKernelV2 = [](const OrtCustomOp*, const OrtApi*, const OrtKernelInfo* info,
-                         void** kernel) { return status_of([&] { *kernel = new Kernel(*info); }); };
-  op.KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
-    return status_of([&] { static_cast<const Kernel*>(kernel)->compute(*context); });
+                         void** kernel) {
+    return status_of([&] { *kernel = new FusedKernel(*info); });
   };
-  op.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
+  op.KernelComputeV2 = [](void* kernel, OrtKernelContext* context) {
+    return status_of([&] { static_cast<const FusedKernel*>(kernel)->compute(*context); });
+  };
+  op.KernelDestroy = [](void* kernel) { delete static_cast<FusedKernel*>(kernel); };
   return op;
 }
 
 }  // namespace
 
 void add_custom_ops(OrtSessionOptions& options) {
-  static const OrtCustomOp fused =
-      variadic_op<FusedKernel>([](const OrtCustomOp*) { return "Fused"; });
+  static const OrtCustomOp fused = fused_op();
   // It must outlive every session.
   static OrtCustomOpDomain* const domain = [] {
     OrtCustomOpDomain* created = nullptr;

@@ -8,6 +8,7 @@ import torch
 from torch import fx
 from torch.utils._python_dispatch import _disable_current_modes
 
+from torch_ort._fx.assumptions import assumptions
 from torch_ort._fx.segment import Segment, example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols
 
@@ -46,8 +47,6 @@ def to_onnx(
 
     An input that is among `weights` is stored in the model. `axis_names` renames size symbols.
     """
-    from torch_ort._fx.assumptions import assertions  # so that start-up does not import onnx
-
     results = list(outputs)
     nodes = ancestors((node for _, node in results), inputs)
     names, stored = dict(inputs), dict(weights)
@@ -74,6 +73,7 @@ def to_onnx(
                 (axis_names.get(symbol, symbol), segment.inputs.index(s.placeholder), s.axis)
                 for symbol, s in axes
             ),
+            tuple(assumptions(symbols, axis_names)),
             opset,
         )
-        return model.numpy().tobytes() + assertions(symbols, names, axis_names)
+        return model.numpy().tobytes()

@@ -1,5 +1,6 @@
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 from torch_ort._onnx import known
 from torch_ort._onnx.interpreter import Interpreter
@@ -41,6 +42,7 @@ class OnnxModule(torch.nn.Module):
             if new and old in model.initializers
         }
         self._constants = dict(interpreter.constants)
+        self._uploaded: dict[torch.device, dict[str, known.Value]] = {}
         for name, proto in model.initializers.items():
             tensor = model.read(proto)
             # register_parameter() would refuse the dots in most names.
@@ -53,14 +55,21 @@ class OnnxModule(torch.nn.Module):
 
     def run(self, weights: dict[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
         device = inputs[0].device
-        given = {
-            name: value.to(device) if isinstance(value, Tensor) else value
-            for name, value in self._constants.items()
-        }
-        given |= weights | dict(zip(self.input_names, inputs, strict=True))
+        given = self._constants_on(device) | weights
+        given |= zip(self.input_names, inputs, strict=True)
         values = self._interpreter.run(given, device, self.training)
         if self.training:
             for old, new in self._updates.items():
                 weights[old].data.copy_(known.to_tensor(values[new], device))
         outputs = self._interpreter.model.outputs
         return {name: known.to_tensor(values[name], device) for name in outputs}
+
+    def _constants_on(self, device: torch.device) -> dict[str, known.Value]:
+        if device.type == "cpu":
+            return self._constants
+        if device not in self._uploaded:
+            with torch.inference_mode(False):
+                self._uploaded[device] = tree_map_only(
+                    Tensor, lambda x: x.to(device), self._constants
+                )
+        return self._uploaded[device]

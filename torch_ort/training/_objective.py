@@ -80,13 +80,10 @@ class Objective(torch.nn.Module):
         ]
 
         def evaluate(*tensors: Tensor) -> list[Tensor]:
-            return list(
-                self._evaluate(
-                    tensors[:count], dict(zip(weights, tensors[count:], strict=False))
-                ).values()
-            )
+            given = dict(zip(weights, tensors[count:], strict=True))
+            return list(self._evaluate(tensors[:count], given).values())
 
-        with torch.no_grad(), attributes_restored(self):
+        with attributes_restored(self):
             inputs, outputs = tracer.trace(evaluate, [*fakes, *map(tracer.like, weights.values())])
         tracer.require_dynamic_sizes()
         return to_onnx(

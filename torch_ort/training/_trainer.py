@@ -17,7 +17,8 @@ from torch_ort.training._model_desc import ModelDescription
 from torch_ort.training._objective import LossFunction, Objective
 from torch_ort.training._options import ORTTrainerOptions
 from torch_ort.training._placement import choose_device, join_peers
-from torch_ort.training._state import State, merge
+from torch_ort.training._restoring import merge, restore
+from torch_ort.training._state import State
 from torch_ort.training._stateful import Property
 from torch_ort.training._step_info import TrainStepInfo
 from torch_ort.training._updater import Updater, group_weights
@@ -105,7 +106,7 @@ class ORTTrainer:
         return {name: x.to("cpu", copy=True) for name, x in weights.items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        self._state().restore(_state_dict.flatten(state_dict), strict)
+        restore(self._state(), _state_dict.flatten(state_dict), strict)
 
     def save_checkpoint(
         self,
@@ -128,7 +129,7 @@ class ORTTrainer:
         if not paths:
             raise TypeError("load_checkpoint needs a path")
         contents = merge(list(map(checkpoint.read, paths)), self.options.distributed.world_rank)
-        self._state().restore(contents, strict)
+        restore(self._state(), contents, strict)
         return contents.section("user")
 
     def _state(self) -> State:

@@ -1,0 +1,196 @@
+#include "runtime/ort/workarounds.h"
+
+#include <numbers>
+#include <optional>
+
+#include "runtime/graph/ops.h"
+#include "runtime/graph/rewrite.h"
+#include "runtime/ort/fused_kernel.h"
+
+namespace torch_ort::runtime::ort {
+namespace {
+
+using namespace graph;
+
+// Integer sums go through float64 and saturate, but a running sum is exact and wraps.
+Value exact_sum(Value x, const Ints& axes) {
+  for (const int64_t axis : axes) x = narrow(cumsum(x, axis), axis, x.size(axis) - 1, 1);
+  return x;
+}
+
+// The int64 ReduceMax and ReduceMin misorder values whose low halves differ in the top bit.
+Value extremum_by_index(Op op, Value x, const Ints& axes) {
+  for (const int64_t axis : axes) {
+    x = gather_elements(x, reduce(op == Op::ReduceMax ? Op::ArgMax : Op::ArgMin, x, {axis}), axis);
+  }
+  return x;
+}
+
+// Where turns a -0.0 from its first branch into 0.0, and keeps one from its second.
+Value where_with_signed_zeros(Value condition, Value a, Value b) {
+  if (a.node().op == Op::Constant) return where(condition, a, b);
+  if (b.node().op == Op::Constant) return where(~condition, b, a);
+  return where(~condition, 1, a) * where(condition, 1, b);
+}
+
+// TopK has no place for NaN. A narrower type leaves room for it above infinity, and float64 takes
+// a second stable sort.
+Value top_k_with_nan(const Node& node, Value x) {
+  Builder& g = x.builder();
+  if (x.dtype() != DType::Float64) {
+    return g.copy(node, {where(is_nan(x), kInfinity, minimum(cast(x, DType::Float64), 1e300))});
+  }
+  const int64_t axis = node.attribute<int64_t>("axis");
+  const Value order = top_k(where(is_nan(x), kInfinity, x), axis, x.size(axis),
+                            node.attribute<int64_t>("largest") != 0);
+  const Value flags = cast(gather_elements(is_nan(x), order, axis), DType::Int32);
+  return gather_elements(order, g.copy(node, {flags}), axis);
+}
+
+std::optional<Value> scatter_with_nan(const Node& node, const Values& x) {
+  const std::string reduction =
+      node.find("reduction") ? node.attribute<std::string>("reduction") : "";
+  if (reduction != "max" && reduction != "min") return std::nullopt;
+  const auto flags = [](Value values) { return cast(is_nan(values), DType::Float32); };
+  const Value seen = scatter_add(flags(x[0]), x[1], flags(x[2]), node.attribute<int64_t>("axis"));
+  return where(seen > 0, kNaN, x[0].builder().copy(node, x));
+}
+
+// ONNX Runtime's float64 sine has no correct digits near multiples of pi other than 0. Below this
+// angle, the half turns can be taken off exactly first.
+constexpr double kLargestExactAngle = 1e8;
+
+// The sine of x - (turns + shift) pi, negated for odd `turns`. All parts of pi but the last are
+// short.
+Value reduced_sin(Value x, Value turns, double shift) {
+  for (const double part : {0x1.921fb5p+1, 0x1.110b46p-25, 0x1.1a6263p-53, 0x1.8a2e03707344ap-80})
+    x = x - (turns + shift) * part;
+  return sin(x) * (1 - 2 * (turns - 2 * floor(0.5 * turns)));
+}
+
+Value sin_in_float64(Value x) {
+  const Value reduced = reduced_sin(x, floor(x * std::numbers::inv_pi + 0.5), 0);
+  return where((abs(x) > 1) & (abs(x) < kLargestExactAngle), reduced, sin(x));
+}
+
+// Release 1.24 has no float64 kernel. The quotient keeps more digits near the zeros.
+Value cos_in_float64(Value x) {
+  const Value half = sin(0.5 * x);
+  const Value difference = 1 - 2 * half * half;
+  const Value large =
+      where((abs(difference) < 0.5) & (abs(x) < 1e300), sin(2 * x) / (2 * sin(x)), difference);
+  return where(abs(x) < kLargestExactAngle, -reduced_sin(x, floor(x * std::numbers::inv_pi), 0.5),
+               large);
+}
+
+// There is only a float32 kernel. The tangent of its error is that error, to the last digit.
+Value atan_in_float64(Value x) {
+  const Value rough = cast(atan(cast(x, DType::Float32)), DType::Float64);
+  const Value finite = maximum(minimum(x, 1e300), -1e300);
+  const Value cosine = cos_in_float64(rough);
+  const Value error = (finite * cosine - sin(rough)) / (cosine + finite * sin(rough));
+  return where_with_signed_zeros(x == 0, x, rough + error);
+}
+
+std::optional<Value> correct_floating(Builder& g, const Node& node, const Values& x) {
+  const auto has_nan = [&] { return any(is_nan(x[0]), node.attribute<Ints>("axes")); };
+  switch (node.op) {
+    case Op::ReduceMax:
+    case Op::ReduceMin: return where(has_nan(), kNaN, g.copy(node, x));
+    case Op::ArgMax:
+    case Op::ArgMin: {
+      const Value flags = cast(is_nan(x[0]), DType::UInt8);
+      const Ints& axes = node.attribute<Ints>("axes");
+      return where(cast(reduce(Op::ReduceMax, flags, axes), DType::Bool),
+                   reduce(Op::ArgMax, flags, axes), g.copy(node, x));
+    }
+    case Op::MaxPool: {
+      Node flags = node;
+      flags.type.dtype = DType::Float32;
+      return where(g.copy(flags, {cast(is_nan(x[0]), DType::Float32)}) > 0, kNaN, g.copy(node, x));
+    }
+    case Op::TopK: return top_k_with_nan(node, x[0]);
+    case Op::ScatterElements: return scatter_with_nan(node, x);
+    case Op::Sin: return x[0].dtype() == DType::Float64 ? sin_in_float64(x[0]) : sin(x[0]);
+    case Op::Cos: return x[0].dtype() == DType::Float64 ? cos_in_float64(x[0]) : cos(x[0]);
+    case Op::Atan: return x[0].dtype() == DType::Float64 ? atan_in_float64(x[0]) : atan(x[0]);
+    case Op::Where: return where_with_signed_zeros(x[0], x[1], x[2]);
+    default: return std::nullopt;
+  }
+}
+
+std::optional<Value> correct_integer(const Node& node, const Values& x) {
+  if (node.op == Op::ReduceSum) return exact_sum(x[0], node.attribute<Ints>("axes"));
+  // Release 1.24 would drop a cast from a float that came before this one.
+  if (node.op == Op::Cast && node.type.dtype == DType::Bool) return x[0] != 0;
+  if (node.type.dtype != DType::Int64) return std::nullopt;
+  switch (node.op) {
+    case Op::Max: return where(x[0] > x[1], x[0], x[1]);
+    case Op::Min: return where(x[0] < x[1], x[0], x[1]);
+    case Op::Relu: return where(x[0] > 0, x[0], 0);
+    case Op::Mod: return x[0] - x[0] / x[1] * x[1];
+    case Op::ReduceMax:
+    case Op::ReduceMin: return extremum_by_index(node.op, x[0], node.attribute<Ints>("axes"));
+    default: return std::nullopt;
+  }
+}
+
+// Works around the kernels that disagree with PyTorch.
+std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs) {
+  if (inputs.empty()) return std::nullopt;
+  if (is_floating(inputs.back().dtype())) return correct_floating(g, node, inputs);
+  return correct_integer(node, inputs);
+}
+
+// Every op has kernels for 32-bit and 64-bit types. This says which narrower ones it has too.
+bool has_kernel(const Node& node, DType dtype) {
+  if (info(dtype).bytes >= 4) return true;
+  switch (node.op) {
+    case Op::ScatterElements: return node.find("reduction") == nullptr;
+    case Op::Expand: return dtype != DType::BFloat16;
+    case Op::ReduceMax:
+    case Op::ArgMax: return dtype == DType::UInt8;
+    case Op::Identity:
+    case Op::Cast:
+    case Op::Not:
+    case Op::And:
+    case Op::Or:
+    case Op::Xor:
+    case Op::Reshape:
+    case Op::Transpose:
+    case Op::Slice:
+    case Op::Gather:
+    case Op::GatherElements:
+    case Op::Concat: return true;
+    default: return false;
+  }
+}
+
+// Runs an op in a wider type where its own has no kernel, and rounds the result back.
+std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inputs) {
+  const size_t first = node.op == Op::Where ? 1 : 0;
+  if (inputs.empty() || has_kernel(node, inputs[first].dtype())) return std::nullopt;
+  const DType narrow = inputs[first].dtype();
+  const DType wide = is_floating(narrow) ? DType::Float32 : DType::Int32;
+  Values operands = inputs;
+  for (size_t i = first; i < operands.size(); ++i) {
+    if (operands[i].dtype() == narrow) operands[i] = cast(operands[i], wide);
+  }
+  Node widened = node;
+  if (node.type.dtype == narrow && !is_predicate(node.op)) widened.type.dtype = wide;
+  return cast(g.copy(widened, operands), node.type.dtype);
+}
+
+}  // namespace
+
+Graph fit_kernels(const Graph& graph, bool fuses) {
+  const auto unless_fused = [fuses](const Rewriter& rewriter) {
+    return [=](Builder& g, const Node& node, const Values& inputs) {
+      const bool is_fused = fuses && !inputs.empty() && is_fusable(node, inputs.back().type());
+      return is_fused ? std::nullopt : rewriter(g, node, inputs);
+    };
+  };
+  return rewrite(rewrite(graph, unless_fused(correct)), unless_fused(widen_types));
+}
+
+}  // namespace torch_ort::runtime::ort
