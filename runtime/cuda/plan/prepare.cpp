@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "runtime/cuda/plan/padding.h"
 #include "runtime/graph/functions.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
@@ -74,7 +75,7 @@ Graph prepare(const Graph& graph, AttentionSupport attention) {
         if (is_attention(node.op)) return node.find("kernel") != nullptr;
         return is_library_call(node.op) || node.op == Op::StridedWrite || node.op == Op::Philox;
       });
-  return merge_duplicates(rewrite(simple, split_reduction));
+  return merge_duplicates(rewrite(rewrite(simple, pad_product), split_reduction));
 }
 
 }  // namespace torch_ort::runtime::cuda
