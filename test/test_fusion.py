@@ -43,6 +43,21 @@ def test_a_fused_kernel_moves_each_operand_once(fused_device):
     assert count("kernel_bytes") == x.nbytes + row.nbytes + 32 * 8
 
 
+@pytest.mark.parametrize(("compiled", "most_bytes"), [(False, 13), (True, 7)])
+def test_cross_entropy_stores_no_one_hot_gradient(fused_device, compiled, most_bytes):
+    def loss(logits, labels):
+        return F.cross_entropy(logits.float(), labels)
+
+    logits, labels = torch.randn(64, 1000).bfloat16().requires_grad_(), torch.randint(1000, (64,))
+    moved = logits.detach().to(fused_device).requires_grad_()
+    run = torch.compile(loss, backend="ort", disable=not compiled)
+    total = run(moved, labels.to(fused_device))
+    total.item()
+    [actual] = torch.autograd.grad(total, moved)
+    assert_close(actual.cpu(), torch.autograd.grad(loss(logits, labels), logits)[0])
+    assert count("kernel_bytes") < most_bytes * logits.numel()
+
+
 def test_many_tensors_share_a_launch(fused_device):
     tensors = [torch.rand(4 * size) for size in range(1, 300, 5)]
     assert_lowered_like_cpu(fused_device, lambda xs: [x.mul_(2).sqrt_() for x in xs], tensors)
@@ -53,6 +68,18 @@ def test_library_calls_read_views_and_write_outputs_directly(fused_device):
     x, weight = torch.rand(2, 3, 8), torch.rand(10, 8)
     assert_lowered_like_cpu(fused_device, lambda x, w: F.linear(x, w[2:], w[0]), x, weight)
     assert (count("kernel_launches"), count("library_calls")) == (0, 1)
+
+
+def test_large_products_with_unaligned_rows_are_padded(fused_device):
+    def layer(x, weight, bias, grad):
+        return F.linear(x, weight, bias), grad @ weight, grad.t() @ x
+
+    shapes = (1024, 256), (1027, 256), (1027,), (1024, 1027)
+    operands = [torch.randint(-1, 2, shape).bfloat16() for shape in shapes]
+    actual = layer(*(x.to(fused_device) for x in operands))
+    assert_close([x.cpu().float() for x in actual], layer(*(x.float() for x in operands)))
+    # The weight, the bias and the gradient are padded once each, and two results are cut.
+    assert (count("kernel_launches"), count("library_calls")) == (5, 3)
 
 
 def test_channels_last_needs_no_layout_copies(fused_device):

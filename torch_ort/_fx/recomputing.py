@@ -19,7 +19,8 @@ def _nll_loss_backward(grad: torch.Tensor, x: torch.Tensor, *rest: Any) -> Any:
 
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """Into the ops that PyTorch's partitioner knows to be cheap."""
-    table: dict[Any, Callable[..., Any]] = get_decompositions([aten._log_softmax.default])
+    log_softmax = [aten._log_softmax.default, aten._log_softmax_backward_data.default]
+    table: dict[Any, Callable[..., Any]] = get_decompositions(log_softmax)
     table[aten.detach.default] = aten.alias.default
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     return table

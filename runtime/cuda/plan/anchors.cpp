@@ -8,8 +8,8 @@ namespace {
 using namespace graph;
 
 // The most that a floating value may cost: with one use; with several; with several when it reads
-// no more memory than its own would be; and with several when it reads none, as a mask that is made
-// from coordinates does.
+// no more memory than its own would be; and with several when it reads only what is broadcast, as a
+// mask that is made from coordinates does.
 constexpr int kMaxCost = 40;
 constexpr int kMaxRepeatedCost = 3;
 constexpr int kMaxNarrowCost = 12;
@@ -18,12 +18,11 @@ constexpr int kMaxGeneratedCost = 24;
 // What it takes to evaluate one element of a value, down to the anchors and inputs that it reads.
 struct Effort {
   int cost = 0;
-  bool reads_memory = false;
   int64_t bytes = 0;     // apart from what is broadcast
   bool is_slow = false;  // as a division is
 
   int repeated_limit(DType dtype) const {
-    if (!reads_memory) return kMaxGeneratedCost;
+    if (bytes == 0) return kMaxGeneratedCost;
     return bytes <= info(dtype).bytes ? kMaxNarrowCost : kMaxRepeatedCost;
   }
 };
@@ -45,7 +44,6 @@ Effort effort_of(const Graph& graph, const Node& node, const std::vector<Effort>
   for (const ValueId input : node.inputs) {
     const Effort& part = efforts[input];
     effort.cost += part.cost;
-    effort.reads_memory = effort.reads_memory || part.reads_memory;
     effort.is_slow = effort.is_slow || part.is_slow;
     if (!broadcasts || element_count(graph[input].type) == element_count(node.type)) {
       effort.bytes += part.bytes;
@@ -126,7 +124,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
          kind_of(node.op) == OpKind::Reduction || (broadcast[id] && effort.is_slow) ||
          effort.cost > (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : kMaxCost));
     const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;
-    efforts[id] = is_load ? Effort{1, true, info(node.type.dtype).bytes} : effort;
+    efforts[id] = is_load ? Effort{1, info(node.type.dtype).bytes} : effort;
   }
   anchor_partly_read_guards(graph, anchors);
   return anchors;
