@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "runtime/graph/ops.h"
 
 namespace torch_ort::runtime::cuda {
@@ -37,8 +39,13 @@ TEST(Plan, LoadsSixteenBytesAtATime) {
 }
 
 TEST(Plan, KeepsSizesOutOfTheSource) {
-  EXPECT_EQ(plan_add_div_argmax(DType::Float32, {3, 8}).sources,
-            plan_add_div_argmax(DType::Float32, {100000, 4100}).sources);
+  std::set<std::vector<std::string>> kernels;
+  for (const int64_t rows : {3, 10, 257, 4096, 100000}) {
+    for (const int64_t columns : {8, 12, 100, 768, 4100, 20000}) {
+      kernels.insert(plan_add_div_argmax(DType::Float32, {rows, columns}).sources);
+    }
+  }
+  EXPECT_EQ(kernels.size(), 2);  // its loop is unrolled for large tensors
 }
 
 TEST(Plan, WidensIndicesForLargeTensors) {
