@@ -9,7 +9,6 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
-from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from torch_ort._fx import backward, recomputing
@@ -73,14 +72,13 @@ class Compiler:
         prunable = False
         devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
         recomputes = self.executor.startswith("cuda") or any(map(on_cuda_executor, devices))
-        cut = min_cut_rematerialization_partition if recomputes else default_partition
         settings = self.aot_arguments()
         if recomputes:
             settings["decompositions"] = decompositions() | recomputing.decompositions()
 
         def split(*arguments: Any, **keywords: Any) -> Any:
             nonlocal prunable
-            graphs = cut(*arguments, **keywords)
+            graphs = recomputing.split(*arguments, recomputes=recomputes, **keywords)
             prunable = backward.can_prune(graphs[1])
             return graphs
 

@@ -1,11 +1,18 @@
-"""For the CUDA executor, on which it costs less to compute cheap values again than to save them."""
+"""Chooses what a forward graph saves, and what its backward graph computes again."""
 
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch import fx
 from torch._decomp import get_decompositions
+from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
 from torch._ops import OpOverload
+from torch.utils.checkpoint import CheckpointPolicy
+
+from torch_ort._fx.segment import is_view
 
 aten = torch.ops.aten
 
@@ -24,3 +31,30 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table[aten.detach.default] = aten.alias.default
     table[aten.nll_loss_backward.default] = _nll_loss_backward
     return table
+
+
+def _readers(node: fx.Node) -> Iterator[fx.Node]:
+    for user in node.users:
+        yield from _readers(user) if is_view(user) else [user]
+
+
+def _unrepeatable(graph: fx.Graph) -> Iterator[fx.Node]:
+    """Random ops, and those that read an input which the function then overwrites."""
+    results = graph.output_node().meta.get("desc", ())
+    overwritten = [x.mutated_input for x in results if isinstance(x, InputMutationAOTOutput)]
+    for node in graph.nodes:
+        if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+            yield node
+        elif node.op == "placeholder" and node.meta.get("desc") in overwritten:
+            yield from _readers(node)
+
+
+def split(joint: fx.GraphModule, *arguments: Any, recomputes: bool, **keywords: Any) -> Any:
+    """Without `recomputes`, only the regions that the user checkpoints are computed again."""
+    for node in _unrepeatable(joint.graph):
+        for pinned in (node, *(user for user in node.users if user.target is operator.getitem)):
+            pinned.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    cut = min_cut_rematerialization_partition if recomputes else default_partition
+    # PyTorch's search for common subexpressions would merge two draws of most random ops.
+    with torch._functorch.config.patch(cse=False):
+        return cut(joint, *arguments, **keywords)
