@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -177,3 +179,11 @@ def test_multi_head_attention_has_dynamic_sizes_on_the_device(device):
     compiled = torch.compile(layer.to(device), backend="ort", dynamic=True)
     assert_close([compiled(x.to(device)).cpu() for x in inputs], expected)
     assert count("fallbacks") == {}
+
+
+def test_ceil_of_a_size_over_a_negative_number(target):
+    def function(x):
+        return x.new_ones(10 + math.ceil(x.size(0) / -3) + math.ceil(x.size(0) / 4))
+
+    inputs = ([torch.rand(size)] for size in (6, 7, 8))
+    assert_compiled_like_eager(target, function, *inputs, dynamic=True)

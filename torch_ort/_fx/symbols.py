@@ -106,7 +106,7 @@ class Symbols:
             (quotient,) = expression.args
             if isinstance(quotient, functions.IntTrueDiv):
                 a, b = quotient.args
-                return self._fold("floordiv", [a + b - 1, b])
+                return ("mul", self._fold("floordiv", [-a, b]), -1)
         for kinds, tag in TAGS:
             if isinstance(expression, kinds):
                 return self._fold(tag, expression.args)
