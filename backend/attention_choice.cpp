@@ -31,8 +31,13 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   const at::Context& aten = at::globalContext();
   if (dropout == 0 && aten.userEnabledFlashSDP())
     return static_cast<int64_t>(at::SDPBackend::flash_attention);
+  // Under vmap, PyTorch would not ask for the logsumexp that the gradient needs.
+  const c10::DispatchKeySet keys =
+      query.key_set() | key.key_set() | value.key_set() | mask.value_or(query).key_set();
+  const bool is_transformed = keys.has(c10::DispatchKey::FuncTorchBatched) ||
+                              keys.has(c10::DispatchKey::FuncTorchGradWrapper);
   // Without a fused kernel, it is quicker to keep the weights than to draw them again.
-  const bool drops = dropout > 0 && dropout < 1 && aten_ops::not_double(query) &&
+  const bool drops = dropout > 0 && dropout < 1 && !is_transformed && aten_ops::not_double(query) &&
                      tape_of(query).engine().is_cuda_executor() &&
                      aten.userEnabledMemEfficientSDP();
   return static_cast<int64_t>(drops ? at::SDPBackend::efficient_attention : at::SDPBackend::math);

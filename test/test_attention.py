@@ -69,6 +69,28 @@ def test_shared_heads(device, dtype):
     assert count("fallbacks") == {}
 
 
+def test_shared_heads_with_dropout_compile(fused_device):
+    def attend(*leaves):
+        return F.scaled_dot_product_attention(*leaves, dropout_p=1e-9, enable_gqa=True)
+
+    tensors = operands(torch.float32, key_heads=2)
+    grad = torch.randn(tensors[0].shape)
+    compiled = torch.compile(attend, backend="ort")
+    actual = with_gradients(compiled, *copy_to(fused_device, (tensors, grad)))
+    assert_near(actual, with_gradients(attend, [x.double() for x in tensors], grad.double()))
+    assert count("fallbacks") == {}
+
+
+@pytest.mark.parametrize("randomness", ["different", "same"])
+def test_dropout_under_vmap(fused_device, randomness):
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x, dropout_p=1e-9)
+
+    mapped, x = torch.vmap(attend, randomness=randomness), torch.randn(3, 2, 2, 5, 8)
+    actual = with_gradients(mapped, *copy_to(fused_device, ([x], x)))
+    assert_near(actual, with_gradients(mapped, [x.double()], x.double()))
+
+
 def attend_without(dropped, bias, query, key, value):
     weights = (query @ key.mT / math.sqrt(KEYS) + bias).softmax(-1)
     return (weights.masked_fill(dropped, 0) / 0.75) @ value

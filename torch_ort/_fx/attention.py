@@ -57,8 +57,11 @@ def _attention(
     if is_plain:
         mask = None if attn_mask is None else attn_mask.to(query.dtype)
         if dropout_p != 0:
+            if query.size(1) != key.size(1):  # this op's traced gradient has no shared heads
+                group = query.size(1) // key.size(1)
+                key, value = (x.repeat_interleave(group, 1) for x in (key, value))
             dropping = aten._scaled_dot_product_efficient_attention
-            return dropping(*operands, mask, True, dropout_p, is_causal, scale=scale)[0]
+            return dropping(query, key, value, mask, True, dropout_p, is_causal, scale=scale)[0]
         fused = aten._scaled_dot_product_flash_attention_for_cpu
         return fused(*operands, 0.0, is_causal, attn_mask=mask, scale=scale)[0]
     if scale is None:
