@@ -1,5 +1,6 @@
 // What PyTorch asks of an accelerator once its name is claimed.
 
+#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 #include "backend/collectives.h"
@@ -46,6 +47,8 @@ void claim() {
   static const bool claimed = [] {
     c10::register_privateuse1_backend("ort");
     at::RegisterPrivateUse1HooksInterface(new backend::Hooks());
+    // Until then, PyTorch takes no memory to be pinned.
+    at::globalContext().lazyInitDevice(c10::kPrivateUse1);
     backend::register_collectives();
     return true;
   }();

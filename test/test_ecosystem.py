@@ -141,6 +141,15 @@ def test_a_non_blocking_copy_takes_the_values_at_the_call(pinned, device):
     assert back.sum() == 2000
 
 
+def test_memory_is_known_to_be_pinned_with_or_without_a_gpu():
+    printed = run_python("""
+        import torch, torch_ort.eager
+
+        print(torch.empty(4, pin_memory=True).is_pinned())
+    """)
+    assert printed.split() == ["True"]
+
+
 def test_it_is_the_accelerator(device):
     accelerator = torch.accelerator
     assert accelerator.is_available() and accelerator.current_accelerator().type == "ort"
