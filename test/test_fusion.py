@@ -123,6 +123,12 @@ def test_column_reductions_take_several_rows_in_each_thread(fused_device, shape,
     assert_lowered_like_cpu(fused_device, compute, x, row)
 
 
+def test_a_product_is_rounded_before_it_is_added(fused_device):
+    x = torch.randn(2, 64)
+    x[1] = torch.finfo(x.dtype).min
+    assert_lowered_like_cpu(fused_device, lambda x: (x * 0.3).softmax(1), x)
+
+
 def test_misaligned_views_are_not_loaded_as_vectors(fused_device):
     x = torch.rand(8, 36)
     assert_lowered_like_cpu(fused_device, lambda x: (x[:, 1:33] + x[:, 4:]).sum(1), x)
@@ -142,3 +148,14 @@ def test_a_hot_graph_is_replayed_with_new_values(fused_device):
         assert_close(actual, step(inputs[i % 2], weight, i + 2.0))
     assert (count("graphs_specialized"), count("graphs_lowered")) == (1, 1)
     assert (count("kernel_launches"), count("library_calls")) == (600, 400)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_gpu_graphs_refuse_a_users_capture():
+    compiled, x = torch.compile(lambda x: x + 1, backend="ort"), torch.zeros(4, device="cuda")
+    compiled(x)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.add_(1)  # so that the capture is not empty
+        with pytest.raises(RuntimeError, match="inside a CUDA graph capture"):
+            compiled(x)
+    assert compiled(x).tolist() == [1] * 4

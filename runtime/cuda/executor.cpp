@@ -141,7 +141,8 @@ class PlannedProgram final : public Program {
       (*capture)->replay();
     } else {
       *capture = context_.driver->run_and_capture(work_at(bindings, scratch));
-      if (!std::exchange(specialized_, true)) ++counters().graphs_specialized;
+      plan_.is_replayable = *capture != nullptr;
+      if (*capture && !std::exchange(specialized_, true)) ++counters().graphs_specialized;
     }
   }
 

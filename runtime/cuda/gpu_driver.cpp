@@ -3,6 +3,7 @@
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <c10/cuda/CUDAException.h>
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
 
@@ -82,6 +83,9 @@ class GpuDriver final : public Driver {
   }
 
   void begin_run() override {
+    TORCH_CHECK(
+        c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
+        "torch_ort cannot run inside a CUDA graph capture; it captures its hot graphs itself");
     const CUDAStream current = c10::cuda::getCurrentCUDAStream(gpu_);
     if (last_stream_ && *last_stream_ != current) wait_for(*last_stream_, current);
     last_stream_ = current;
@@ -101,6 +105,10 @@ class GpuDriver final : public Driver {
                          cudaStreamCaptureModeThreadLocal);
     try {
       work(/*is_capturing=*/true);
+    } catch (const c10::OutOfMemoryError&) {
+      // During a capture, PyTorch's allocator cannot give back the blocks that it has cached.
+      graph->capture_end();
+      return nullptr;
     } catch (...) {
       graph->capture_end();
       throw;

@@ -41,6 +41,7 @@ class Driver {
   virtual std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) = 0;
   // Makes what follows wait for the previous run, which may have been on another stream.
   virtual void begin_run() = 0;
+  // The work is done even if there is no memory for a capture, in which case this returns null.
   virtual std::unique_ptr<Capture> run_and_capture(Work work) = 0;
 };
 

@@ -15,8 +15,7 @@ namespace {
 // Signed integers wrap on a GPU, and kernels read memory through pointers of several types.
 constexpr const char* kOptions =
     "-std=c++17 -O1 -w -fwrapv -fno-strict-aliasing -fno-math-errno -fno-exceptions "
-    "-fno-gnu-unique "
-    "-fPIC -shared -nodefaultlibs -DTORCH_ORT_HOST_KERNEL";
+    "-ffp-contract=off -fno-gnu-unique -fPIC -shared -nodefaultlibs -DTORCH_ORT_HOST_KERNEL";
 
 struct Outcome {
   bool succeeded;

@@ -13,6 +13,9 @@ namespace torch_ort::runtime::cuda {
 namespace {
 
 constexpr int kInvalidOption = 5;  // an nvrtcResult
+// A product that is fused into a sum is not rounded. So in softmax(x * s), x * s less its own
+// maximum would not be 0, and for a large x the result would be NaN.
+constexpr const char* kRounding = "--fmad=false";
 
 // A CUDA build of PyTorch has already loaded its NVRTC, which the loader then finds by name.
 const SharedLibrary& library() {
@@ -47,7 +50,7 @@ std::string compile(const std::string& text, const std::string& architecture) {
   const std::unique_ptr<void*, decltype(destroy)> owner(&program, destroy);
 
   const std::string target = "--gpu-architecture=" + architecture;
-  const std::array options{target.c_str(), "--std=c++17"};
+  const std::array options{target.c_str(), "--std=c++17", kRounding};
   const int result = call("nvrtcCompileProgram", program, int{options.size()}, options.data());
   if (result == kInvalidOption) {
     throw std::runtime_error(fmt::format("NVRTC cannot compile for '{}'", architecture));
@@ -64,7 +67,8 @@ Compiler nvrtc_compiler(const std::string& architecture) {
   int major = 0;
   int minor = 0;
   call("nvrtcVersion", &major, &minor);
-  return {fmt::format("// NVRTC {}.{} for {:?}\n{}\n", major, minor, architecture, kPrelude),
+  return {fmt::format("// NVRTC {}.{} for {:?} {}\n{}\n", major, minor, architecture, kRounding,
+                      kPrelude),
           [architecture](const std::string& text, const std::filesystem::path& binary) {
             write_file(binary, compile(text, architecture));
           }};
