@@ -53,3 +53,20 @@ KNOWN_FAILURES = [
         "One sample's softmax turns on the last bits of huge logits. The CPU misses float64 too.",
     ),
 ]
+
+NO_CUDA_KERNEL = "PyTorch has no CUDA kernel for it."
+OTHER_STRIDES = "PyTorch's CUDA kernel lays its result out in another way."
+OTHER_SIGNS = "PyTorch's CUDA kernel picks other signs for the singular vectors."
+ONE_DRIVER = "PyTorch's CUDA kernel has only the driver `gels`."
+
+# On the cuda executor, these fall back to a kernel that does not do as the CPU's does.
+KNOWN_GPU_FAILURES = [
+    KnownFailure(entry, "values", "float32", cause)
+    for cause, entries in {
+        NO_CUDA_KERNEL: "histogram histogramdd",
+        OTHER_STRIDES: "fft.hfftn fft.rfft2 fft.rfftn linalg.eig",
+        OTHER_SIGNS: "svd linalg.svd",
+        ONE_DRIVER: "linalg.lstsq linalg.lstsq.grad_oriented",
+    }.items()
+    for entry in entries.split()
+]

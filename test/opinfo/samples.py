@@ -31,6 +31,8 @@ def copy_call(op, call, device):
     def copy(x):
         if not isinstance(x, torch.Tensor):
             return device if isinstance(x, str) and x == "cpu" else x
+        if x.is_cuda:  # where there is a GPU, `to` has such a target
+            return x
         if x.layout != torch.strided:
             return x.detach().to(device, copy=True).requires_grad_(x.requires_grad)
         source = x.untyped_storage()

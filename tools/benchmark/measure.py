@@ -33,7 +33,8 @@ def peak_mib() -> float:
 def gpu_kernel_seconds(run: Callable[[], object]) -> dict[str, float]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         run()
-    events = (event for event in profile.key_averages() if event.device_type.name == "CUDA")
+    # Once the device is claimed, the profiler files the GPU's kernels under it.
+    events = (event for event in profile.key_averages() if event.device_type.name != "CPU")
     return {event.key: event.self_device_time_total / 1e6 for event in events}
 
 

@@ -5,6 +5,8 @@ import warnings
 from dataclasses import dataclass
 from typing import Literal
 
+import torch
+
 import torch_ort
 from op_suite.selection import Selection, load_tests
 
@@ -33,7 +35,8 @@ class Outcome:
 def run_case(selection: Selection, case: Case) -> Outcome:
     test, result = load_tests(selection)(case.method), unittest.TestResult()
     torch_ort.reset_stats()
-    with warnings.catch_warnings():
+    # By default, cuDNN computes float32 convolutions with 10 bits of mantissa.
+    with warnings.catch_warnings(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         warnings.simplefilter("ignore")
         test.run(result)
     status: Status = "passed"

@@ -67,7 +67,7 @@ Compiler nvrtc_compiler(const std::string& architecture) {
   int major = 0;
   int minor = 0;
   call("nvrtcVersion", &major, &minor);
-  return {fmt::format("// NVRTC {}.{} for {:?} {}\n{}\n", major, minor, architecture, kRounding,
+  return {fmt::format("// NVRTC {}.{} {} for {:?}\n{}\n", major, minor, kRounding, architecture,
                       kPrelude),
           [architecture](const std::string& text, const std::filesystem::path& binary) {
             write_file(binary, compile(text, architecture));
