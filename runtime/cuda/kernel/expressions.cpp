@@ -14,12 +14,13 @@ namespace {
 using graph::DType;
 using graph::Op;
 
-// {f} is the suffix of a math function for the result's type.
+// {f} is the suffix of a math function for the result's type. Integers must wrap, and NVRTC may
+// assume that signed ones never do.
 std::string_view pattern_of(Op op, bool is_floating) {
   switch (op) {
     case Op::Cast: return "{0}";
-    case Op::Abs: return is_floating ? "fabs{f}({0})" : "{0} < 0 ? -{0} : {0}";
-    case Op::Neg: return "-{0}";
+    case Op::Abs: return is_floating ? "fabs{f}({0})" : "{0} < 0 ? -u64({0}) : {0}";
+    case Op::Neg: return is_floating ? "-{0}" : "-u64({0})";
     case Op::Exp: return "exp{f}({0})";
     case Op::Log: return "log{f}({0})";
     case Op::Sqrt: return "sqrt{f}({0})";
@@ -35,9 +36,9 @@ std::string_view pattern_of(Op op, bool is_floating) {
     case Op::IsNaN: return "{0} != {0}";
     case Op::Not: return "!{0}";
     case Op::BitwiseNot: return "~{0}";
-    case Op::Add: return "{0} + {1}";
-    case Op::Sub: return "{0} - {1}";
-    case Op::Mul: return "{0} * {1}";
+    case Op::Add: return is_floating ? "{0} + {1}" : "u64({0}) + {1}";
+    case Op::Sub: return is_floating ? "{0} - {1}" : "u64({0}) - {1}";
+    case Op::Mul: return is_floating ? "{0} * {1}" : "u64({0}) * {1}";
     case Op::Div: return "{0} / {1}";
     case Op::Mod: return is_floating ? "fmod{f}({0}, {1})" : "{0} % {1}";
     case Op::Pow: return "pow{f}({0}, {1})";
