@@ -13,6 +13,7 @@
 #include "backend/settings.h"
 #include "backend/stats.h"
 #include "backend/torch_ort.h"
+#include "runtime/cuda/dry_executor.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -28,6 +29,13 @@ Counts to_dict(const std::map<std::string, int64_t>& counts) {
 std::tuple<Counts, Counts> stats_as_dicts() {
   const Stats current = stats();
   return {to_dict(current.counters), to_dict(current.fallbacks)};
+}
+
+Counts dry_totals_as_dict() {
+  const auto& [launches, library_calls, computing] = runtime::cuda::dry_totals();
+  return to_dict({{"launches_issued", launches},
+                  {"calls_issued", library_calls},
+                  {"computing_nanoseconds", computing}});
 }
 
 void bind_device(int64_t index, const std::string& executor,
@@ -96,6 +104,7 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("stop_explaining", stop_explaining);
   m.def("stats", stats_as_dicts);
   m.def("reset_stats", reset_stats);
+  m.def("dry_totals", dry_totals_as_dict);
   m.def("note_fallback", [](const std::string& op) {
     check_fallback_allowed(op);
     count_fallback(op);

@@ -5,6 +5,7 @@
 #include "backend/dispatch.h"
 #include "backend/tape.h"
 #include "runtime/aten_memory.h"
+#include "runtime/streams.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -108,6 +109,7 @@ bool Checker::run_in_pytorch(const OpCall& call) {
 
 void Checker::check_op(const OpCall& call) {
   const runtime::PlainDispatch plain;
+  const runtime::OnDefaultStream stream(engine_.memory);
   const std::vector<at::Tensor> alone = run_alone(call);
   if (alone.empty()) return;
   const bool has_reference = !call.op.is_random && run_in_pytorch(call);

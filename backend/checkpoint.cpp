@@ -49,7 +49,7 @@ checkpoint::Entry entry_of(const std::string& name, const at::Tensor& tensor) {
 
 at::Tensor dense_on_cpu(const at::Tensor& tensor) {
   const at::Tensor native = tensor.is_privateuseone() ? backend::materialize(tensor) : tensor;
-  const runtime::PlainDispatch plain;
+  const backend::NativeWork work(tensor.device());
   return native.resolve_conj().resolve_neg().contiguous().cpu();
 }
 

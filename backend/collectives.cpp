@@ -34,10 +34,12 @@ class Operands {
   }
 
   void copy_back() const {
-    const runtime::PlainDispatch plain;
     for (const auto& [tensor, native] : pairs_) materialize(tensor, Access::Write).copy_(native);
   }
 
+  c10::Device device() const {
+    return pairs_.empty() ? c10::Device(c10::kCPU) : pairs_.front().first.device();
+  }
   bool are_on_gpu() const { return !pairs_.empty() && pairs_.front().second.is_cuda(); }
 
  private:
@@ -57,14 +59,19 @@ class Work final : public c10d::Work {
   bool isSuccess() const override { return native_->isSuccess(); }
   std::exception_ptr exception() const override { return native_->exception(); }
   int sourceRank() const override { return native_->sourceRank(); }
-  void synchronize() override { native_->synchronize(); }
   void abort() override { native_->abort(); }
+
+  void synchronize() override {
+    const NativeWork work(operands_.device());
+    native_->synchronize();
+  }
 
   std::vector<at::Tensor> result() override {
     return operands_.restore(native_->result()).toTensorVector();
   }
 
   bool wait(std::chrono::milliseconds timeout) override {
+    const NativeWork work(operands_.device());
     const bool finished = native_->wait(timeout);
     if (std::exchange(is_staged_, false)) operands_.copy_back();
     return finished;
@@ -96,16 +103,18 @@ void run_collective(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const bool is_send = name == "c10d::send";
   const auto arguments = std::span(*stack).last(op.schema().arguments().size());
   bool is_partial = false;
+  c10::Device device = c10::kCPU;
   // A flush swaps buffers, so every flush must come before the first buffer is taken.
   for (const c10::IValue& argument : arguments) {
     for_each_tensor(argument, [&](const at::Tensor& tensor) {
       if (!tensor.is_privateuseone()) return;
+      device = tensor.device();
       materialize(tensor, Access::Write, "a collective needed its tensors");
       is_partial = is_partial || (!is_send && !fills_storage(tensor));
     });
   }
   const bool is_staged = is_partial && name.starts_with("c10d::recv");
-  const runtime::PlainDispatch plain;
+  const NativeWork work(device);
   Operands operands;
   for (c10::IValue& argument : arguments) {
     argument = map_tensors(std::move(argument), [&](const at::Tensor& tensor) {

@@ -23,7 +23,8 @@ Engine& choose_engine(c10::Device device, const std::string& requested) {
       device.is_privateuseone() ? tape_of(device.index()).engine().memory : device;
   TORCH_CHECK(memory.is_cpu() || memory.is_cuda(), "torch_ort cannot compile for tensors on ",
               device);
-  if (!requested.empty()) {
+  // A model on a GPU has parts on the CPU, such as the arithmetic on a changing Python float.
+  if (!requested.empty() && !(requested == "cuda" && device.is_cpu())) {
     TORCH_CHECK_VALUE((requested == "cuda") == memory.is_cuda(), "the executor '", requested,
                       "' cannot run a graph whose tensors are in ", memory, " memory");
     return engine_for(requested, memory.index());
@@ -188,7 +189,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
 
 std::vector<at::Tensor> CompiledGraph::run(std::vector<at::Tensor> inputs,
                                            const std::vector<int64_t>& symbols) {
-  const runtime::PlainDispatch plain;
+  const NativeWork work(device_);
   const std::vector<c10::Storage> outputs = compute(inputs, symbols);
   std::vector<at::Tensor> results;
   for (const Return& view : returns_) {

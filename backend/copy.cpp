@@ -16,11 +16,6 @@
 namespace torch_ort::backend {
 namespace {
 
-void copy_memory(const at::Tensor& to, const at::Tensor& from, bool non_blocking = false) {
-  const runtime::PlainDispatch plain;
-  to.copy_(from, non_blocking);
-}
-
 bool try_record_copy(const at::Tensor& to, const at::Tensor& from) {
   static const aten_ops::Operator& copy = *find_operator("aten::copy");
   const std::array<c10::IValue, 3> arguments{to, from, false};
@@ -29,8 +24,9 @@ bool try_record_copy(const at::Tensor& to, const at::Tensor& from) {
 }
 
 void copy_in_place(const at::Tensor& to, const at::Tensor& from) {
+  const NativeWork work(to.device());
   const at::Tensor target = materialize(to, Access::Write);
-  copy_memory(target, from.is_privateuseone() ? materialize(from) : from);
+  target.copy_(from.is_privateuseone() ? materialize(from) : from);
 }
 
 void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
@@ -43,6 +39,7 @@ void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
 
 // The source is read before this returns, so it may change or go away afterwards.
 void upload(const at::Tensor& to, const at::Tensor& from) {
+  const NativeWork work(to.device());
   Tape& tape = tape_of(to);
   LazyStorage& storage = lazy_storage(to);
   tape.note_held(to.nbytes());
@@ -54,7 +51,7 @@ void upload(const at::Tensor& to, const at::Tensor& from) {
   staged._set_conj(to.is_conj());
   staged._set_neg(to.is_neg());
   // Only pinned memory would still be read after an asynchronous copy returns.
-  copy_memory(staged, from, /*non_blocking=*/staged.is_cuda() && !from.is_pinned());
+  staged.copy_(from, /*non_blocking=*/staged.is_cuda() && !from.is_pinned());
   if (fills && tape.try_replace(storage, staged.storage())) return;
   const at::Tensor source =
       runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
@@ -63,8 +60,8 @@ void upload(const at::Tensor& to, const at::Tensor& from) {
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
   if (!to.is_privateuseone()) {
-    copy_memory(to, materialize(from));
-    return to;
+    const NativeWork work(from.device());
+    return to.copy_(materialize(from));
   }
   at::assert_no_internal_overlap(to);
   if (!aten_ops::broadcasts_to(from, to.sizes())) {
@@ -76,15 +73,15 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
   if (from.device() == to.device()) {
     copy_within_device(to, from);
   } else {
+    const NativeWork at_source(from.device());
     upload(to, from.is_privateuseone() ? materialize(from) : from);
   }
   return to;
 }
 
 at::Scalar read_scalar(const at::Tensor& self) {
-  const at::Tensor alias = materialize(self);
-  const runtime::PlainDispatch plain;
-  return at::_local_scalar_dense(alias);
+  const NativeWork work(self.device());
+  return at::_local_scalar_dense(materialize(self));
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

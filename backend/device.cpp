@@ -1,7 +1,5 @@
 #include "backend/device.h"
 
-#include <c10/core/impl/VirtualGuardImpl.h>
-
 #include <array>
 
 #include "backend/settings.h"
@@ -103,7 +101,7 @@ at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
   const auto address = reinterpret_cast<uintptr_t>(tensor.storage().data());
   if (tensor.use_count() > 1 || tensor.storage().use_count() > 1 || !tensor.storage().resizable() ||
       address % runtime::kBufferAlignment != 0) {
-    const runtime::PlainDispatch plain;
+    const NativeWork work({kOrt, device});
     tensor = tensor.clone();
   }
   tape_of(device).note_held(tensor.storage().nbytes());
@@ -166,8 +164,7 @@ void synchronize(int64_t index) {
   if (backend::devices().tapes.at(index) == nullptr) return;
   backend::Tape& tape = backend::tape_of(index);
   tape.flush("synchronize() was called");
-  const c10::Device memory = tape.engine().memory;
-  if (memory.is_cuda()) c10::impl::VirtualGuardImpl(c10::kCUDA).synchronizeDevice(memory.index());
+  tape.engine().executor->synchronize();
 }
 
 }  // namespace torch_ort

@@ -3,6 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "backend/tape.h"
+#include "runtime/aten_memory.h"
+#include "runtime/streams.h"
 
 namespace torch_ort::backend {
 
@@ -17,6 +19,16 @@ int64_t device_count();
 // The first call for a device binds it to its executor.
 Tape& tape_of(int64_t index);
 inline Tape& tape_of(const at::Tensor& tensor) { return tape_of(tensor.device().index()); }
+
+// Hold one while PyTorch's kernels work on the memory that materialize() gives for a device.
+struct NativeWork {
+  explicit NativeWork(c10::Device device)
+      : stream(device.is_privateuseone() ? tape_of(device.index()).engine().memory
+                                         : c10::Device(c10::kCPU)) {}
+
+  runtime::PlainDispatch plain;
+  runtime::OnDefaultStream stream;
+};
 
 // An optimizer step is a trace of its own, so that each parameter's update is one kernel part and
 // every training step is cut alike.

@@ -13,7 +13,10 @@
 
 #include "backend/settings.h"
 #include "runtime/counters.h"
+#include "runtime/cuda/dry_executor.h"
+#include "runtime/cuda/dry_memory.h"
 #include "runtime/cuda/executor.h"
+#include "runtime/math_settings.h"
 #include "runtime/ort/executor.h"
 
 namespace torch_ort::backend {
@@ -40,32 +43,67 @@ void ask_for_large_pages(void* buffer, size_t bytes) {
   madvise(buffer, bytes - bytes % kLargePage, MADV_HUGEPAGE);
 }
 
-Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
-  if (name == "cuda") {
-    check_option_names(name, options, {});
-    TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu},
-                ", but PyTorch sees ", gpu_count(),
-                "; 'cuda-host' runs the same kernels without one");
-    at::globalContext().lazyInitDevice(c10::kCUDA);
-    return {name, {c10::kCUDA, gpu}, runtime::cuda::make_gpu_executor(gpu, settings().cache_dir)};
-  }
-  if (name == "cuda-host") {
-    check_option_names(name, options, {"nvrtc"});
-    const std::string architecture = options.contains("nvrtc") ? options.at("nvrtc") : "";
-    return {name, c10::kCPU, runtime::cuda::make_host_executor(architecture, settings().cache_dir)};
-  }
+// Whether an option that has two values has the one that is not its default.
+bool is_switched(const runtime::Options& options, const std::string& name, const std::string& usual,
+                 const std::string& other) {
+  const std::string& value = options.contains(name) ? options.at(name) : usual;
+  TORCH_CHECK_VALUE(value == usual || value == other, "the option '", name, "' must be '", usual,
+                    "' or '", other, "', but it is '", value, "'");
+  return value == other;
+}
+
+Engine make_ort_engine(const std::string& name, const runtime::Options& options) {
   const std::string provider = name == "cpu" ? runtime::ort::kCpuProvider : name;
-  bool custom_ops = false;
-  if (provider == runtime::ort::kCpuProvider) {
-    check_option_names(name, options, {"ops"});
-    const std::string ops = options.contains("ops") ? options.at("ops") : "custom";
-    TORCH_CHECK_VALUE(ops == "custom" || ops == "standard",
-                      "the option 'ops' must be 'custom' or 'standard', but it is '", ops, "'");
-    custom_ops = ops == "custom";
-  }
+  const bool is_cpu = provider == runtime::ort::kCpuProvider;
+  if (is_cpu) check_option_names(name, options, {"ops"});
+  const bool custom_ops = is_cpu && !is_switched(options, "ops", "custom", "standard");
   return {name, c10::kCPU,
           runtime::ort::make_executor(
               {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
+}
+
+Engine make_gpu_engine(const std::string& name, c10::DeviceIndex gpu,
+                       const runtime::Options& options) {
+  namespace cuda = runtime::cuda;
+  check_option_names(name, options, {});
+  TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu}, ", but PyTorch sees ",
+              gpu_count(), "; 'cuda-host' runs the same kernels without one");
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const c10::Device memory(c10::kCUDA, gpu);
+  std::unique_ptr<cuda::Driver> driver = cuda::make_gpu_driver(gpu);
+  const cuda::Compiler compiler = cuda::nvrtc_compiler(driver->architecture());
+  return {name, memory,
+          cuda::make_executor({.driver = std::move(driver),
+                               .compilers = {compiler},
+                               .cache_dir = settings().cache_dir,
+                               .memory = memory,
+                               .captures = !settings().no_capture})};
+}
+
+Engine make_host_engine(const std::string& name, const runtime::Options& options) {
+  namespace cuda = runtime::cuda;
+  check_option_names(name, options, {"nvrtc", "captures", "run"});
+  if (is_switched(options, "run", "real", "dry")) {
+    TORCH_CHECK_VALUE(options.size() == 1, "a dry run takes no other option");
+    return {name, c10::kCPU,
+            cuda::make_dry_executor(make_ort_engine("cpu", {}).executor, settings().cache_dir),
+            &cuda::DryMemory::get()};
+  }
+  std::vector compilers{cuda::host_compiler()};
+  if (options.contains("nvrtc") && !options.at("nvrtc").empty()) {
+    compilers.push_back(cuda::nvrtc_compiler(options.at("nvrtc")));
+  }
+  const bool captures_fail = is_switched(options, "captures", "succeed", "fail");
+  return {name, c10::kCPU,
+          cuda::make_executor({.driver = cuda::make_host_driver(captures_fail),
+                               .compilers = std::move(compilers),
+                               .cache_dir = settings().cache_dir,
+                               .captures = !settings().no_capture})};
+}
+
+Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
+  if (name == "cuda") return make_gpu_engine(name, gpu, options);
+  return name == "cuda-host" ? make_host_engine(name, options) : make_ort_engine(name, options);
 }
 
 }  // namespace
@@ -74,8 +112,9 @@ c10::Storage Engine::allocate(size_t bytes) const try {
   c10::OptionalDeviceGuard guard;
   if (memory.is_cuda()) guard.reset_device(memory);
   c10::Storage storage(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
-                       c10::GetAllocator(memory.type()), /*resizable=*/true);
-  if (memory.is_cpu()) ask_for_large_pages(storage.mutable_data(), bytes);
+                       allocator != nullptr ? allocator : c10::GetAllocator(memory.type()),
+                       /*resizable=*/true);
+  if (memory.is_cpu() && allocator == nullptr) ask_for_large_pages(storage.mutable_data(), bytes);
   return storage;
 } catch (const std::exception& error) {
   raise_if_out_of_memory(error);
@@ -104,6 +143,7 @@ int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 void check_executor_name(const std::string& name) {
   std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
   if (contains(valid, name)) return;
+  runtime::ort::check_not_refused(name, at::get_num_threads());
   for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {
     valid.push_back(std::move(provider));
   }
@@ -133,6 +173,8 @@ Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donati
   for (const graph::ValueId id : graph_->outputs) {
     output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
   }
+  is_deterministic_ =
+      std::ranges::any_of(graph_->nodes, runtime::is_deterministic, &graph::Node::settings);
 }
 
 Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
@@ -153,7 +195,7 @@ Executable::Results Executable::run(std::span<void* const> inputs, std::span<con
     status = results.status.mutable_data();
   }
   // Frozen weights change the rounding.
-  if (at::globalContext().deterministicAlgorithms()) stamps = {};
+  if (is_deterministic_ || at::globalContext().deterministicAlgorithms()) stamps = {};
   try {
     program_->run({inputs, outputs, scalars, status, stamps});
   } catch (const std::exception& error) {

@@ -17,10 +17,10 @@ struct Engine {
   std::string name;
   c10::Device memory;
   std::unique_ptr<runtime::Executor> executor;
+  c10::Allocator* allocator = nullptr;  // if it is not PyTorch's own for that device
 
   // On a GPU or on the host.
   bool is_cuda_executor() const { return name.starts_with("cuda"); }
-  // From PyTorch's own allocator for that device.
   c10::Storage allocate(size_t bytes) const;
 };
 
@@ -60,6 +60,7 @@ class Executable {
   std::shared_ptr<const graph::Graph> graph_;
   std::unique_ptr<runtime::Program> program_;
   std::vector<int64_t> output_bytes_;
+  bool is_deterministic_ = false;  // whether any of its ops was called under that setting
 };
 
 }  // namespace torch_ort::backend

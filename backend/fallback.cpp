@@ -106,13 +106,14 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     TORCH_CHECK_NOT_IMPLEMENTED(returned.alias_info() == nullptr || is_written(returned), name,
                                 " makes a kind of view that the ort device does not have");
   }
-  Fallback fallback(schema, settle_device(schema, *stack));
+  const c10::Device device = settle_device(schema, *stack);
+  Fallback fallback(schema, device);
   check_fallback_allowed(name);
+  const NativeWork work(device);
 
   const size_t count = schema.arguments().size();
   torch::jit::Stack native = fallback.native_arguments(torch::jit::last(*stack, count));
   try {
-    const runtime::PlainDispatch plain;
     op.callBoxed(native);
   } catch (const std::exception& error) {
     raise_if_out_of_memory(error);

@@ -3,6 +3,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/rsub.h>
 #include <ATen/ops/sigmoid_backward.h>
 #include <ATen/ops/tanh_backward.h>
 #include <ATen/ops/zeros_like.h>
@@ -66,7 +67,7 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
   const auto& [reset, update, candidate, hidden, from_hidden] =
       std::tie(parts[0], parts[1], parts[2], parts[3], parts[4]);
   const Tensor grad_update = at::sigmoid_backward(grad * (hidden - candidate), update);
-  const Tensor grad_candidate = at::tanh_backward(grad * (1 - update), candidate);
+  const Tensor grad_candidate = at::tanh_backward(grad * at::rsub(update, 1), candidate);
   const Tensor grad_reset = at::sigmoid_backward(grad_candidate * from_hidden, reset);
   const Tensor grad_input = at::cat({grad_reset, grad_update, grad_candidate}, 1);
   const Tensor grad_hidden = at::cat({grad_reset, grad_update, grad_candidate * reset}, 1);

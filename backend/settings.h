@@ -13,6 +13,7 @@ struct Settings {
   bool strict = false;
   bool sync = false;
   bool check = false;
+  bool no_capture = false;
 };
 
 const Settings& settings();

@@ -20,10 +20,13 @@ constexpr std::array kCounters{
     std::pair{"graphs_lowered", &Counters::graphs_lowered},
     std::pair{"graphs_compiled", &Counters::graphs_compiled},
     std::pair{"graphs_specialized", &Counters::graphs_specialized},
+    std::pair{"graphs_replayed", &Counters::graphs_replayed},
     std::pair{"kernels_compiled", &Counters::kernels_compiled},
     std::pair{"kernel_launches", &Counters::kernel_launches},
     std::pair{"kernel_bytes", &Counters::kernel_bytes},
     std::pair{"library_calls", &Counters::library_calls},
+    std::pair{"library_bytes", &Counters::library_bytes},
+    std::pair{"library_flops", &Counters::library_flops},
 };
 
 struct Fallbacks {

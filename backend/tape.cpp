@@ -9,6 +9,7 @@
 #include "backend/settings.h"
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
+#include "runtime/streams.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -82,6 +83,8 @@ c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_
       (access == Access::Write || trace_.slots()[storage.slot].written || !storage.buffer())) {
     restart(locked, reason);
   }
+  // The caller's stream may be another, and must see what has been issued.
+  const runtime::OnDefaultStream stream(engine_.memory);
   if (const graph::Check* fault = storage.origin.fault()) raise(*fault);
   storage.origin = {};
   if (access == Access::Write) storage.note_change();
@@ -127,6 +130,8 @@ void Tape::cut(Locked& locked, std::string_view reason) {
   });
   if (!trace_.close()) return;
   try {
+    engine_.executor->check_not_capturing();
+    const runtime::OnDefaultStream stream(engine_.memory);
     explanation::Work work;
     const Plan& plan = plan_for_trace(work);
     run(plan, locked);

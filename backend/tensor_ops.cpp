@@ -29,7 +29,7 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
   const c10::Storage resized = new_storage(old.device, bytes);
   const auto kept = static_cast<int64_t>(std::min(bytes, old.bytes));
   if (kept > 0 && !tape.is_blank(old)) {
-    const runtime::PlainDispatch plain;
+    const NativeWork work(storage.device());
     runtime::bytes_of(tape.materialize(lazy_storage(resized), Access::Write), kept)
         .copy_(runtime::bytes_of(tape.materialize(old, Access::Read), kept));
   }

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "runtime/aten_types.h"
+#include "runtime/math_settings.h"
 
 namespace torch_ort::backend {
 
@@ -26,6 +27,7 @@ bool Trace::append(const OpCall& call) {
   const size_t scalar_count = scalars_.size();
   put(&op - aten_ops::operators().data());
   put(dtype_of(c10::get_default_dtype_as_scalartype()));
+  put(runtime::current_math_settings());
   bool fits = true;
   for (const aten_ops::Parameter& parameter : op.parameters) {
     fits = fits && put_argument(arguments[parameter.position], parameter);

@@ -4,7 +4,8 @@
 // is both the key that finds a compiled graph and, on a miss, all that lowering needs:
 //
 //   trace    = op... slot... (the number of slots)
-//   op       = (index in the op table) (default dtype) argument... (number of results) tensor...
+//   op       = (index in the op table) (default dtype) (math settings) argument...
+//              (number of results) tensor...
 //   argument = Tag, then what the tag's comment says
 //   tensor   = slot rank size... stride... offset, where an empty tensor has -1 - dtype as its slot
 //   slot     = dtype (number of elements) (whether it has a buffer) (whether it is an output)

@@ -138,6 +138,7 @@ class TraceLowering {
   void lower_op() {
     const Operator& op = operators()[take<size_t>()];
     const auto default_dtype = take<DType>();
+    g_.use_settings(take<graph::MathSettings>());
     std::vector<Argument> arguments(op.arity);
     for (const Parameter& parameter : op.parameters)
       arguments[parameter.position] = take_argument();

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/aten_memory.h"
+#include "runtime/streams.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -13,6 +14,7 @@ constexpr int kMaxDepth = 64;
 std::vector<int32_t> download(const c10::Storage& status) {
   if (!status) return {};
   const runtime::PlainDispatch plain;
+  const runtime::OnDefaultStream stream(status.device());
   const at::Tensor host = runtime::bytes_of(status, static_cast<int64_t>(status.nbytes())).cpu();
   const auto* flags = static_cast<const int32_t*>(host.const_data_ptr());
   return {flags, flags + status.nbytes() / sizeof(int32_t)};

@@ -369,15 +369,18 @@ reduction:
   all: {rule: "all_true(call, self, {})"}
   all.dim: {rule: "all_true(call, self, Ints{dim})"}
   all.dims: {rule: "all_true(call, self, dim)"}
-  _softmax: {when: floating(self) && !half_to_float, rule: "softmax(Op::Softmax, self, dim)"}
-  _log_softmax: {when: floating(self) && !half_to_float, rule: "softmax(Op::LogSoftmax, self, dim)"}
+  _softmax:  # on cuda tensors, PyTorch leaves the cast from float16 to these ops and their gradients
+    when: &widens_only_half floating(self) && (!half_to_float || self.scalar_type() == at::kHalf)
+    rule: softmax(Op::Softmax, self, dim)
+  _log_softmax: {when: *widens_only_half, rule: "softmax(Op::LogSoftmax, self, dim)"}
   _safe_softmax:
     when: floating(self) && self.dim() > 0 && !dtype
     shape: contiguous_like(self)
     rule: masked_softmax(widen(self), wrap_axis(dim, self.rank()))
   _softmax_backward_data:
     when: &same_as_output floating(grad_output, output) && grad_output.sizes() == output.sizes() &&
-          output.scalar_type() == input_dtype
+          (output.scalar_type() == input_dtype ||
+           (output.scalar_type() == at::kFloat && input_dtype == at::kHalf))
     rule: softmax_backward(grad_output, output, dim)
   _log_softmax_backward_data:
     {when: *same_as_output, rule: "log_softmax_backward(grad_output, output, dim)"}

@@ -12,10 +12,13 @@ struct Counters {
   std::atomic<int64_t> graphs_lowered;
   std::atomic<int64_t> graphs_compiled;
   std::atomic<int64_t> graphs_specialized;
+  std::atomic<int64_t> graphs_replayed;
   std::atomic<int64_t> kernels_compiled;
   std::atomic<int64_t> kernel_launches;
   std::atomic<int64_t> kernel_bytes;
   std::atomic<int64_t> library_calls;
+  std::atomic<int64_t> library_bytes;
+  std::atomic<int64_t> library_flops;
 };
 
 inline Counters& counters() {

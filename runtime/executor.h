@@ -65,6 +65,10 @@ class Executor {
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) = 0;
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
+  // Waits for all that has been issued to its device.
+  virtual void synchronize() {}
+  // Raises if this thread's work is going into a CUDA graph of the user's.
+  virtual void check_not_capturing() const {}
 };
 
 using Options = std::map<std::string, std::string>;

@@ -21,7 +21,13 @@ torch_ort.set_device(INDICES["cuda-host"], "cuda-host", {"nvrtc": "sm_90"})
 # Otherwise cuDNN computes float32 convolutions with 10 bits of mantissa.
 torch.backends.cudnn.allow_tf32 = False
 
-ON_GPU = pytest.param("cuda", marks=pytest.mark.skipif(not HAS_GPU, reason="needs a GPU"), id="gpu")
+ON_GPU = pytest.param("cuda", marks=pytest.mark.gpu, id="gpu")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
 @pytest.fixture(autouse=True)

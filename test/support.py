@@ -48,12 +48,20 @@ def assert_lowered_like_cpu(device, function, *arguments, **tolerances):
 
 
 def assert_raises_like_cpu(device, function, *arguments):
-    """The same exception as on the CPU, with the same message, at the call."""
-    with pytest.raises((RuntimeError, IndexError, ValueError, TypeError)) as expected:
-        function(*copy_to("cpu", arguments))
-    with pytest.raises(expected.type) as actual:
-        function(*copy_to(device, arguments))
-    assert str(actual.value) == str(expected.value)
+    """PyTorch's exception and message, at the call.
+
+    On a GPU they may be CUDA's, since a call that no rule takes goes to PyTorch's kernel there.
+    """
+
+    def error_on(where):
+        with pytest.raises((RuntimeError, IndexError, ValueError, TypeError)) as raised:
+            function(*copy_to(where, arguments))
+        return raised.type, str(raised.value)
+
+    actual = error_on(device)
+    assert actual == error_on("cpu") or actual == error_on(
+        torch.ops.torch_ort.memory_device(device.index)
+    )
 
 
 def run_python(program, **environment):

@@ -6,7 +6,6 @@ import sys
 import pytest
 import ranks
 import torch
-from conftest import HAS_GPU
 from torch.testing import assert_close
 from training_support import assert_same_bits, network, train, trainer_of, weights
 
@@ -111,7 +110,7 @@ def test_a_rank_that_dies_gives_the_other_an_error(tmp_path):
     assert_same_bits(*survivor["weights"])
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+@pytest.mark.gpu
 def test_nccl_runs_on_the_gpu(tmp_path):
     [rank] = launch("run_nccl", tmp_path, processes=1)
     assert rank["collectives"] == [[0, 1, 2, 3]] * 6

@@ -278,6 +278,28 @@ def test_a_missing_provider_lists_those_present():
         torch_ort.set_device(7, "TpuExecutionProvider")
 
 
+@pytest.mark.parametrize("name", ["CUDAExecutionProvider", "TensorrtExecutionProvider"])
+def test_nvidias_providers_are_refused_by_name(name):
+    with pytest.raises(ValueError, match=f"does not run on ONNX Runtime's {name}.*executor 'cuda'"):
+        torch_ort.set_device(7, name)
+
+
+@pytest.mark.parametrize("first", ["theirs", "ours"])
+def test_a_session_of_the_users_runs_beside_ours(first, tmp_path):
+    path = tmp_path / "model.onnx"
+    torch_ort.export(torch.neg, (torch.ones(2),), path)
+    program = f"""
+        import onnxruntime, torch, torch_ort.eager
+        def theirs():
+            session = onnxruntime.InferenceSession({str(path)!r})
+            return session.run(None, {{session.get_inputs()[0].name: torch.ones(2).numpy()}})[0]
+        def ours():
+            return -torch.ones(2).to("ort:7")
+        print([run().tolist() for run in ({first}, theirs, ours)])
+    """
+    assert run_python(program) == f"{[[-1.0, -1.0]] * 3}\n"
+
+
 def test_a_libtorch_program_finds_the_package(tmp_path):
     source = Path(__file__).parents[1] / "examples/cpp"
     prefix = f"-DCMAKE_PREFIX_PATH={torch_ort.cmake_prefix_path}"

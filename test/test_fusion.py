@@ -150,7 +150,7 @@ def test_a_hot_graph_is_replayed_with_new_values(fused_device):
     assert (count("kernel_launches"), count("library_calls")) == (600, 400)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_gpu_graphs_refuse_a_users_capture():
     compiled, x = torch.compile(lambda x: x + 1, backend="ort"), torch.zeros(4, device="cuda")
     compiled(x)

@@ -77,7 +77,7 @@ def test_copy_between_devices(device):
     assert_close((x.to("ort:3") + 1).cpu(), x.cpu() + 1)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_copy_to_and_from_cuda(device):
     x = torch.rand(3, 4, device="cuda").t()
     assert_close((x.to(device) * 2).cuda(), x * 2)

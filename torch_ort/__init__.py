@@ -54,10 +54,13 @@ class Stats(TypedDict):
     graphs_lowered: int
     graphs_compiled: int
     graphs_specialized: int
+    graphs_replayed: int
     kernels_compiled: int
     kernel_launches: int
     kernel_bytes: int
     library_calls: int
+    library_bytes: int
+    library_flops: int
     fallbacks: dict[str, int]
 
 

@@ -35,6 +35,15 @@ def check_cuda_autograd(inputs: Sequence[Any]) -> None:
         )
 
 
+def check_memory(executor: str, module: fx.GraphModule, inputs: Sequence[Any]) -> None:
+    """The CPU runs the parts of a GPU's model that are there, but not a model that is all there."""
+    values = [*inputs, *(node.meta.get("example_value") for node in module.graph.nodes)]
+    is_all_on_cpu = all(x.is_cpu for x in values if isinstance(x, torch.Tensor))
+    has_data = any(isinstance(x, torch.Tensor) and x.dim() > 0 for x in inputs)
+    if executor == "cuda" and is_all_on_cpu and has_data:
+        raise ValueError("the executor 'cuda' cannot run a graph whose tensors are in cpu memory")
+
+
 @dataclass(eq=False)
 class Compiler:
     executor: str = ""
@@ -68,6 +77,7 @@ class Compiler:
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Function:
         check_cuda_autograd(inputs)
+        check_memory(self.executor, module, inputs)
         unify_attention(module)
         prunable = False
         devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}

@@ -1,7 +1,6 @@
 #include "runtime/cuda/executor.h"
 
 #include <ATen/Context.h>
-#include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/DeviceGuard.h>
 
 #include <algorithm>
@@ -10,7 +9,8 @@
 
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
-#include "runtime/cuda/runner.h"
+#include "runtime/math_settings.h"
+#include "runtime/streams.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -19,28 +19,35 @@ namespace {
 constexpr int64_t kRunsUntilHot = 3;
 constexpr size_t kFewestStepsToCapture = 3;
 constexpr size_t kCapturesPerPlan = 16;
+constexpr int64_t kMostFailedCaptures = 3;
 
 // What all of an executor's programs share. The lock guards every member, and the programs too.
-struct Context {
-  Context(std::unique_ptr<Driver> opened, std::vector<Compiler> compilers,
-          const std::filesystem::path& cache_dir, c10::Device memory)
-      : driver(std::move(opened)),
-        kernels(*driver, std::move(compilers), cache_dir),
-        memory(memory) {}
+struct Context : Configuration {
+  explicit Context(Configuration configuration)
+      : Configuration(std::move(configuration)), kernels(*driver, compilers, cache_dir) {}
+
+  // Runs share the scratch memory, so each waits for the last, which may be on another stream.
+  void follow_last_run() {
+    const c10::Stream current = current_stream(memory);
+    if (last_stream) order_streams(*last_stream, current);
+    last_stream = current;
+  }
+
+  void resize_scratch(int64_t bytes) {
+    const OnDefaultStream owner(memory);
+    scratch = {};  // first, so that the two are never held together
+    if (bytes != 0) scratch = {c10::Storage::use_byte_size_t(), bytes, allocator};
+  }
 
   char* reserve_scratch(int64_t bytes) {
-    if (!scratch || std::cmp_less(scratch.nbytes(), bytes)) {
-      scratch = {};  // first, so that the two are never held together
-      scratch = {c10::Storage::use_byte_size_t(), bytes, c10::GetAllocator(memory.type())};
-    }
+    if (!scratch || std::cmp_less(scratch.nbytes(), bytes)) resize_scratch(bytes);
     return static_cast<char*>(scratch.mutable_data());
   }
 
   std::mutex mutex;
-  std::unique_ptr<Driver> driver;
   KernelCache kernels;
-  c10::Device memory;
   c10::Storage scratch;
+  std::optional<c10::Stream> last_stream;
 };
 
 class PlannedProgram final : public Program {
@@ -49,9 +56,8 @@ class PlannedProgram final : public Program {
       : context_(context),
         plan_(std::move(plan)),
         kernels_(std::move(kernels)),
-        launches_(std::count_if(plan_.steps.begin(), plan_.steps.end(), [](const Step& step) {
-          return std::holds_alternative<Launch>(step.action);
-        })) {}
+        may_capture_(context.captures && plan_.is_replayable &&
+                     plan_.steps.size() >= kFewestStepsToCapture) {}
 
   const Donations& donations() const override { return plan_.donations; }
   std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
@@ -63,16 +69,20 @@ class PlannedProgram final : public Program {
     const std::lock_guard lock(context_.mutex);
     const PlainDispatch plain;
     const c10::DeviceGuard device(context_.memory);
-    context_.driver->begin_run();
+    context_.driver->check_not_capturing();
+    context_.follow_last_run();
     char* scratch = context_.reserve_scratch(plan_.scratch_bytes);
     upload_header(bindings, scratch);
     issue_steps(bindings, scratch);
     if (const Buffer& status = plan_.status(); status.bytes != 0) {
       bytes_at(bindings.status, status.bytes).copy_(bytes_at(scratch + status.place, status.bytes));
     }
-    counters().kernel_launches += launches_;
-    counters().kernel_bytes += plan_.kernel_bytes;
-    counters().library_calls += std::ssize(plan_.steps) - launches_;
+    const Cost& cost = plan_.cost;
+    counters().kernel_launches += cost.launches;
+    counters().kernel_bytes += cost.kernel_bytes;
+    counters().library_calls += cost.library_calls;
+    counters().library_bytes += cost.library_bytes;
+    counters().library_flops += cost.library_flops;
   }
 
  private:
@@ -95,7 +105,7 @@ class PlannedProgram final : public Program {
     bytes_at(scratch, bytes).copy_(bytes_of(header, bytes), /*non_blocking=*/true);
   }
 
-  Work work_at(const Bindings& bindings, char* scratch) const {
+  Work work_at(const Bindings& bindings, char* scratch, bool is_capturing) const {
     std::vector<int64_t> addresses;
     addresses.reserve(plan_.buffers.size());
     for (const auto& [home, place, bytes] : plan_.buffers) {
@@ -105,20 +115,15 @@ class PlannedProgram final : public Program {
       if (home == Buffer::Home::Scratch) address = scratch + place;
       addresses.push_back(reinterpret_cast<int64_t>(address));
     }
-    return [this, addresses = std::move(addresses), scalars = bindings.scalars](bool is_capturing) {
-      run_steps(plan_, kernels_, {context_.memory, addresses, scalars, is_capturing});
-    };
+    return [this, pass = Pass{context_.memory, std::move(addresses), bindings.scalars,
+                              is_capturing}] { context_.issue_steps(plan_, kernels_, pass); };
   }
 
-  // A capture has its addresses baked in, and also the settings by which ATen chose its kernels.
+  // A capture has its addresses baked in. So are the settings by which ATen chose its kernels, and
+  // a graph from torch.compile runs under the present ones.
   static std::vector<int64_t> capture_key(const Bindings& bindings, const char* scratch) {
-    const at::Context& aten = at::globalContext();
-    std::vector<int64_t> key{
-        reinterpret_cast<int64_t>(scratch), aten.deterministicAlgorithms(),
-        aten.deterministicCuDNN(),
-        static_cast<int64_t>(
-            aten.float32Precision(at::Float32Backend::CUDA, at::Float32Op::MATMUL)),
-        static_cast<int64_t>(aten.float32Precision(at::Float32Backend::CUDA, at::Float32Op::CONV))};
+    std::vector<int64_t> key{reinterpret_cast<int64_t>(scratch),
+                             static_cast<int64_t>(current_math_settings())};
     for (const auto& buffers : {bindings.inputs, bindings.outputs}) {
       for (const void* address : buffers) key.push_back(reinterpret_cast<int64_t>(address));
     }
@@ -127,30 +132,44 @@ class PlannedProgram final : public Program {
 
   // PyTorch's caching allocator repeats addresses, and a set that comes a second time is captured.
   void issue_steps(const Bindings& bindings, char* scratch) {
-    if (++runs_ < kRunsUntilHot || plan_.steps.size() < kFewestStepsToCapture ||
-        !plan_.is_replayable) {
-      work_at(bindings, scratch)(/*is_capturing=*/false);
+    std::unique_ptr<Capture>* capture = nullptr;
+    if (may_capture_ && ++runs_ >= kRunsUntilHot) {
+      std::vector<int64_t> key = capture_key(bindings, scratch);
+      capture = captures_.find(key);
+      if (capture == nullptr) captures_.insert(std::move(key), nullptr);
+    }
+    if (capture != nullptr && *capture) {
+      (*capture)->replay();
+      ++counters().graphs_replayed;
       return;
     }
-    std::vector<int64_t> key = capture_key(bindings, scratch);
-    std::unique_ptr<Capture>* capture = captures_.find(key);
-    if (capture == nullptr) {
-      captures_.insert(std::move(key), nullptr);
-      work_at(bindings, scratch)(/*is_capturing=*/false);
-    } else if (*capture) {
-      (*capture)->replay();
-    } else {
-      *capture = context_.driver->run_and_capture(work_at(bindings, scratch));
-      plan_.is_replayable = *capture != nullptr;
-      if (*capture && !std::exchange(specialized_, true)) ++counters().graphs_specialized;
+    work_at(bindings, scratch, /*is_capturing=*/false)();
+    if (capture != nullptr)
+      *capture = try_capture(work_at(bindings, scratch, /*is_capturing=*/true));
+  }
+
+  // The run has been issued by now, so whatever goes wrong here costs only speed.
+  std::unique_ptr<Capture> try_capture(Work work) {
+    try {
+      std::unique_ptr<Capture> capture = context_.driver->capture(std::move(work));
+      if (capture && !std::exchange(specialized_, true)) ++counters().graphs_specialized;
+      return capture;
+    } catch (const std::exception& error) {
+      if (++failed_captures_ < kMostFailedCaptures) return nullptr;
+      may_capture_ = false;
+      const std::string_view cause = error.what();
+      TORCH_WARN("torch_ort: a graph will run without replay, since capturing it failed: ",
+                 cause.substr(0, cause.find('\n')));
+      return nullptr;
     }
   }
 
   Context& context_;
   Plan plan_;
   Kernels kernels_;
-  int64_t launches_;
+  bool may_capture_;
   int64_t runs_ = 0;
+  int64_t failed_captures_ = 0;
   bool specialized_ = false;
   WordsCache<std::unique_ptr<Capture>> captures_{kCapturesPerPlan};
 };
@@ -163,9 +182,8 @@ AttentionSupport attention_support(const std::string& architecture) {
 
 class FusingExecutor final : public Executor {
  public:
-  FusingExecutor(std::unique_ptr<Driver> driver, std::vector<Compiler> compilers,
-                 const std::filesystem::path& cache_dir, c10::Device memory)
-      : context_(std::move(driver), std::move(compilers), cache_dir, memory),
+  explicit FusingExecutor(Configuration configuration)
+      : context_(std::move(configuration)),
         attention_(attention_support(context_.driver->architecture())) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
@@ -177,9 +195,13 @@ class FusingExecutor final : public Executor {
 
   void empty_cache() override {
     const std::lock_guard lock(context_.mutex);
-    context_.scratch = {};
-    if (context_.memory.is_cuda()) c10::getDeviceAllocator(c10::kCUDA)->emptyCache();
+    context_.follow_last_run();
+    context_.resize_scratch(0);
+    context_.driver->empty_cache();
   }
+
+  void synchronize() override { context_.driver->synchronize(); }
+  void check_not_capturing() const override { context_.driver->check_not_capturing(); }
 
  private:
   Context context_;
@@ -188,20 +210,8 @@ class FusingExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_gpu_executor(int gpu, const std::filesystem::path& cache_dir) {
-  std::unique_ptr<Driver> driver = make_gpu_driver(gpu);
-  std::vector compilers{nvrtc_compiler(driver->architecture())};
-  return std::make_unique<FusingExecutor>(
-      std::move(driver), std::move(compilers), cache_dir,
-      c10::Device(c10::kCUDA, static_cast<c10::DeviceIndex>(gpu)));
-}
-
-std::unique_ptr<Executor> make_host_executor(const std::string& nvrtc_architecture,
-                                             const std::filesystem::path& cache_dir) {
-  std::vector compilers{host_compiler()};
-  if (!nvrtc_architecture.empty()) compilers.push_back(nvrtc_compiler(nvrtc_architecture));
-  return std::make_unique<FusingExecutor>(make_host_driver(), std::move(compilers), cache_dir,
-                                          c10::kCPU);
+std::unique_ptr<Executor> make_executor(Configuration configuration) {
+  return std::make_unique<FusingExecutor>(std::move(configuration));
 }
 
 }  // namespace torch_ort::runtime::cuda

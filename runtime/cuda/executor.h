@@ -1,18 +1,27 @@
 #pragma once
 
+#include <c10/core/Allocator.h>
+
 #include <filesystem>
 #include <memory>
-#include <string>
+#include <vector>
 
+#include "runtime/cuda/runner.h"
 #include "runtime/executor.h"
 
 namespace torch_ort::runtime::cuda {
 
-std::unique_ptr<Executor> make_gpu_executor(int gpu, const std::filesystem::path& cache_dir);
+// What tells the executor on a GPU from its emulation on the host, and from a dry run.
+struct Configuration {
+  std::unique_ptr<Driver> driver;
+  std::vector<Compiler> compilers;  // as KernelCache takes them
+  std::filesystem::path cache_dir;
+  c10::Device memory = c10::kCPU;
+  c10::Allocator* allocator = c10::GetAllocator(memory.type());  // of the scratch memory
+  bool captures = true;
+  decltype(&run_steps) issue_steps = run_steps;
+};
 
-// The same plans and kernel source, compiled by the host's compiler and run in host memory. Given
-// an architecture such as "sm_90", it also has NVRTC compile every kernel, to prove that it can.
-std::unique_ptr<Executor> make_host_executor(const std::string& nvrtc_architecture,
-                                             const std::filesystem::path& cache_dir);
+std::unique_ptr<Executor> make_executor(Configuration configuration);
 
 }  // namespace torch_ort::runtime::cuda

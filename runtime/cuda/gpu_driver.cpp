@@ -1,13 +1,15 @@
-// The only code that needs a GPU to run: loading, launching, capturing and ordering streams.
+// The only code that needs a GPU to run: loading, launching, capturing and waiting.
 
-#include <ATen/cuda/CUDAEvent.h>
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
 #include <cuda_runtime_api.h>
 
-#include <optional>
+#include <shared_mutex>
 
 #include "runtime/cuda/device/driver.h"
 #include "runtime/cuda/device/files.h"
@@ -15,12 +17,14 @@
 namespace torch_ort::runtime::cuda {
 namespace {
 
+namespace allocator = c10::cuda::CUDACachingAllocator;
 using c10::cuda::CUDAStream;
 
-void wait_for(const CUDAStream& earlier, const CUDAStream& later) {
-  at::cuda::CUDAEvent event;
-  event.record(earlier);
-  event.block(later);
+// While any thread captures, waiting for the whole device is an error that also breaks the capture,
+// and PyTorch cannot empty its cache. Those hold this shared, and a capture holds it alone.
+std::shared_mutex& capture_mutex() {
+  static auto* instance = new std::shared_mutex();
+  return *instance;
 }
 
 class GpuKernel final : public Kernel {
@@ -37,6 +41,7 @@ class GpuKernel final : public Kernel {
   GpuKernel& operator=(const GpuKernel&) = delete;
 
   ~GpuKernel() override {
+    const std::shared_lock lock(capture_mutex());
     const c10::cuda::CUDAGuard guard(gpu_);
     C10_CUDA_IGNORE_ERROR(cudaDeviceSynchronize());  // a launch may still be queued
     C10_CUDA_IGNORE_ERROR(cudaLibraryUnload(library_));
@@ -56,19 +61,41 @@ class GpuKernel final : public Kernel {
   cudaKernel_t kernel_ = nullptr;
 };
 
+using OwnedGraph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
+
 class GpuCapture final : public Capture {
  public:
-  explicit GpuCapture(std::shared_ptr<at::cuda::CUDAGraph> graph) : graph_(std::move(graph)) {}
-  void replay() override { graph_->replay(); }
+  GpuCapture(const OwnedGraph& graph, c10::DeviceIndex gpu) : gpu_(gpu) {
+    C10_CUDA_CHECK(cudaGraphInstantiateWithFlags(&executable_, graph.get(), 0));
+  }
+
+  GpuCapture(const GpuCapture&) = delete;
+  GpuCapture& operator=(const GpuCapture&) = delete;
+
+  // CUDA puts this off until a replay that is under way has ended.
+  ~GpuCapture() override { C10_CUDA_IGNORE_ERROR(cudaGraphExecDestroy(executable_)); }
+
+  void replay() override {
+    C10_CUDA_CHECK(cudaGraphLaunch(executable_, c10::cuda::getCurrentCUDAStream(gpu_)));
+  }
 
  private:
-  std::shared_ptr<at::cuda::CUDAGraph> graph_;
+  c10::DeviceIndex gpu_;
+  cudaGraphExec_t executable_ = nullptr;
 };
+
+// PyTorch's pool of streams would lend the same one to the user.
+CUDAStream private_stream(c10::DeviceIndex gpu) {
+  const c10::cuda::CUDAGuard guard(gpu);
+  cudaStream_t stream = nullptr;
+  C10_CUDA_CHECK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  return c10::cuda::getStreamFromExternal(stream, gpu);
+}
 
 class GpuDriver final : public Driver {
  public:
   explicit GpuDriver(c10::DeviceIndex gpu)
-      : gpu_(gpu), capture_stream_(c10::cuda::getStreamFromPool(false, gpu)) {}
+      : gpu_(gpu), capture_stream_(private_stream(gpu)), pool_(at::cuda::graph_pool_handle()) {}
 
   std::string architecture() const override {
     int major = 0;
@@ -82,48 +109,65 @@ class GpuDriver final : public Driver {
     return std::make_shared<GpuKernel>(binary, gpu_);
   }
 
-  void begin_run() override {
+  std::unique_ptr<Capture> capture(Work work) override {
+    const std::unique_lock lock(capture_mutex(), std::try_to_lock);
+    // PyTorch's other allocators have no pool that would keep a block for a replay.
+    if (!lock || allocator::name() != "native") return nullptr;
+    return std::make_unique<GpuCapture>(record(work), gpu_);
+  }
+
+  void check_not_capturing() const override {
+    const c10::cuda::CUDAGuard guard(gpu_);
     TORCH_CHECK(
         c10::cuda::currentStreamCaptureStatusMayInitCtx() == c10::cuda::CaptureStatus::None,
         "torch_ort cannot run inside a CUDA graph capture; it captures its hot graphs itself");
-    const CUDAStream current = c10::cuda::getCurrentCUDAStream(gpu_);
-    if (last_stream_ && *last_stream_ != current) wait_for(*last_stream_, current);
-    last_stream_ = current;
   }
 
-  // The default stream cannot capture. The real run is on the capturing stream too, so that cuBLAS
-  // and cuDNN set up what they keep for a stream before the capture begins.
-  std::unique_ptr<Capture> run_and_capture(Work work) override {
-    const CUDAStream current = c10::cuda::getCurrentCUDAStream(gpu_);
-    const c10::cuda::CUDAStreamGuard guard(capture_stream_);
-    wait_for(current, capture_stream_);
-    work(/*is_capturing=*/false);
-    wait_for(capture_stream_, current);
+  void synchronize() override {
+    const std::shared_lock lock(capture_mutex());
+    const c10::cuda::CUDAGuard guard(gpu_);
+    c10::cuda::device_synchronize();
+  }
 
-    auto graph = std::make_shared<at::cuda::CUDAGraph>();
-    graph->capture_begin(first_graph_ ? first_graph_->pool() : c10::MempoolId_t{0, 0},
-                         cudaStreamCaptureModeThreadLocal);
-    try {
-      work(/*is_capturing=*/true);
-    } catch (const c10::OutOfMemoryError&) {
-      // During a capture, PyTorch's allocator cannot give back the blocks that it has cached.
-      graph->capture_end();
-      return nullptr;
-    } catch (...) {
-      graph->capture_end();
-      throw;
-    }
-    graph->capture_end();
-    if (!first_graph_) first_graph_ = graph;
-    return std::make_unique<GpuCapture>(std::move(graph));
+  void empty_cache() override {
+    const std::shared_lock lock(capture_mutex());
+    allocator::emptyCache();
   }
 
  private:
+  // at::cuda::CUDAGraph would not do: after a broken capture, it leaves the allocator and the GPU's
+  // generator believing that the capture goes on.
+  OwnedGraph record(const Work& work) {
+    const c10::cuda::CUDAStreamGuard guard(capture_stream_);
+    allocator::beginAllocateToPool(
+        gpu_, pool_,
+        [own = capture_stream_.stream()](cudaStream_t stream) { return stream == own; });
+    const auto leave_pool =
+        c10::make_scope_exit([&] { allocator::endAllocateToPool(gpu_, pool_); });
+    at::HostAllocator& pinned = *at::getHostAllocator(at::kCUDA);
+    pinned.begin_allocate_to_pool(
+        pool_, [own = capture_stream_.unwrap()](c10::Stream stream) { return stream == own; });
+    const auto leave_pinned = c10::make_scope_exit([&] { pinned.end_allocate_to_pool(pool_); });
+
+    C10_CUDA_CHECK(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeThreadLocal));
+    cudaGraph_t graph = nullptr;
+    try {
+      work();
+    } catch (...) {
+      if (cudaStreamEndCapture(capture_stream_, &graph) == cudaSuccess) cudaGraphDestroy(graph);
+      cudaGetLastError();  // or the next launch of PyTorch's would report it
+      throw;
+    }
+    C10_CUDA_CHECK(cudaStreamEndCapture(capture_stream_, &graph));
+    return {graph, cudaGraphDestroy};
+  }
+
   c10::DeviceIndex gpu_;
+  // It is used for nothing but captures. So the workspace that PyTorch gives cuBLAS for it comes
+  // from the pool, and its memory stays there even if someone clears PyTorch's workspaces.
   CUDAStream capture_stream_;
-  std::optional<CUDAStream> last_stream_;
-  // Keeps alive the pool that all captures share. They can, since nothing in it outlives a replay.
-  std::shared_ptr<at::cuda::CUDAGraph> first_graph_;
+  // All captures share it, since nothing in it outlives a replay. It is never released.
+  c10::MempoolId_t pool_;
 };
 
 }  // namespace

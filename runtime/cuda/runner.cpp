@@ -8,6 +8,7 @@
 #include "runtime/aten_types.h"
 #include "runtime/cuda/library.h"
 #include "runtime/executor.h"
+#include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -32,6 +33,7 @@ class Runner {
     if (call.draw) state.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
     const TensorView& first = call.results.at(0);
     const at::Tensor target = is_placed(first) ? tensor(first) : at::Tensor();
+    const MathSettingsGuard settings(call.node.settings);
     const Tensors results = call_library(call.node, std::move(operands), target, state);
     for (const auto& [index, view] : call.results) {
       if (!results[index].is_same(target)) keep(results[index], view);

@@ -43,17 +43,21 @@ int64_t Builder::add_check(Check check) {
   return std::ssize(graph_.checks) - 1;
 }
 
-Value Builder::add(Op op, const Values& inputs, TensorType type, Attributes attributes,
-                   std::vector<Shape> sizes) {
-  Node node{op, {}, std::move(type), std::move(attributes), std::move(sizes)};
+Value Builder::connect(Node node, const Values& inputs) {
   node.inputs.reserve(inputs.size());
   for (const Value input : inputs) node.inputs.push_back(input.id());
   if (const auto simpler = simplify(*this, node, inputs)) return *simpler;
   return append(std::move(node));
 }
 
+Value Builder::add(Op op, const Values& inputs, TensorType type, Attributes attributes,
+                   std::vector<Shape> sizes) {
+  return connect({op, {}, std::move(type), std::move(attributes), std::move(sizes), settings_},
+                 inputs);
+}
+
 Value Builder::copy(const Node& node, const Values& inputs) {
-  return add(node.op, inputs, node.type, node.attributes, node.sizes);
+  return connect({node.op, {}, node.type, node.attributes, node.sizes, node.settings}, inputs);
 }
 
 Graph Builder::finish() && {

@@ -46,6 +46,8 @@ class Builder {
   Value size(const Dim& dim);
   void output(Value value) { graph_.outputs.push_back(value.id()); }
   int64_t add_check(Check check);
+  // For the nodes that are added from now on.
+  void use_settings(MathSettings settings) { settings_ = settings; }
 
   // Adds a node, or returns a simpler value that is equal to it (simplify.h).
   Value add(Op op, const Values& inputs, TensorType type, Attributes attributes = {},
@@ -58,9 +60,11 @@ class Builder {
 
  private:
   Value append(Node node);
+  Value connect(Node node, const Values& inputs);
 
   std::deque<Node> nodes_;  // a deque, so that references to shapes outlive later additions
   Graph graph_;
+  MathSettings settings_ = kSettingsAtRun;
 };
 
 inline const Node& Value::node() const { return builder_->node(id_); }

@@ -28,6 +28,11 @@ struct TensorType {
 using Attribute = std::variant<int64_t, double, std::string, Ints>;
 using Attributes = std::vector<std::pair<std::string_view, Attribute>>;  // the names are literals
 
+// The settings, such as TF32, under which a node's op was called. A graph only passes them on to
+// its library calls; runtime/math_settings.h gives them their meaning.
+enum class MathSettings : uint32_t {};
+inline constexpr MathSettings kSettingsAtRun{};
+
 struct Node {
   Op op = Op::Identity;
   std::vector<ValueId> inputs;
@@ -36,6 +41,7 @@ struct Node {
   // Operands that come from sizes, such as the bounds of a slice. Unlike attributes, they can
   // change without a new session or kernel.
   std::vector<Shape> sizes;
+  MathSettings settings = kSettingsAtRun;
 
   const Attribute* find(std::string_view name) const;
 

@@ -8,7 +8,9 @@ namespace torch_ort::graph {
 namespace {
 
 bool same_computation(const Node& a, const Node& b) {
-  return a.type == b.type && a.attributes == b.attributes && a.sizes == b.sizes;
+  const bool heeds_settings = kind_of(a.op) == OpKind::Library || kind_of(a.op) == OpKind::Function;
+  return a.type == b.type && a.attributes == b.attributes && a.sizes == b.sizes &&
+         (!heeds_settings || a.settings == b.settings);
 }
 
 // Constants are told apart by their bits, since 0.0 equals -0.0.
@@ -32,6 +34,7 @@ Values splice(Builder& g, const Graph& graph, const Values& inputs, const Rewrit
     } else {
       Values operands;
       for (const ValueId input : node.inputs) operands.push_back(values[input]);
+      g.use_settings(node.settings);
       const auto replacement = rewriter(g, node, operands);
       values.push_back(replacement ? *replacement : g.copy(node, operands));
     }

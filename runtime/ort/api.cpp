@@ -28,31 +28,12 @@ const OrtApi& load_api() {
   return *loaded;
 }
 
-OrtEnv& create_environment(int threads) {
-  const auto threading = create<OrtThreadingOptions>(api().CreateThreadingOptions);
-  check(api().SetGlobalIntraOpNumThreads(threading.get(), threads));
-  check(api().SetGlobalInterOpNumThreads(threading.get(), 1));
-  // Spinning threads would take the cores from PyTorch's.
-  check(api().SetGlobalSpinControl(threading.get(), 0));
-  OrtEnv* env = nullptr;
-  check(api().CreateEnvWithGlobalThreadPools(ORT_LOGGING_LEVEL_FATAL, "torch_ort", threading.get(),
-                                             &env));
-  check(api().DisableTelemetryEvents(env));
-  check(api().CreateAndRegisterAllocator(env, &cpu_memory(), nullptr));
-  return *env;
-}
-
 }  // namespace
 
 void set_library_path(const std::string& path) { library_path() = path; }
 
 const OrtApi& api() {
   static const OrtApi& instance = load_api();
-  return instance;
-}
-
-OrtEnv& environment(int threads) {
-  static OrtEnv& instance = create_environment(threads);
   return instance;
 }
 

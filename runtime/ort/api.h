@@ -1,6 +1,6 @@
 #pragma once
 
-// ONNX Runtime's C API, loaded at run time, and the one environment that all sessions share.
+// ONNX Runtime's C API, loaded at run time.
 
 #include <onnxruntime_c_api.h>
 
@@ -13,8 +13,6 @@ inline constexpr uint32_t kApiVersion = 24;
 
 const OrtApi& api();
 
-// Holds the only thread pool and the only arena. The first call decides the number of threads.
-OrtEnv& environment(int threads);
 const OrtMemoryInfo& cpu_memory();
 
 // Throws if a call failed.

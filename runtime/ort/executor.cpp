@@ -10,6 +10,7 @@
 #include "runtime/lru_cache.h"
 #include "runtime/ort/custom_ops.h"
 #include "runtime/ort/donation.h"
+#include "runtime/ort/environment.h"
 #include "runtime/ort/freezing.h"
 #include "runtime/ort/fusion.h"
 #include "runtime/ort/legalize.h"
@@ -56,11 +57,9 @@ class SessionExecutor : public Executor {
   explicit SessionExecutor(Configuration configuration)
       : configuration_(std::move(configuration)),
         env_(environment(configuration_.threads)),
-        options_(create<OrtSessionOptions>(api().CreateSessionOptions)) {
-    check(api().DisablePerSessionThreads(options_.get()));
+        options_(session_options(configuration_.threads)) {
     // A memory pattern is kept for every set of sizes that a session sees, without a bound.
     check(api().DisableMemPattern(options_.get()));
-    check(api().AddSessionConfigEntry(options_.get(), "session.use_env_allocators", "1"));
     // Packed weights then return to the system with their session, and not to the arena.
     check(api().AddSessionConfigEntry(options_.get(),
                                       "session.use_device_allocator_for_initializers", "1"));

@@ -18,6 +18,8 @@ void set_library_path(const std::string& path);
 void add_provider_library(const std::string& path);
 // This may be what starts ONNX Runtime's threads.
 std::vector<std::string> available_providers(int threads);
+// Throws, with the reason, if this names one of ONNX Runtime's providers that cannot be used.
+void check_not_refused(const std::string& provider, int threads);
 
 struct Configuration {
   std::string provider;

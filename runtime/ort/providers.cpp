@@ -8,6 +8,7 @@
 #include <array>
 #include <mutex>
 
+#include "runtime/ort/environment.h"
 #include "runtime/ort/executor.h"
 
 namespace torch_ort::runtime::ort {
@@ -15,6 +16,13 @@ namespace {
 
 // By OrtHardwareDeviceType.
 constexpr std::array<std::string_view, 3> kHardware{"cpu", "gpu", "npu"};
+
+// ONNX Runtime's own builds of these are not chosen by name, as the others are. They would also
+// copy every weight to the GPU for every run, since a provider gets its tensors in host memory.
+constexpr std::array<std::string_view, 2> kRefused{"CUDAExecutionProvider",
+                                                   "TensorrtExecutionProvider"};
+
+bool is_refused(std::string_view name) { return std::ranges::count(kRefused, name) != 0; }
 
 // A plug-in takes a while to load, so that waits until a provider is asked for by name.
 struct Plugins {
@@ -55,11 +63,22 @@ std::vector<std::string> available_providers(int threads) {
   check(api().GetAvailableProviders(&names, &count));
   std::vector<std::string> providers(names, names + count);
   check(api().ReleaseAvailableProviders(names, count));
+  std::erase_if(providers, is_refused);
   for (const OrtEpDevice* device : devices) {
     const std::string name = api().EpDevice_EpName(device);
     if (std::ranges::count(providers, name) == 0) providers.push_back(name);
   }
   return providers;
+}
+
+void check_not_refused(const std::string& provider, int threads) {
+  // A plug-in may bring a provider of the same name.
+  if (!is_refused(provider) || std::ranges::count(available_providers(threads), provider) != 0)
+    return;
+  throw std::invalid_argument(
+      fmt::format("torch_ort does not run on ONNX Runtime's {}. On an NVIDIA GPU, use the executor "
+                  "'cuda', or write a model for that provider with torch_ort.export",
+                  provider));
 }
 
 void append_provider(OrtEnv& env, OrtSessionOptions& session, const std::string& name,

@@ -14,6 +14,7 @@ struct Compiler {
   std::function<void(const std::string& text, const std::filesystem::path& binary)> compile;
 };
 
+// For a GPU such as "sm_90". Throws if that is too old for the NVRTC that PyTorch brought.
 Compiler nvrtc_compiler(const std::string& architecture);
 // $CXX, or else c++.
 Compiler host_compiler();

@@ -23,7 +23,8 @@ class Kernel {
   virtual void launch(const Geometry& geometry, std::span<const int64_t> parameters) const = 0;
 };
 
-using Work = std::function<void(bool is_capturing)>;
+// Issues launches and library calls.
+using Work = std::function<void()>;
 
 // Work that can be done again, at the same addresses.
 class Capture {
@@ -32,20 +33,26 @@ class Capture {
   virtual void replay() = 0;
 };
 
-// All that differs between a GPU and its emulation on the host. One thread uses it at a time.
+// All that differs between a GPU and its emulation on the host. One thread at a time loads and
+// captures, and any may call the rest.
 class Driver {
  public:
   virtual ~Driver() = default;
   // Such as "sm_90", or "host".
   virtual std::string architecture() const = 0;
   virtual std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) = 0;
-  // Makes what follows wait for the previous run, which may have been on another stream.
-  virtual void begin_run() = 0;
-  // The work is done even if there is no memory for a capture, in which case this returns null.
-  virtual std::unique_ptr<Capture> run_and_capture(Work work) = 0;
+  // Records the work without doing it. Returns null if this is no time for a capture. If the
+  // capture fails it throws, and leaves the device as it was.
+  virtual std::unique_ptr<Capture> capture(Work work) = 0;
+
+  virtual void check_not_capturing() const {}
+  virtual void synchronize() {}
+  // Returns the blocks that PyTorch's allocator has cached.
+  virtual void empty_cache() {}
 };
 
-std::unique_ptr<Driver> make_host_driver();
+// With `captures_fail`, each does as on a GPU when something disturbs it.
+std::unique_ptr<Driver> make_host_driver(bool captures_fail = false);
 // Loads the library that gpu_driver.cpp is built into.
 std::unique_ptr<Driver> make_gpu_driver(int gpu);
 

@@ -77,7 +77,7 @@ class HostKernel final : public Kernel {
 class HostCapture final : public Capture {
  public:
   explicit HostCapture(Work work) : work_(std::move(work)) {}
-  void replay() override { work_(/*is_capturing=*/true); }
+  void replay() override { work_(); }
 
  private:
   Work work_;
@@ -85,21 +85,27 @@ class HostCapture final : public Capture {
 
 class HostDriver final : public Driver {
  public:
+  explicit HostDriver(bool captures_fail) : captures_fail_(captures_fail) {}
+
   std::string architecture() const override { return "host"; }
-  void begin_run() override {}
 
   std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) override {
     return std::make_shared<HostKernel>(binary);
   }
 
-  std::unique_ptr<Capture> run_and_capture(Work work) override {
-    work(/*is_capturing=*/false);
+  std::unique_ptr<Capture> capture(Work work) override {
+    if (captures_fail_) throw std::runtime_error("the option 'captures' is 'fail'");
     return std::make_unique<HostCapture>(std::move(work));
   }
+
+ private:
+  bool captures_fail_;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> make_host_driver() { return std::make_unique<HostDriver>(); }
+std::unique_ptr<Driver> make_host_driver(bool captures_fail) {
+  return std::make_unique<HostDriver>(captures_fail);
+}
 
 }  // namespace torch_ort::runtime::cuda

@@ -1,7 +1,10 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
+#include <charconv>
 #include <memory>
+#include <vector>
 
 #include "generated/device_sources.h"
 #include "runtime/cuda/device/compiler.h"
@@ -40,6 +43,39 @@ std::string fetch(void* program, const char* get_size, const char* get_data) {
   return data;
 }
 
+std::string version() {
+  int major = 0;
+  int minor = 0;
+  call("nvrtcVersion", &major, &minor);
+  return fmt::format("NVRTC {}.{}", major, minor);
+}
+
+// Such as 90 for sm_90, in rising order.
+std::vector<int> known_capabilities() {
+  int count = 0;
+  ensure(call("nvrtcGetNumSupportedArchs", &count) == 0, "nvrtcGetNumSupportedArchs");
+  std::vector<int> capabilities(count);
+  ensure(call("nvrtcGetSupportedArchs", capabilities.data()) == 0, "nvrtcGetSupportedArchs");
+  return capabilities;
+}
+
+// For a GPU that NVRTC does not know, this is PTX of an earlier one, which the driver finishes.
+std::string target_for(const std::string& architecture) {
+  if (!architecture.starts_with("sm_")) return architecture;
+  int capability = 0;
+  const char* end = architecture.data() + architecture.size();
+  if (std::from_chars(architecture.data() + 3, end, capability).ptr != end) return architecture;
+  const std::vector<int> known = known_capabilities();
+  const auto later = std::ranges::upper_bound(known, capability);
+  if (later == known.begin()) {
+    throw std::runtime_error(
+        fmt::format("{} cannot compile for {}, since its oldest architecture is sm_{}. Install a "
+                    "PyTorch that was built for an older CUDA, or set TORCH_ORT_EXECUTOR=cpu",
+                    version(), architecture, known.front()));
+  }
+  return later[-1] == capability ? architecture : fmt::format("compute_{}", later[-1]);
+}
+
 std::string compile(const std::string& text, const std::string& architecture) {
   void* program = nullptr;
   const char* const* no_headers = nullptr;
@@ -58,19 +94,17 @@ std::string compile(const std::string& text, const std::string& architecture) {
   if (result != 0) {
     internal_error(fetch(program, "nvrtcGetProgramLogSize", "nvrtcGetProgramLog") + text);
   }
+  if (architecture.starts_with("compute_")) return fetch(program, "nvrtcGetPTXSize", "nvrtcGetPTX");
   return fetch(program, "nvrtcGetCUBINSize", "nvrtcGetCUBIN");
 }
 
 }  // namespace
 
 Compiler nvrtc_compiler(const std::string& architecture) {
-  int major = 0;
-  int minor = 0;
-  call("nvrtcVersion", &major, &minor);
-  return {fmt::format("// NVRTC {}.{} {} for {:?}\n{}\n", major, minor, kRounding, architecture,
-                      kPrelude),
-          [architecture](const std::string& text, const std::filesystem::path& binary) {
-            write_file(binary, compile(text, architecture));
+  const std::string target = target_for(architecture);
+  return {fmt::format("// {} {} for {:?}\n{}\n", version(), kRounding, target, kPrelude),
+          [target](const std::string& text, const std::filesystem::path& binary) {
+            write_file(binary, compile(text, target));
           }};
 }
 

@@ -103,7 +103,7 @@ Plan batch_tasks(std::vector<Task> tasks) {
       plan.steps.push_back({std::move(*call)});
       continue;
     }
-    for (const KernelPart& part : std::get<Parts>(step)) plan.kernel_bytes += part.bytes;
+    for (const KernelPart& part : std::get<Parts>(step)) plan.cost.kernel_bytes += part.bytes;
     auto [source, launch] = launch_of(std::get<Parts>(step));
     const auto [entry, is_new] = known.emplace(source, plan.sources.size());
     if (is_new) plan.sources.push_back(std::move(source));

@@ -41,6 +41,7 @@ class Planner {
     Plan plan = batch_tasks(std::move(tasks_));
     plan.donations = std::move(accepted);
     plan_memory(graph_, placements_, plan);
+    count_cost(graph_, plan);
     return plan;
   }
 

@@ -7,6 +7,7 @@
 
 #include "runtime/cuda/kernel/source.h"
 #include "runtime/cuda/plan/attention_kernels.h"
+#include "runtime/cuda/plan/cost.h"
 #include "runtime/executor.h"
 
 namespace torch_ort::runtime::cuda {
@@ -57,7 +58,7 @@ struct Plan {
   std::vector<Buffer> buffers;  // by BufferId; the last is the status
   std::vector<Lifetime> lifetimes;
   int64_t scratch_bytes = 0;
-  int64_t kernel_bytes = 0;   // that its launches load and store
+  Cost cost;
   bool is_replayable = true;  // unless a call needs a scalar on the host
   Donations donations;
 

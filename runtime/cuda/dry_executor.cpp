@@ -1,0 +1,192 @@
+#include "runtime/cuda/dry_executor.h"
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cstring>
+#include <ctime>
+
+#include "runtime/cuda/device/files.h"
+#include "runtime/cuda/dry_memory.h"
+#include "runtime/cuda/executor.h"
+#include "runtime/cuda/plan/cost.h"
+
+namespace torch_ort::runtime::cuda {
+namespace {
+
+using namespace graph;
+
+constexpr int64_t kMostSmallElements = 1 << 16;
+
+bool is_small(const TensorType& type) { return element_count(type) <= kMostSmallElements; }
+
+int64_t processor_nanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+auto count_as_computing() {
+  return c10::make_scope_exit([start = processor_nanoseconds()] {
+    dry_totals().computing_nanoseconds += processor_nanoseconds() - start;
+  });
+}
+
+class DryDriver final : public Driver {
+ public:
+  std::string architecture() const override { return "sm_90"; }
+  std::shared_ptr<const Kernel> load(const std::filesystem::path& /*binary*/) override {
+    return nullptr;
+  }
+
+  std::unique_ptr<Capture> capture(Work work) override {
+    struct Nothing final : Capture {
+      void replay() override {}
+    };
+    work();
+    return std::make_unique<Nothing>();
+  }
+};
+
+void count_steps(const Plan& plan, const Kernels& /*kernels*/, Pass /*pass*/) {
+  dry_totals().launches += plan.cost.launches;
+  dry_totals().library_calls += plan.cost.library_calls;
+}
+
+// Computes those outputs of a graph that are cheap, and whose inputs are real.
+class RealValues {
+ public:
+  RealValues(Executor& reference, Graph graph) : reference_(reference), graph_(std::move(graph)) {}
+
+  void compute(const Bindings& bindings) {
+    const std::vector<size_t> chosen = choose_outputs(bindings);
+    // An output may be on the memory of an input, so the results go there only at the end.
+    std::vector<c10::DataPtr> results;
+    std::vector<void*> addresses;
+    for (const size_t output : chosen) {
+      results.push_back(c10::GetAllocator(c10::kCPU)->allocate(byte_count(type_of(output))));
+      addresses.push_back(results.back().get());
+    }
+    if (!chosen.empty()) {
+      program_for(chosen).run({bindings.inputs, addresses, bindings.scalars, bindings.status});
+    }
+    auto result = addresses.begin();
+    for (size_t output = 0; output < graph_.outputs.size(); ++output) {
+      const bool is_real = std::ranges::binary_search(chosen, output);
+      const TensorType& type = type_of(output);
+      DryMemory::get().set_real(bindings.outputs[output], is_real);
+      if (is_real) {
+        std::memcpy(bindings.outputs[output], *result++, byte_count(type));
+      } else if (is_small(type)) {
+        std::memset(bindings.outputs[output], 0, byte_count(type));
+      }
+    }
+  }
+
+ private:
+  const TensorType& type_of(size_t output) const { return graph_[graph_.outputs[output]].type; }
+
+  std::vector<size_t> choose_outputs(const Bindings& bindings) const {
+    std::vector<bool> is_real(graph_.size());
+    auto input = bindings.inputs.begin();
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool is_costly =
+          flops_of(graph_, node) != 0 || (node.op == Op::Philox && !is_small(node.type));
+      is_real[id] = node.op == Op::Input
+                        ? DryMemory::get().is_real(*input++)
+                        : !is_costly && std::ranges::all_of(node.inputs, [&](ValueId operand) {
+                            return is_real[operand];
+                          });
+    }
+    std::vector<size_t> chosen;
+    for (size_t output = 0; output < graph_.outputs.size(); ++output) {
+      const TensorType& type = type_of(output);
+      if (is_real[graph_.outputs[output]] && (!is_floating(type.dtype) || is_small(type))) {
+        chosen.push_back(output);
+      }
+    }
+    return chosen;
+  }
+
+  Program& program_for(const std::vector<size_t>& chosen) {
+    std::unique_ptr<Program>& program = programs_[chosen];
+    if (!program) {
+      Graph part = graph_;
+      part.outputs.clear();
+      for (const size_t output : chosen) part.outputs.push_back(graph_.outputs[output]);
+      prune(part);
+      program = reference_.compile(part, {});
+    }
+    return *program;
+  }
+
+  Executor& reference_;
+  Graph graph_;
+  std::map<std::vector<size_t>, std::unique_ptr<Program>> programs_;
+};
+
+class DryProgram final : public Program {
+ public:
+  DryProgram(std::unique_ptr<Program> planned, RealValues values)
+      : planned_(std::move(planned)), values_(std::move(values)) {}
+
+  const Donations& donations() const override { return planned_->donations(); }
+  std::vector<Lifetime> lifetimes(const Graph& graph) const override {
+    return planned_->lifetimes(graph);
+  }
+  std::vector<std::string> kernel_sources() const override { return planned_->kernel_sources(); }
+
+  void run(const Bindings& bindings) override {
+    planned_->run(bindings);
+    const auto timer = count_as_computing();
+    const std::lock_guard lock(mutex_);
+    values_.compute(bindings);
+  }
+
+ private:
+  std::unique_ptr<Program> planned_;
+  std::mutex mutex_;
+  RealValues values_;
+};
+
+class DryExecutor final : public Executor {
+ public:
+  DryExecutor(std::unique_ptr<Executor> planning, std::unique_ptr<Executor> reference)
+      : planning_(std::move(planning)), reference_(std::move(reference)) {}
+
+  std::unique_ptr<Program> compile(const Graph& graph, const Donations& offered) override {
+    std::unique_ptr<Program> planned = planning_->compile(graph, offered);
+    const auto timer = count_as_computing();
+    return std::make_unique<DryProgram>(std::move(planned), RealValues(*reference_, graph));
+  }
+
+  void empty_cache() override { planning_->empty_cache(); }
+
+ private:
+  std::unique_ptr<Executor> planning_;
+  std::unique_ptr<Executor> reference_;
+};
+
+}  // namespace
+
+DryTotals& dry_totals() {
+  static DryTotals instance;
+  return instance;
+}
+
+std::unique_ptr<Executor> make_dry_executor(std::unique_ptr<Executor> reference,
+                                            const std::filesystem::path& cache_dir) {
+  const Compiler nothing{"// not compiled\n",
+                         [](const std::string& /*text*/, const std::filesystem::path& binary) {
+                           write_file(binary, "");
+                         }};
+  return std::make_unique<DryExecutor>(make_executor({.driver = std::make_unique<DryDriver>(),
+                                                      .compilers = {nothing},
+                                                      .cache_dir = cache_dir,
+                                                      .allocator = &DryMemory::get(),
+                                                      .issue_steps = count_steps}),
+                                       std::move(reference));
+}
+
+}  // namespace torch_ort::runtime::cuda

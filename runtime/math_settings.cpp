@@ -1,0 +1,137 @@
+#include "runtime/math_settings.h"
+
+#include <ATen/Context.h>
+
+#include <array>
+
+namespace torch_ort::runtime {
+namespace {
+
+using at::Context;
+using Backend = at::Float32Backend;
+using Precision = at::Float32Precision;
+
+// Its values are from 0 to 3.
+struct Setting {
+  int (*get)(const Context&);
+  void (*set)(Context&, int);
+  // If they are not what `get` gives: the value to note for an op, and the one to put back.
+  int (*for_op)(const Context&) = get;
+  int (*stored)(Context&) = nullptr;
+};
+
+template <auto kGet, auto kSet>
+constexpr Setting kFlag{[](const Context& aten) -> int { return (aten.*kGet)(); },
+                        [](Context& aten, int on) { (aten.*kSet)(on != 0); }};
+
+template <auto kGet, auto kSet>
+constexpr Setting kReduction{[](const Context& aten) { return static_cast<int>((aten.*kGet)()); },
+                             [](Context& aten, int option) {
+                               (aten.*kSet)(/*reduced=*/option == 0, /*split=*/option != 2);
+                             }};
+
+template <at::Float32Op kOp>
+int precision(const Context& aten) {
+  const bool is_tf32 = aten.float32Precision(Backend::CUDA, kOp) == Precision::TF32 &&
+                       !(kOp == at::Float32Op::MATMUL && at::NoTF32Guard::should_disable_tf32());
+  return static_cast<int>(is_tf32 ? Precision::TF32 : Precision::IEEE);
+}
+
+// An op's precision may be unset, and then follows the backend's or else the general one. It must
+// go on doing so, but PyTorch tells whether it is set only while those two are not.
+template <at::Float32Op kOp>
+int stored_precision(Context& aten) {
+  const auto exchange = [&](Backend backend, Precision next) {
+    const Precision previous = aten.float32Precision(backend, at::Float32Op::ALL);
+    aten.setFloat32Precision(backend, at::Float32Op::ALL, next);
+    return previous;
+  };
+  const Precision general = exchange(Backend::GENERIC, Precision::NONE);
+  const Precision of_backend = exchange(Backend::CUDA, Precision::NONE);
+  const Precision own = aten.float32Precision(Backend::CUDA, kOp);
+  exchange(Backend::CUDA, of_backend);
+  exchange(Backend::GENERIC, general);
+  return static_cast<int>(own);
+}
+
+template <at::Float32Op kOp>
+constexpr Setting kPrecision{.get = precision<kOp>,
+                             .set =
+                                 [](Context& aten, int value) {
+                                   aten.setFloat32Precision(Backend::CUDA, kOp,
+                                                            static_cast<Precision>(value));
+                                 },
+                             .stored = stored_precision<kOp>};
+
+constexpr Setting kDeterminism{
+    [](const Context& aten) {
+      return int{aten.deterministicAlgorithms()} | int{aten.deterministicAlgorithmsWarnOnly()} << 1;
+    },
+    [](Context& aten, int bits) { aten.setDeterministicAlgorithms((bits & 1) != 0, bits > 1); }};
+
+// An op that was accepted must not fail later for want of a kernel, so the plain one is allowed.
+constexpr Setting kPlainAttention{
+    .get = [](const Context& aten) -> int { return aten.userEnabledMathSDP(); },
+    .set = [](Context& aten, int on) { aten.setSDPUseMath(on != 0); },
+    .for_op = [](const Context& /*aten*/) { return 1; }};
+
+constexpr std::array kSettings{
+    kDeterminism,
+    kPrecision<at::Float32Op::MATMUL>,
+    kPrecision<at::Float32Op::CONV>,
+    kFlag<&Context::userEnabledCuDNN, &Context::setUserEnabledCuDNN>,
+    kFlag<&Context::deterministicCuDNN, &Context::setDeterministicCuDNN>,
+    kFlag<&Context::benchmarkCuDNN, &Context::setBenchmarkCuDNN>,
+    kReduction<&Context::allowFP16ReductionCuBLAS, &Context::setAllowFP16ReductionCuBLAS>,
+    kReduction<&Context::allowBF16ReductionCuBLAS, &Context::setAllowBF16ReductionCuBLAS>,
+    kFlag<&Context::allowFP16AccumulationCuBLAS, &Context::setAllowFP16AccumulationCuBLAS>,
+    kFlag<&Context::userEnabledFlashSDP, &Context::setSDPUseFlash>,
+    kFlag<&Context::userEnabledMemEfficientSDP, &Context::setSDPUseMemEfficient>,
+    kFlag<&Context::userEnabledCuDNNSDP, &Context::setSDPUseCuDNN>,
+    kPlainAttention,
+};
+
+// Two bits for each. No precision is 0, so neither is the whole, which would mean kSettingsAtRun.
+static_assert(2 * kSettings.size() <= 8 * sizeof(MathSettings));
+
+int value_in(MathSettings settings, size_t index) {
+  return static_cast<int>(static_cast<uint32_t>(settings) >> 2 * index & 3);
+}
+
+std::shared_mutex& mutex() {
+  static std::shared_mutex instance;
+  return instance;
+}
+
+}  // namespace
+
+MathSettings current_math_settings() {
+  const std::shared_lock lock(mutex());
+  const Context& aten = at::globalContext();
+  uint32_t bits = 0;
+  for (size_t i = 0; i < kSettings.size(); ++i) bits |= kSettings[i].for_op(aten) << 2 * i;
+  return MathSettings{bits};
+}
+
+bool is_deterministic(MathSettings settings) { return (value_in(settings, 0) & 1) != 0; }
+
+MathSettingsGuard::MathSettingsGuard(MathSettings wanted) : unchanged_(mutex()) {
+  if (wanted == graph::kSettingsAtRun) return;
+  Context& aten = at::globalContext();
+  for (size_t i = 0; i < kSettings.size(); ++i) {
+    const Setting& setting = kSettings[i];
+    if (setting.get(aten) == value_in(wanted, i)) continue;
+    if (!changed_) {
+      unchanged_.unlock();
+      changed_ = std::unique_lock(mutex());
+    }
+    before_.emplace_back(i, setting.stored != nullptr ? setting.stored(aten) : setting.get(aten));
+    setting.set(aten, value_in(wanted, i));
+  }
+}
+
+MathSettingsGuard::~MathSettingsGuard() {
+  for (const auto& [index, value] : before_) kSettings[index].set(at::globalContext(), value);
+}
+
+}  // namespace torch_ort::runtime
