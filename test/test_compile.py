@@ -1,8 +1,13 @@
+import contextlib
+import functools
+import itertools
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
+from conftest import INDICES
+from fake_cuda import fake_cuda
 from support import copy_to, count, meaningful_strides, to_cpu
 from torch.testing import assert_close
 
@@ -12,16 +17,27 @@ def fresh_dynamo():
     torch.compiler.reset()
 
 
-@pytest.fixture(params=["native", "ort"])
-def target(request, executor, device):
+@pytest.fixture(
+    params=[
+        *itertools.product(["cpu", "cuda-host"], ["native", "ort"]),
+        ("cuda-host", "fake-cuda"),
+        *(pytest.param(("cuda", tensors), marks=pytest.mark.gpu) for tensors in ("native", "ort")),
+    ],
+    ids="-".join,
+)
+def target(request):
     """Where the tensors are, and how to compile for the executor there."""
-    native = "cuda" if executor == "cuda" else "cpu"
-    options = {"executor": executor} if request.param == "native" else {}
-
-    def compile_for_it(function, **settings):
-        return torch.compile(function, backend="ort", options=options, **settings)
-
-    return native if request.param == "native" else device, compile_for_it
+    executor, tensors = request.param
+    if tensors == "ort":
+        yield (
+            torch.device("ort", INDICES[executor]),
+            functools.partial(torch.compile, backend="ort"),
+        )
+        return
+    options = {"executor": "cuda" if tensors == "fake-cuda" else executor}
+    with fake_cuda() if tensors == "fake-cuda" else contextlib.nullcontext():
+        where = "cuda" if executor == "cuda" else "cpu"
+        yield where, functools.partial(torch.compile, backend="ort", options=options)
 
 
 def assert_compiled_like_eager(target, function, *argument_lists, **settings):
@@ -82,12 +98,12 @@ def test_an_index_out_of_range_raises(target):
         compiled(torch.tensor([0, 3], device=where), torch.ones(3, 4, device=where)).cpu()
 
 
-def test_checks_run_ahead_of_a_long_graph(executor, target):
+def test_checks_run_ahead_of_a_long_graph(target):
     where, compile_for_it = target
     compiled = compile_for_it(lambda i, w, n: (F.embedding(i, w) @ w.t()).long() // n)
     weight, indices = torch.ones(3, 4).to(where), torch.tensor([0, 2]).to(where)
     assert compiled(indices, weight, indices[1]).tolist() == [[2, 2, 2]] * 2
-    assert count("graphs_run") == (1 if executor == "cpu" else 2)
+    assert count("graphs_run") == (2 if count("kernel_launches") else 1)
     with pytest.raises(IndexError, match="aten::embedding"):
         compiled(indices + 1, weight, indices[1])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
@@ -187,3 +203,10 @@ def test_ceil_of_a_size_over_a_negative_number(target):
 
     inputs = ([torch.rand(size)] for size in (6, 7, 8))
     assert_compiled_like_eager(target, function, *inputs, dynamic=True)
+
+
+def test_repeat(target):
+    inputs = ([torch.rand(rows, 3).t()] for rows in (2, 5))
+    repeats = [(2, 1, 3), (1, 1), (0, 2)]
+    assert_compiled_like_eager(target, lambda x: [x.repeat(n) for n in repeats], *inputs)
+    assert count("fallbacks") == {}

@@ -72,10 +72,11 @@ def _attention(
         )
 
 
-# This function of PyTorch's is one node in a graph, so it gets a copy that calls ours.
+# This function of PyTorch's is one node in a graph, so it gets a copy that calls ours. Under a
+# function mode, as in tracing, the copy must not hand the call back to the original.
 _multi_head_attention = types.FunctionType(
     F.multi_head_attention_forward.__code__,
-    {**vars(F), "scaled_dot_product_attention": _attention},
+    {**vars(F), "scaled_dot_product_attention": _attention, "has_torch_function": lambda _: False},
     argdefs=F.multi_head_attention_forward.__defaults__,
 )
 _multi_head_attention.__module__ = __name__
@@ -94,7 +95,10 @@ class UnifiedAttention(torch.overrides.TorchFunctionMode):
 
 
 def unify_attention(module: fx.GraphModule) -> None:
-    for node in module.graph.nodes:
-        if node.op == "call_function":
-            node.target = _REPLACEMENTS.get(node.target, node.target)
-    module.recompile()
+    """Checkpointed regions, branches and custom autograd functions are modules within this one."""
+    for part in module.modules():
+        if isinstance(part, fx.GraphModule):
+            for node in part.graph.nodes:
+                if node.op == "call_function":
+                    node.target = _REPLACEMENTS.get(node.target, node.target)
+            part.recompile()

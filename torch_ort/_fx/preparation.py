@@ -41,6 +41,28 @@ def _as_strided_scatter(
     return source.to(x.dtype).clone(memory_format=torch.contiguous_format).view(x.shape)
 
 
+def _repeat(x: torch.Tensor, repeats: Sequence[int]) -> Any:
+    sizes = [1] * (len(repeats) - x.dim()) + list(x.shape)
+    spaced = x.reshape([each for size in sizes for each in (1, size)])
+    tiled = spaced.expand([each for pair in zip(repeats, sizes, strict=True) for each in pair])
+    merged = [count * size for count, size in zip(repeats, sizes, strict=True)]
+    return tiled.clone(memory_format=torch.contiguous_format).view(merged)
+
+
+def _cudnn_grid_sampler(x: torch.Tensor, grid: torch.Tensor) -> Any:
+    """PyTorch chooses it for bilinear sampling with zero padding and aligned corners."""
+    return aten.grid_sampler_2d(x, grid, 0, 0, True)
+
+
+# PyTorch chooses these on a GPU as on the device, whose kernels are written in ops that have rules.
+_FUSED_CELLS = (
+    aten._thnn_fused_lstm_cell.default,
+    aten._thnn_fused_lstm_cell_backward_impl.default,
+    aten._thnn_fused_gru_cell.default,
+    aten._thnn_fused_gru_cell_backward.default,
+)
+
+
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """PyTorch's own decompositions, of the ops that have no rule."""
@@ -51,6 +73,10 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     }
     table[aten.as_strided.default] = _as_strided
     table[aten.as_strided_scatter.default] = _as_strided_scatter
+    table[aten.repeat.default] = _repeat
+    table[aten.cudnn_grid_sampler.default] = _cudnn_grid_sampler
+    for op in _FUSED_CELLS:
+        table[op] = functools.partial(op._op_dk, torch._C.DispatchKey.PrivateUse1)
     return table
 
 
