@@ -1,1 +1,1 @@
-"""Times test/workloads.py on each contender, and reports ratios."""
+"""Checks and times the workloads on each contender, and reports ratios."""

@@ -1,6 +1,6 @@
-"""Times the seven workloads: on a GPU if there is one, and otherwise at small sizes on the CPU.
+"""Checks and times the workloads: on a GPU if there is one, and else at small sizes on the CPU.
 
-Each contender runs in a fresh process with empty caches, and must give eager's answers.
+Each contender runs in a fresh process with empty caches.
 """
 
 import argparse
@@ -12,64 +12,93 @@ import sys
 import tempfile
 from pathlib import Path
 
-import torch
-from workloads import WORKLOADS
+from benchmark import dry, report
+from benchmark.checking import check_answers
+from benchmark.contenders import DRY, LABELS, OURS, Machine
+from benchmark.job import Failure
+from benchmark.race import Race
+from benchmark.record import Record
+from benchmark.workloads import WORKLOADS
 
-from benchmark import report
-from benchmark.process import Process
+FORMER_NAMES = {"llama_decode": "llama_chat"}
 
-ON_GPU = torch.cuda.is_available()
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("tools/bench", description=__doc__)
     add = parser.add_argument
-    add("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    add("--contender", nargs="+", choices=report.LABELS, help="eager always runs")
-    add("--jobs", type=int, default=1, metavar="N", help="warm N up at once; each is timed alone")
+    add(
+        "--workload",
+        nargs="+",
+        type=lambda name: FORMER_NAMES.get(name, name),
+        choices=WORKLOADS,
+        default=list(WORKLOADS),
+    )
+    add("--contender", nargs="+", choices=LABELS, help="eager always runs")
+    add(
+        "--jobs",
+        type=positive,
+        default=1,
+        metavar="N",
+        help="warm N up at once; each is timed alone",
+    )
+    add(
+        "--timeout", type=positive, default=900, metavar="SECONDS", help="for a contender's warm-up"
+    )
     add("--profile", action="store_true", help="break each torch_ort step into its kernels")
-    add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
-    add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
     add("--chart", type=Path, metavar="FILE", help="draw the speeds, in an .svg or .png file")
-    return parser.parse_args()
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--answers", action="store_true", help="time nothing; with --contender, check peers too")
+    add("--no-answers", action="store_true", help="time without checking the answers")
+    add("--dry", action="store_true", help="estimate the full sizes on an H100, with no GPU")
+    add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
+    add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
+    options = parser.parse_args()
+    options.workload = list(dict.fromkeys(options.workload))
+    if options.dry and (options.chart or options.profile or {*(options.contender or ())} - {*OURS}):
+        parser.error("--dry runs only torch_ort's contenders, and has no chart and no profile")
+    return options
 
 
-def applies(contender: str, workload: str) -> bool:
-    if contender == "onnx":  # a plain export has neither a backward pass nor a growing cache
-        return not ON_GPU and workload in ("add_div_argmax", "bert_infer", "resnet_infer")
-    return ON_GPU or contender != "inductor-graphs"
+def answers_are_right(options: argparse.Namespace, contenders: list[str]) -> bool:
+    rows = []
+    arguments = options.workload, contenders, Machine.at_hand(), options.jobs, options.timeout
+    for verdict in check_answers(*arguments):
+        print(f"{verdict.check}: {verdict.detail}", file=sys.stderr)
+        outcome = "right" if verdict.passed else "WRONG"
+        rows.append([str(verdict.check), outcome, verdict.detail.strip().rpartition("\n")[2]])
+    print(report.markdown(["answers", "are", ""], rows), end="\n\n", flush=True)
+    return all(outcome == "right" for _, outcome, _ in rows)
 
 
-def measure(options: argparse.Namespace) -> tuple[report.Results, list[str]]:
-    """The records, and what went wrong."""
-    others = [name for name in options.contender or report.LABELS if name != "eager"]
-    runs = [(w, c) for w in options.workload for c in ("eager", *others) if applies(c, w)]
+def race(options: argparse.Namespace, contenders: list[str]) -> bool:
+    """Returns whether all but the peers finished. Those are only shown as failed."""
+    machine = DRY if options.dry else Machine.at_hand()
     results: report.Results = {}
-    wrong = []
-    for first in range(0, len(runs), options.jobs):
-        processes = [
-            Process(workload, contender, options.profile and contender in ("device", "compile"))
-            for workload, contender in runs[first : first + options.jobs]
-        ]
-        for process in processes:
-            process.wait_until_warm()
-        for process in processes:
-            workload, contender = process.workload, process.contender
-            row = results.setdefault(workload, {})
-            record = process.time(row["eager"].steps_per_lap if "eager" in row else 0)
-            if record is None:
-                wrong.append(f"{workload} failed on {contender}")
-                continue
-            row[contender] = record
-            # Each contender drops other elements in training, and a GPU computes in bfloat16.
-            tolerance = 0.03 if ON_GPU or workload.endswith("train") else 1e-3
-            eager = row.get("eager", record)
-            if not record.agrees_with(eager, tolerance):
-                wrong.append(
-                    f"{workload} on {contender} gave {record.answers}, not {eager.answers}"
-                )
-    return results, wrong
+    records, finished = [], True
+    rows = Race(machine, options.jobs, options.timeout, options.profile)
+    for name, row in rows.run(options.workload, contenders):
+        results[name] = row
+        for contender, outcome in row.items():
+            if isinstance(outcome, Failure):
+                print(f"{outcome.log}\n{name} on {contender} {outcome.how}", file=sys.stderr)
+                finished &= contender not in ("eager", *OURS)
+            else:
+                print(f"{name} on {contender}: {outcome.step * 1e3:.2f} ms", file=sys.stderr)
+        records += [outcome for outcome in row.values() if isinstance(outcome, Record)]
+        if options.json:
+            options.json.write_text(json.dumps([dataclasses.asdict(each) for each in records]))
+    profiles = [report.breakdown(record) for record in records if record.kernels]
+    print((dry.estimates if options.dry else report.summary)(results), *profiles, sep="\n\n")
+    if options.chart:
+        report.draw_chart(results, options.chart)
+    return finished
 
 
 def describe_plans(workloads: list[str]) -> str:
@@ -86,12 +115,15 @@ def describe_plans(workloads: list[str]) -> str:
 
 def compare_front_ends(workloads: list[str]) -> str:
     def cell(front_end: str, workload: str) -> str:
-        if (front_end, workload) == ("ORTTrainer", "resnet_train"):  # its SGD has no momentum
+        if front_end == "ORTTrainer" and workload in (
+            "resnet_train",
+            "efficientnet_train",
+        ):  # its SGD has no momentum
             return ""
         command = [sys.executable, "-m", "benchmark.front_ends", front_end, workload]
         return subprocess.check_output(command, text=True).strip()
 
-    trained = [name for name in workloads if name.endswith("train")]
+    trained = [name for name in workloads if WORKLOADS[name].trains and WORKLOADS[name].compiles]
     rows = ([name, cell("ORTModule", name), cell("ORTTrainer", name)] for name in trained)
     head = "workload", 'ORTModule\'s step / backend="ort"', "ORTTrainer's step / the device's loop"
     return report.markdown(head, rows)
@@ -102,15 +134,14 @@ def main() -> int:
     if options.plans or options.front_ends:
         print((describe_plans if options.plans else compare_front_ends)(options.workload))
         return 0
-    results, wrong = measure(options)
-    records = [record for row in results.values() for record in row.values()]
-    profiles = [report.breakdown(record) for record in records if record.kernels]
-    print(report.figures(results), report.ratios(results), *profiles, *wrong, sep="\n\n")
-    if options.json:
-        options.json.write_text(json.dumps([dataclasses.asdict(each) for each in records]))
-    if options.chart:
-        report.draw_chart(results, options.chart)
-    return 1 if wrong else 0
+    chosen = [name for name in LABELS if name in (options.contender or LABELS) and name != "eager"]
+    ours = [name for name in chosen if name in OURS]
+    if options.answers:
+        return int(not answers_are_right(options, chosen if options.contender else ours))
+    if options.dry:
+        return int(not race(options, ours))
+    are_right = options.no_answers or not ours or answers_are_right(options, ours)
+    return int(not (race(options, ["eager", *chosen]) and are_right))
 
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ from typing import Any
 from unittest import mock
 
 import torch
-import workloads
 
 import torch_ort
+from benchmark import workloads
+from benchmark.contenders import Machine
 from benchmark.record import WARM_UP_STEPS
 from torch_ort.training import ORTModule, ORTTrainer, optim
 
@@ -33,31 +34,31 @@ class Closed(torch.nn.Module):
 
 
 def trainer_step(
-    loss_of: Callable[[], Any], optimizer: torch.optim.AdamW, device: str, small: bool
-) -> Callable[[], Any]:
+    loss_of: Callable[[], Any], optimizer: torch.optim.Adam, setup: workloads.Setup
+) -> workloads.Step:
     [group] = optimizer.param_groups
     trainer = ORTTrainer(
-        Closed(group["params"], workloads._autocast(device, small)(loss_of)),
+        Closed(group["params"], setup.autocast()(loss_of)),
         {"inputs": [("unused", [])], "outputs": [("loss", [], True)]},
         optim.AdamConfig(lr=group["lr"], lambda_coef=group["weight_decay"]),
         options={"utils": {"grad_norm_clip": False}},  # as in the loop
     )
-    return lambda: trainer.train_step(torch.zeros(()))
+    return workloads.Step(lambda: trainer.train_step(torch.zeros(())))
 
 
-def steps_of(front_end: str, workload: str) -> list[Callable[[], Any]]:
+def steps_of(front_end: str, workload: str) -> list[workloads.Step]:
     """The base's, and then the front end's."""
-    on_gpu = torch.cuda.is_available()
+    machine = Machine.at_hand()
 
-    def build(device: Any, wrap: Callable[[Any], Any]) -> Any:
-        torch.manual_seed(0)
-        return workloads.WORKLOADS[workload](device, wrap, small=not on_gpu)
+    def build(device: Any, wrap: Callable[[Any], Any]) -> workloads.Step:
+        setup = workloads.Setup(device, machine.size, wrap, half=machine.size == "full")
+        return workloads.WORKLOADS[workload].build(setup)
 
     if front_end == "ORTModule":
         wraps = functools.partial(torch.compile, backend="ort"), ORTModule
-        return [build("cuda" if on_gpu else "cpu", wrap) for wrap in wraps]
+        return [build(machine.native, wrap) for wrap in wraps]
     loop = build(torch_ort.device(), lambda model: model)
-    with mock.patch.object(workloads, "_train_step", trainer_step):
+    with mock.patch.object(workloads, "train_step", trainer_step):
         return [loop, build(torch_ort.device(), lambda model: model)]
 
 
@@ -69,7 +70,7 @@ def main() -> None:
         for side in (pair % 2, 1 - pair % 2):
             torch.manual_seed(pair)
             start = time.perf_counter()
-            losses[side] = steps[side]().item()
+            losses[side] = steps[side].run().item()
             seconds[side].append(time.perf_counter() - start)
         torch.testing.assert_close(*losses, atol=1e-3, rtol=0.03)
     ratios = [ours / base for base, ours in zip(*seconds, strict=True)][WARM_UP_STEPS:]

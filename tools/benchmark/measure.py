@@ -1,72 +1,119 @@
-"""Measures one workload on one contender. It runs in a process of its own."""
+"""Measures one workload on one contender, as a job that yields whenever it is another's turn."""
 
-import dataclasses
-import json
-import resource
+import math
+import os
+import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
-from workloads import WORKLOADS
 
-from benchmark.contenders import set_up
-from benchmark.record import LAPS, READY, WARM_UP_STEPS, Record
-
-SECONDS_PER_LAP = 0.5
+from benchmark.contenders import Machine, set_up
+from benchmark.record import LAPS, WARM_UP_STEPS, Laps, Record
+from benchmark.workloads import WORKLOADS, Setup, Step
 
 
 def counters() -> dict[str, int]:
     if "torch_ort" not in sys.modules:
         return {}
     stats = sys.modules["torch_ort"].stats()
-    return {**stats, "fallbacks": sum(stats["fallbacks"].values())}
+    return {
+        **stats,
+        **torch.ops.torch_ort.dry_totals(),
+        "fallbacks": sum(stats["fallbacks"].values()),
+    }
 
 
-def peak_mib() -> float:
-    if torch.cuda.is_available():
-        return torch.cuda.max_memory_reserved() / 2**20
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**10
+def resident_mib(field: str) -> float:
+    status = Path("/proc/self/status").read_text(encoding="utf-8")
+    return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 2**10
 
 
-def gpu_kernel_seconds(run: Callable[[], object]) -> dict[str, float]:
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        run()
-    # Once the device is claimed, the profiler files the GPU's kernels under it.
-    events = (event for event in profile.key_averages() if event.device_type.name != "CPU")
-    return {event.key: event.self_device_time_total / 1e6 for event in events}
+class Stopwatch:
+    def __init__(self, step: Step, setup: Setup, machine: Machine) -> None:
+        self._step, self._setup, self._machine = step, setup, machine
+        self.steps = 0
 
+    def _now(self) -> float:
+        if not self._machine.is_dry:
+            return time.perf_counter()
+        return time.process_time() - counters()["computing_nanoseconds"] / 1e9
 
-def measure(workload: str, contender: str, profile: bool) -> Record:
-    on_gpu = torch.cuda.is_available()
-    device, wrap = set_up(contender, "cuda" if on_gpu else "cpu")
-    torch.manual_seed(0)
-    step = WORKLOADS[workload](device, wrap, small=not on_gpu)
-    answers = []
-
-    def lap(steps: int) -> float:
-        start = time.perf_counter()
+    def lap(self, steps: int) -> float:
+        """The seconds for a step."""
+        start = self._now()
         for _ in range(steps):
-            result = step()
-        answers.append(result.flatten().tolist())
-        if device != "cpu":
-            torch.get_device_module(device).synchronize()
-        return (time.perf_counter() - start) / steps
+            result = self._step.run()
+        result = result.cpu()
+        if self._setup.device != "cpu":
+            torch.get_device_module(self._setup.device).synchronize()
+        seconds = self._now() - start
+        self.steps += steps
+        if not (self._machine.is_dry or result.isfinite().all()):
+            raise ArithmeticError(f"the answer of step {self.steps} is not finite")
+        return seconds / steps
 
-    warm_up = [lap(1) for _ in range(WARM_UP_STEPS)]
-    steps_per_lap = int(input(f"{READY}\n")) or max(1, round(SECONDS_PER_LAP / warm_up[-1]))
-    before = counters()
-    laps = [lap(steps_per_lap) for _ in range(LAPS)]
-    counted = {key: (n - before[key]) / (LAPS * steps_per_lap) for key, n in counters().items()}
-    ends = [answers[0], answers[-1]]
-    record = Record(workload, contender, warm_up, laps, steps_per_lap, peak_mib(), ends, counted)
-    if profile and on_gpu:
-        record.kernels = gpu_kernel_seconds(lambda: lap(1))
-    return record
+    def laps(self, steps: int, grow: bool) -> Generator[None, None, Laps]:
+        """The counters are those of the last lap, or if they grow, of all."""
+        seconds: list[float] = []
+        for _ in range(LAPS):
+            if not (grow and seconds):
+                before, first = counters(), self.steps
+            seconds.append(self.lap(steps))
+            yield
+        counted = {key: (n - before[key]) / (self.steps - first) for key, n in counters().items()}
+        return Laps(seconds, counted, grow)
+
+    def kernel_seconds(self) -> dict[str, float]:
+        """On cuda-host, these are the library calls."""
+        is_gpu = self._machine.native == "cuda"
+        kind = (
+            torch.profiler.ProfilerActivity.CUDA if is_gpu else torch.profiler.ProfilerActivity.CPU
+        )
+        with torch.profiler.profile(activities=[kind]) as profile:
+            self.lap(1)
+        if not is_gpu:
+            return {event.key: event.self_cpu_time_total / 1e6 for event in profile.key_averages()}
+        # Once the device is claimed, the profiler files the GPU's kernels under it.
+        events = (event for event in profile.key_averages() if event.device_type.name != "CPU")
+        return {event.key: event.self_device_time_total / 1e6 for event in events}
 
 
-if __name__ == "__main__":
-    workload, contender, profile, path = sys.argv[1:]
-    record = measure(workload, contender, profile == "True")
-    Path(path).write_text(json.dumps(dataclasses.asdict(record)), encoding="utf-8")
+def measure(name: str, contender: str, machine: Machine, profile: bool) -> Iterator[Any]:
+    """Yields when each warm-up step began and ended, None after each lap, and then the record."""
+    workload, is_gpu = WORKLOADS[name], machine.native == "cuda"
+    if profile and machine.executor == "cpu":
+        os.environ["TORCH_ORT_PROFILE_DIR"] = str(Path.cwd())
+    imports = resident_mib("VmRSS")
+    with set_up(contender, workload, machine, half=machine.size == "full") as setup:
+        step = workload.build(setup)
+        if is_gpu:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        if machine.is_dry:
+            torch.set_num_threads(1)  # idle threads would spin, and their time would count
+        watch = Stopwatch(step, setup, machine)
+        spans = []
+        for _ in range(WARM_UP_STEPS):
+            start = time.monotonic()
+            watch.lap(1)
+            spans.append((start, time.monotonic()))
+        yield spans
+
+        lap_seconds = setup.pick(0.01, 0.5, 0.2)
+        steps = workload.new_steps or math.ceil(lap_seconds / watch.lap(2))
+        laps, repeated = (yield from watch.laps(steps, grow=step.restart is not None)), None
+        if step.restart is not None:
+            step.restart()
+            watch.lap(WARM_UP_STEPS)
+            repeated = yield from watch.laps(steps, grow=True)
+        peak = (
+            torch.cuda.max_memory_reserved() / 2**20 if is_gpu else resident_mib("VmHWM") - imports
+        )
+        record = Record(name, contender, laps, peak, watch.steps, repeated)
+        if profile and machine.executor != "cpu":
+            record.kernels = watch.kernel_seconds()
+    yield record

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from triton import knobs
-from workloads import WORKLOADS
 
 import torch_ort.eager
+from benchmark.workloads import WORKLOADS, Setup
 
 
 def resource_use(cache: Path) -> list[tuple[int, int]]:
@@ -27,10 +27,10 @@ def resource_use(cache: Path) -> list[tuple[int, int]]:
 
 def describe(workload: str, cache: Path) -> list[str]:
     torch_ort.set_device(0, "cuda-host", {"nvrtc": "sm_90"})
-    step = WORKLOADS[workload]("ort", lambda model: model, small=True)
+    step = WORKLOADS[workload].build(Setup("ort", "small"))
     for _ in range(2):
         torch_ort.reset_stats()
-        step().cpu()
+        step.run().cpu()
     stats, kernels = torch_ort.stats(), resource_use(cache)
     figures = (
         stats["ops_recorded"],

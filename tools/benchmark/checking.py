@@ -1,0 +1,123 @@
+"""Checks the answers of each workload in a process of its own, several at a time."""
+
+import contextlib
+import functools
+import math
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import wait
+
+import torch
+
+from benchmark.answers import Reference
+from benchmark.contenders import LABELS, Machine, set_up
+from benchmark.job import Failure, Job
+from benchmark.workloads import WORKLOADS
+
+
+@dataclass(frozen=True)
+class Check:
+    workload: str
+    contender: str
+    half: bool
+
+    def __str__(self) -> str:
+        return (
+            f"{self.workload}, {LABELS[self.contender]}, {'bfloat16' if self.half else 'float32'}"
+        )
+
+
+@dataclass(frozen=True)
+class Verdict:
+    check: Check
+    passed: bool
+    detail: str
+
+
+def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
+    import torch_ort
+
+    torch_ort.reset_stats()
+    with set_up(check.contender, reference.workload, machine, check.half) as setup:
+        comparison = reference.compare(setup)
+    stats, wrong = torch_ort.stats(), comparison.wrong
+    if stats["fallbacks"]:
+        wrong.insert(0, f"it fell back: {stats['fallbacks']}")
+    is_ours = check.contender == "device" or (
+        check.contender == "compile" and reference.workload.compiles
+    )
+    if is_ours and stats["graphs_run"] == 0:
+        wrong.insert(0, "it ran no graph")
+    if wrong:
+        return Verdict(check, False, "\n".join([*wrong[:20], f"{len(wrong)} faults; {wrong[0]}"]))
+    detail = (
+        f"{comparison.tensors} tensors, at most {comparison.worst:.2f} of their bounds; "
+        f"zeros would pass for {comparison.undecided}; {stats['graphs_replayed']} replays"
+    )
+    return Verdict(check, True, detail)
+
+
+def verdicts(checks: Sequence[Check], machine: Machine, threads: int) -> Iterator[Verdict]:
+    """The checks are of one workload."""
+    import torch_ort  # noqa: F401  # before the first backward(), as the device needs
+
+    torch.set_num_threads(threads)
+    torch.backends.cudnn.allow_tf32 = False
+    if machine.executor == "cuda-host":
+        torch.backends.mkldnn.set_flags(False)  # on most processors, it has no bfloat16 LSTM
+    workload = WORKLOADS[checks[0].workload]
+    references = {}
+    for half in {check.half for check in checks}:
+        with set_up("eager", workload, machine, half) as eager:
+            references[half] = Reference(workload, eager)
+    for check in checks:
+        torch.cuda.empty_cache()  # other workloads share the GPU
+        try:
+            yield judge(references[check.half], check, machine)
+        except Exception:
+            yield Verdict(check, False, traceback.format_exc())
+
+
+def checks_of(workload: str, contenders: Sequence[str], machine: Machine) -> list[Check]:
+    """Where it is timed in bfloat16, it is also checked in float32, which hides much less."""
+    return [
+        Check(workload, contender, half)
+        for contender in LABELS
+        if contender in contenders and machine.can_run(contender, WORKLOADS[workload])
+        for half in ([False] if machine.executor == "cpu" else [False, True])
+    ]
+
+
+def check_answers(
+    workloads: Sequence[str], contenders: Sequence[str], machine: Machine, jobs: int, seconds: float
+) -> Iterator[Verdict]:
+    """Yields each verdict as it comes. `seconds` is the limit for one."""
+    waiting = [checks for name in workloads if (checks := checks_of(name, contenders, machine))]
+    running: dict[Job, tuple[list[Check], float]] = {}
+    threads = math.ceil(torch.get_num_threads() / jobs)
+    with contextlib.ExitStack() as cleanup:
+        while waiting or running:
+            while waiting and len(running) < jobs:
+                checks = waiting.pop(0)
+                job = Job(functools.partial(verdicts, checks, machine, threads))
+                cleanup.callback(job.close)
+                running[job] = checks, time.monotonic() + seconds
+            wait([job.connection for job in running], timeout=1)
+            for job, (checks, deadline) in list(running.items()):
+                if not job.connection.poll() and time.monotonic() < deadline:
+                    continue
+                try:
+                    verdict = job.receive(1)
+                except Failure as failure:
+                    verdict = Verdict(checks[0], False, failure.describe())
+                yield verdict
+                del running[job]
+                if verdict.passed and checks[1:]:
+                    running[job] = checks[1:], time.monotonic() + seconds
+                    job.resume()
+                    continue
+                job.close()
+                if checks[1:]:  # after a fault on a GPU, every later call in that process fails
+                    waiting.append(checks[1:])
