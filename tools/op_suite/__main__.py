@@ -42,6 +42,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--every", type=int, metavar="N", help="a fixed slice: about one entry in N")
     add("--processes", type=int, default=os.cpu_count(), metavar="N")
     add("--json", type=Path, metavar="FILE", help="write every outcome here")
+    add("--jsonl", type=Path, metavar="FILE", help="add each outcome here as it comes, a line each")
     return parser.parse_args()
 
 
@@ -97,6 +98,9 @@ def main() -> int:
     results = run_all(run, cases, options.processes, lambda case, how: Outcome(case, "failed", how))
     for outcome in tqdm(results, total=len(cases), mininterval=0.2 if sys.stderr.isatty() else 30):
         outcomes.append(outcome)
+        if options.jsonl:
+            with options.jsonl.open("a", encoding="utf-8") as file:
+                print(json.dumps(dataclasses.asdict(outcome)), file=file)
         if outcome.status == "failed":
             tqdm.write(f"FAILED {outcome.case.method}\n{outcome.detail}\n")
     print(report.summary(outcomes))

@@ -1,0 +1,192 @@
+"""The parts of a run. Each yields its rows as they come, and stops its processes when closed."""
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from benchmark import report
+from benchmark.checking import check_answers
+from benchmark.contenders import LABELS, OURS, Machine
+from benchmark.job import LOG_TAIL, Failure, Job, signal_family
+from benchmark.race import Race
+from benchmark.workloads import WORKLOADS
+
+from gpu_run.bandwidth import bandwidths
+from gpu_run.results import Part, Results, Row, Status
+
+Rows = Generator[Row, None, None]
+
+ROOT = Path(__file__).parents[2]
+CORES = len(os.sched_getaffinity(0))
+SANITIZED = [f"test/test_{name}.py" for name in ("first_expression", "fusion", "checks", "models")]
+BANDWIDTH_TARGET = 0.8
+# Those that take longest to compile start first.
+SLOW_FIRST = ("llama_chat", "llama_chat_static", "efficientnet_train", "resnet_train", "gpt2_train")
+# A rehearsal takes every step, but on few cases where there are many alike.
+REHEARSED_RACE = ("bert_ragged", "tabular_train")
+REHEARSED_TESTS = ["test/test_checks.py", "-k", "host"]
+REHEARSED_OPS = ["--op", "add", "sort", "nn.functional.layer_norm"]
+
+
+def follow(command: Callable[[str], list[str]], **settings: str) -> Generator[Any, None, Row]:
+    """Yields the JSON lines that a command adds to the file it is given. Returns how it ended."""
+    with tempfile.TemporaryDirectory() as folder:
+        lines, log = Path(folder) / "lines", Path(folder) / "log"
+        lines.touch()
+        with log.open("wb") as output, lines.open("rb") as reader:
+            process = subprocess.Popen(
+                command(str(lines)),
+                cwd=ROOT,
+                env=os.environ | {"OMP_NUM_THREADS": "1"} | settings,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+            try:
+                unfinished, is_running = b"", True
+                while is_running:
+                    time.sleep(0.2)
+                    is_running = process.poll() is None
+                    *whole, unfinished = (unfinished + reader.read()).split(b"\n")
+                    yield from map(json.loads, whole)
+            finally:
+                if process.poll() is None:
+                    signal_family(process.pid, psutil.Process.kill)
+                process.wait()
+        tail = log.read_text(encoding="utf-8", errors="replace")[-LOG_TAIL:]
+    return Row("the command as a whole", "failed" if process.returncode else "passed", tail)
+
+
+def rows_of(lines: Generator[Any, None, Row], convert: Callable[[Any], Row]) -> Rows:
+    with contextlib.closing(lines):
+        try:
+            while True:
+                yield convert(next(lines))
+        except StopIteration as end:
+            if end.value.status == "failed":
+                yield end.value
+
+
+@dataclass
+class Run:
+    machine: Machine
+    chosen: Sequence[str] | None  # workloads
+    results: Results
+
+    @property
+    def is_rehearsal(self) -> bool:
+        return self.machine.native != "cuda"
+
+    def workloads(self, in_rehearsal: Sequence[str]) -> list[str]:
+        names = self.chosen or (in_rehearsal if self.is_rehearsal else WORKLOADS)
+        return [name for name in dict.fromkeys([*SLOW_FIRST, *WORKLOADS]) if name in names]
+
+    def answers(self, _part: Part) -> Rows:
+        names = self.workloads(list(WORKLOADS))
+        for verdict in check_answers(names, OURS, self.machine, min(CORES, 10), seconds=240):
+            yield Row(str(verdict.check), "passed" if verdict.passed else "failed", verdict.detail)
+
+    def _pytest(self, tool: Sequence[str], arguments: Sequence[str]) -> Rows:
+        pytest = [
+            *tool,
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-p",
+            "no:cacheprovider",
+        ]
+        pytest += ["-p", "gpu_run.pytest_plugin", "--continue-on-collection-errors", *arguments]
+        return rows_of(follow(lambda path: [*pytest, f"--outcomes={path}"]), lambda x: Row(**x))
+
+    def tests(self, _part: Part) -> Rows:
+        # The tests of other libraries need downloads.
+        chosen = ["-m", "gpu", "--ignore", "test/test_libraries.py"]
+        workers = [f"-n{max(2, CORES - 2)}", "--dist=loadgroup", "--max-worker-restart=100"]
+        return self._pytest([], [*workers, *(REHEARSED_TESTS if self.is_rehearsal else chosen)])
+
+    def race(self, part: Part) -> Rows:
+        timed: report.Results = {}
+        race = Race(self.machine, jobs=CORES + CORES // 4, seconds=240)
+        for name, row in race.run(self.workloads(REHEARSED_RACE), list(LABELS)):
+            timed[name] = row
+            part.tables = report.summary(timed)
+            for contender, outcome in row.items():
+                label = f"{name}, {LABELS[contender]}"
+                if isinstance(outcome, Failure):
+                    status: Status = "failed" if contender in ("eager", *OURS) else "noted"
+                    yield Row(label, status, outcome.describe())
+                else:
+                    yield Row(label, "passed", data=dataclasses.asdict(outcome))
+
+    def profiles(self, part: Part) -> Rows:
+        with contextlib.closing(Job(functools.partial(bandwidths, self.machine))) as job:
+            try:
+                reading, copying = job.receive(120)
+                part.tables = (
+                    f"add_div_argmax reads {reading / 1e12:.2f} TB/s, {reading / copying:.0%} of "
+                    "what a copy moves. profiles.md has each workload's kernels."
+                )
+                is_fast = self.is_rehearsal or reading >= BANDWIDTH_TARGET * copying
+                yield Row("bandwidth", "passed" if is_fast else "failed", part.tables)
+            except Failure as failure:
+                yield Row("bandwidth", "failed", failure.describe())
+        race = Race(self.machine, jobs=CORES, seconds=120, profile=True, cold=False)
+        for name, row in race.run(self.workloads(REHEARSED_RACE[-1:]), OURS):
+            for contender, outcome in row.items():
+                label = f"{name}, {LABELS[contender]}"
+                if isinstance(outcome, Failure):
+                    yield Row(label, "failed", outcome.describe())
+                else:
+                    self.results.append("profiles.md", f"{report.breakdown(outcome)}\n")
+                    yield Row(label, "passed", data=dataclasses.asdict(outcome))
+
+    def ops(self, _part: Part) -> Rows:
+        def row_of(outcome: dict[str, Any]) -> Row:
+            status: Status = (
+                "skipped" if outcome["status"] == "known failure" else outcome["status"]
+            )
+            return Row(outcome["case"]["method"], status, outcome["detail"], outcome["fallbacks"])
+
+        suite = [sys.executable, "-m", "op_suite", "--executor", self.machine.executor]
+        suite += ["--dtype", "float32", "--test", "values", "--samples", "3"]
+        suite += REHEARSED_OPS if self.is_rehearsal else []
+        plugin = str(ROOT / "torch_ort/device_plugin.py")
+        return rows_of(
+            follow(lambda path: [*suite, "--jsonl", path], TORCH_TEST_DEVICES=plugin), row_of
+        )
+
+    def sanitizer(self, _part: Part) -> Rows:
+        if self.is_rehearsal:  # the tool refuses a program that never reaches a GPU
+            yield from self._pytest([], REHEARSED_TESTS)
+        elif tool := shutil.which("compute-sanitizer"):
+            command = [tool, "--error-exitcode=1", "--report-api-errors=no"]
+            yield from self._pytest(command, ["-m", "gpu", *SANITIZED])
+        else:
+            yield Row(
+                "compute-sanitizer", "failed", "It is not on the PATH; the CUDA Toolkit has it."
+            )
+
+
+# The most valuable first, each with its seconds. It also gets what those before it have left.
+PARTS: dict[str, tuple[Callable[[Run, Part], Rows], int]] = {
+    "answers": (Run.answers, 110),
+    "tests": (Run.tests, 130),
+    "race": (Run.race, 300),
+    "profiles": (Run.profiles, 150),
+    "ops": (Run.ops, 180),
+    "sanitizer": (Run.sanitizer, 210),
+}
