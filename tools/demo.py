@@ -64,6 +64,8 @@ def main() -> None:
     lazy = copy.deepcopy(eager).to("ort")
     first_call = seconds(lambda: classify(lazy, inputs))
     lazy_time = median_seconds(lambda: classify(lazy, inputs), LAPS)
+    tuning = "captured for replay" if eager.device.type == "cuda" else "with frozen weights"
+    tuned = torch_ort.stats()["graphs_specialized"]
     eager_time = median_seconds(lambda: classify(eager, inputs), LAPS)
     torch_ort.reset_stats()
     logits = classify(lazy, inputs)
@@ -77,6 +79,7 @@ def main() -> None:
     print(f"eager on {eager.device.type:<11}{eager_time * 1e3:.1f} ms (median of {LAPS} calls)")
     print(f"ort                 {lazy_time * 1e3:.1f} ms (the first call took {first_call:.2f} s)")
     print(f"graphs per call     {stats['graphs_run']}, from {stats['ops_recorded']} ops")
+    print(f"tuned graphs        {tuned}, {tuning}")
     print(f"fallbacks           {sum(stats['fallbacks'].values())}")
 
 

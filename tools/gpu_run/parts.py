@@ -120,7 +120,8 @@ class Run:
 
     def race(self, part: Part) -> Rows:
         timed: report.Results = {}
-        race = Race(self.machine, jobs=CORES + CORES // 4, seconds=240)
+        # g++ would take minutes over kernels that NVRTC compiles in seconds.
+        race = Race(self.machine, CORES + CORES // 4, seconds=240, cold=not self.is_rehearsal)
         for name, row in race.run(self.workloads(REHEARSED_RACE), list(LABELS)):
             timed[name] = row
             part.tables = report.summary(timed)
