@@ -9,6 +9,7 @@ from unittest import mock
 import torch
 from torch._subclasses.fake_tensor import FakeTensorConverter
 from torch.autograd.graph import get_gradient_edge
+from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_map_only
 
 from torch_ort import compiler
@@ -78,6 +79,8 @@ def fake_cuda():
     with (
         mock.patch.object(torch.autograd, "_engine_run_backward", choose_engine),
         mock.patch.object(FakeTensorConverter, "from_real_tensor", convert_to_cuda),
+        # The tracer would really compute small constants, on the GPU.
+        mock.patch.object(proxy_tensor, "CONSTANT_NUMEL_LIMIT", -1),
         mock.patch.object(classes, "CompiledGraph", on_the_host, create=True),
         mock.patch.object(compiler, "partition", partition_for_the_host),
     ):
