@@ -67,7 +67,7 @@ configure_file(cmake/device_sources.h.in "${generated}/device_sources.h" @ONLY)
 # Everything that needs no PyTorch. Its include path must not have PyTorch's, where old protobuf
 # headers would hide the system's.
 file(GLOB core_sources CONFIGURE_DEPENDS
-  runtime/graph/*.cpp runtime/ort/*.cpp runtime/cuda/plan/*.cpp runtime/cuda/kernel/*.cpp
+  runtime/graph/*.cpp runtime/ort/*.cpp runtime/plan/*.cpp runtime/cuda/kernel/*.cpp
   runtime/cuda/device/*.cpp runtime/checkpoint/*.cpp)
 add_library(torch_ort_core STATIC
   ${core_sources} aten_ops/rule.cpp ${rule_sources} "${generated}/onnx/onnx-ml.pb.cc"
@@ -81,8 +81,8 @@ target_link_libraries(torch_ort_core PRIVATE
 set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;-fwrapv")
 
-file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp runtime/*.cpp
-  runtime/cuda/*.cpp)
+file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp backend/*/*.cpp
+  runtime/*.cpp runtime/library/*.cpp runtime/cuda/*.cpp)
 list(FILTER backend_sources EXCLUDE REGEX "/(rule|gpu_driver)\\.cpp$")
 add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")
 target_link_libraries(torch_ort PUBLIC torch::cpu PRIVATE torch_ort_core)

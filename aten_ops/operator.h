@@ -46,13 +46,13 @@ struct Operator {
 enum class Variant : uint8_t { Functional, InPlace, Out };
 
 // One of an operator's entry points on the device.
-struct Kernel {
+struct EntryPoint {
   const char* name;
   Variant variant;
   const Operator* op;
 };
 
 std::span<const Operator> operators();
-std::span<const Kernel> kernels();
+std::span<const EntryPoint> entry_points();
 
 }  // namespace torch_ort::aten_ops

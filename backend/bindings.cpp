@@ -5,13 +5,14 @@
 #include <torch/library.h>
 
 #include "backend/bytes.h"
-#include "backend/compiled_graph.h"
-#include "backend/device.h"
-#include "backend/dispatch.h"
-#include "backend/export.h"
-#include "backend/generator.h"
-#include "backend/settings.h"
-#include "backend/stats.h"
+#include "backend/compile/compiled_graph.h"
+#include "backend/compile/export.h"
+#include "backend/device/checker.h"
+#include "backend/device/device.h"
+#include "backend/device/generator.h"
+#include "backend/engine/settings.h"
+#include "backend/engine/stats.h"
+#include "backend/ops/dispatch.h"
 #include "backend/torch_ort.h"
 #include "runtime/cuda/dry_executor.h"
 
@@ -36,6 +37,14 @@ Counts dry_totals_as_dict() {
   return to_dict({{"launches_issued", launches},
                   {"calls_issued", library_calls},
                   {"computing_nanoseconds", computing}});
+}
+
+c10::Dict<std::string, bool> traits_as_dict(const std::string& executor) {
+  const Traits traits = traits_of(executor);
+  c10::Dict<std::string, bool> dict;
+  dict.insert("fuses_dropout", traits.fuses_dropout);
+  dict.insert("recomputes", traits.recomputes);
+  return dict;
 }
 
 void bind_device(int64_t index, const std::string& executor,
@@ -83,6 +92,7 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("autograd_started_without_device", AutogradQueues::leave_out_the_device);
   m.def("set_device", bind_device);
   m.def("executor", executor);
+  m.def("traits_of", traits_as_dict);
   m.def("check_executor_name", check_executor_name);
   m.def("is_in_bad_fork", is_in_bad_fork);
   m.def("memory_device", [](int64_t index) { return tape_of(index).engine().memory; });

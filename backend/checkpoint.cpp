@@ -7,7 +7,7 @@
 #include <array>
 
 #include "backend/bytes.h"
-#include "backend/device.h"
+#include "backend/device/device.h"
 #include "runtime/aten_memory.h"
 #include "runtime/checkpoint/initializers.h"
 

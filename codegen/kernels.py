@@ -123,7 +123,8 @@ def emit_kernels(rows: list[Row]) -> str:
             "\nstd::span<const Operator> operators() {\n  static const Operator table[] = {\n",
             *(operator_entry(row) for row in rows),
             "  };\n  return table;\n}\n",
-            "\nstd::span<const Kernel> kernels() {\n  static const Kernel table[] = {\n",
+            "\nstd::span<const EntryPoint> entry_points() {\n",
+            "  static const EntryPoint table[] = {\n",
             *kernels,
             "  };\n  return table;\n}\n\n}  // namespace torch_ort::aten_ops\n",
         ]

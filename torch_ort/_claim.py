@@ -7,7 +7,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from torch_ort import _device_module, _hub_kernels
+from torch_ort import _device_module
+from torch_ort._integrations import hub_kernels
 from torch_ort._native import ops
 
 
@@ -32,7 +33,7 @@ def claim() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     register_optimizer_step_pre_hook(_hook(ops.begin_optimizer_step))
     register_optimizer_step_post_hook(_hook(ops.end_optimizer_step))
-    _hub_kernels.allow_the_device()
+    hub_kernels.allow_the_device()
     if ops.autograd_started_without_device():
         # Autograd has no thread for the device and cannot add one, so use the caller's.
         torch.autograd.set_multithreading_enabled(False)

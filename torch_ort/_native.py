@@ -52,3 +52,9 @@ def find_provider_plugins() -> None:
 
 if "TORCH_ORT_EXECUTOR" in os.environ:
     find_provider_plugins()
+
+
+def traits_on(device: torch.device, executor: str = "") -> dict[str, bool]:
+    """Those of the executor that runs this device's graphs. backend/engine/engine.h lists them."""
+    default = ops.executor(device.index) if device.type == "ort" else device.type
+    return dict(ops.traits_of(executor or default))

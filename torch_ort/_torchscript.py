@@ -1,4 +1,4 @@
-"""Compiles the `ort::graph` nodes that backend/script_fusion.cpp makes."""
+"""Compiles the `ort::graph` nodes that backend/compile/script_fusion.cpp makes."""
 
 import functools
 from typing import Any

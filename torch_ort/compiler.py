@@ -12,11 +12,11 @@ from torch._functorch.aot_autograd import make_boxed_func
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from torch_ort._fx import backward, recomputing
-from torch_ort._fx.attention import on_cuda_executor, unify_attention
+from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.checking import checked
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
-from torch_ort._native import find_provider_plugins, ops
+from torch_ort._native import find_provider_plugins, ops, traits_on
 
 OPTIONS = ("executor", "freeze")
 
@@ -81,7 +81,8 @@ class Compiler:
         unify_attention(module)
         prunable = False
         devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
-        recomputes = self.executor.startswith("cuda") or any(map(on_cuda_executor, devices))
+        traits = [traits_on(device, self.executor) for device in devices]
+        recomputes = any(each["recomputes"] for each in traits)
         settings = self.aot_arguments()
         if recomputes:
             settings["decompositions"] = decompositions() | recomputing.decompositions()

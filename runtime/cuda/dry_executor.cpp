@@ -9,7 +9,7 @@
 #include "runtime/cuda/device/files.h"
 #include "runtime/cuda/dry_memory.h"
 #include "runtime/cuda/executor.h"
-#include "runtime/cuda/plan/cost.h"
+#include "runtime/library/library.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -48,7 +48,7 @@ class DryDriver final : public Driver {
   }
 };
 
-void count_steps(const Plan& plan, const Kernels& /*kernels*/, Pass /*pass*/) {
+void count_steps(const KernelPlan& plan, const Kernels& /*kernels*/, Pass /*pass*/) {
   dry_totals().launches += plan.cost.launches;
   dry_totals().library_calls += plan.cost.library_calls;
 }
@@ -91,8 +91,9 @@ class RealValues {
     auto input = bindings.inputs.begin();
     for (ValueId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
-      const bool is_costly =
-          flops_of(graph_, node) != 0 || (node.op == Op::Philox && !is_small(node.type));
+      const library::Entry* call = library::find_entry(node.op);
+      const bool is_costly = (call != nullptr && call->planning.flops != nullptr) ||
+                             (node.op == Op::Philox && !is_small(node.type));
       is_real[id] = node.op == Op::Input
                         ? DryMemory::get().is_real(*input++)
                         : !is_costly && std::ranges::all_of(node.inputs, [&](ValueId operand) {

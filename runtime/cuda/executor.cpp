@@ -9,11 +9,14 @@
 
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
+#include "runtime/library/library.h"
 #include "runtime/math_settings.h"
 #include "runtime/streams.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
+
+using plan::Buffer;
 
 // A plan is captured once it has run this often, and has more steps than a replay costs.
 constexpr int64_t kRunsUntilHot = 3;
@@ -52,7 +55,7 @@ struct Context : Configuration {
 
 class PlannedProgram final : public Program {
  public:
-  PlannedProgram(Context& context, Plan plan, Kernels kernels)
+  PlannedProgram(Context& context, KernelPlan plan, Kernels kernels)
       : context_(context),
         plan_(std::move(plan)),
         kernels_(std::move(kernels)),
@@ -61,7 +64,7 @@ class PlannedProgram final : public Program {
 
   const Donations& donations() const override { return plan_.donations; }
   std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
-    return plan_.lifetimes;
+    return plan_.memory.lifetimes;
   }
   std::vector<std::string> kernel_sources() const override { return plan_.sources; }
 
@@ -71,13 +74,13 @@ class PlannedProgram final : public Program {
     const c10::DeviceGuard device(context_.memory);
     context_.driver->check_not_capturing();
     context_.follow_last_run();
-    char* scratch = context_.reserve_scratch(plan_.scratch_bytes);
+    char* scratch = context_.reserve_scratch(plan_.memory.scratch_bytes);
     upload_header(bindings, scratch);
     issue_steps(bindings, scratch);
-    if (const Buffer& status = plan_.status(); status.bytes != 0) {
+    if (const Buffer& status = plan_.memory.status(); status.bytes != 0) {
       bytes_at(bindings.status, status.bytes).copy_(bytes_at(scratch + status.place, status.bytes));
     }
-    const Cost& cost = plan_.cost;
+    const plan::Cost& cost = plan_.cost;
     counters().kernel_launches += cost.launches;
     counters().kernel_bytes += cost.kernel_bytes;
     counters().library_calls += cost.library_calls;
@@ -92,7 +95,7 @@ class PlannedProgram final : public Program {
 
   // The scalars go to a fixed place, so that a replay sees new ones, and zeros go to the status.
   void upload_header(const Bindings& bindings, char* scratch) const {
-    const int64_t bytes = plan_.status().place + plan_.status().bytes;
+    const int64_t bytes = plan_.memory.status().place + plan_.memory.status().bytes;
     if (bytes == 0) return;
     // PyTorch's pinned allocator does not reuse a block while a copy from it is under way.
     c10::Allocator* allocator = context_.memory.is_cuda()
@@ -107,8 +110,8 @@ class PlannedProgram final : public Program {
 
   Work work_at(const Bindings& bindings, char* scratch, bool is_capturing) const {
     std::vector<int64_t> addresses;
-    addresses.reserve(plan_.buffers.size());
-    for (const auto& [home, place, bytes] : plan_.buffers) {
+    addresses.reserve(plan_.memory.buffers.size());
+    for (const auto& [home, place, bytes] : plan_.memory.buffers) {
       const void* address = nullptr;
       if (home == Buffer::Home::Input) address = bindings.inputs[place];
       if (home == Buffer::Home::Output) address = bindings.outputs[place];
@@ -165,7 +168,7 @@ class PlannedProgram final : public Program {
   }
 
   Context& context_;
-  Plan plan_;
+  KernelPlan plan_;
   Kernels kernels_;
   bool may_capture_;
   int64_t runs_ = 0;
@@ -174,23 +177,23 @@ class PlannedProgram final : public Program {
   WordsCache<std::unique_ptr<Capture>> captures_{kCapturesPerPlan};
 };
 
-// The CPU's kernel has no dropout, and the GPU's need sm_80.
-AttentionSupport attention_support(const std::string& architecture) {
-  if (architecture == "host") return AttentionSupport::WithoutDropout;
-  return std::stoi(architecture.substr(3)) >= 80 ? AttentionSupport::Full : AttentionSupport::None;
+library::Hardware hardware_of(const std::string& architecture) {
+  using enum library::Hardware;
+  if (architecture == "host") return Cpu;
+  return std::stoi(architecture.substr(3)) >= 80 ? Gpu : OldGpu;
 }
 
 class FusingExecutor final : public Executor {
  public:
   explicit FusingExecutor(Configuration configuration)
       : context_(std::move(configuration)),
-        attention_(attention_support(context_.driver->architecture())) {}
+        target_(gpu_target(library::ops_on(hardware_of(context_.driver->architecture())))) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
-    Plan plan = make_plan(graph, offered, attention_);
+    KernelPlan planned(plan::make_plan(graph, offered, target_));
     const std::lock_guard lock(context_.mutex);
-    Kernels kernels = context_.kernels.get(plan.sources);
-    return std::make_unique<PlannedProgram>(context_, std::move(plan), std::move(kernels));
+    Kernels kernels = context_.kernels.get(planned.sources);
+    return std::make_unique<PlannedProgram>(context_, std::move(planned), std::move(kernels));
   }
 
   void empty_cache() override {
@@ -205,7 +208,7 @@ class FusingExecutor final : public Executor {
 
  private:
   Context context_;
-  AttentionSupport attention_;
+  plan::Target target_;
 };
 
 }  // namespace

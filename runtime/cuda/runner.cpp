@@ -6,16 +6,21 @@
 
 #include "runtime/aten_memory.h"
 #include "runtime/aten_types.h"
-#include "runtime/cuda/library.h"
 #include "runtime/executor.h"
+#include "runtime/library/library.h"
 #include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
 
+using plan::Buffer;
+using plan::BufferId;
+using plan::LibraryCall;
+using plan::TensorView;
+
 class Runner {
  public:
-  Runner(const Plan& plan, Pass pass) : plan_(plan), pass_(std::move(pass)) {}
+  Runner(const KernelPlan& plan, Pass pass) : plan_(plan), pass_(std::move(pass)) {}
 
   void launch(const Launch& launch, const Kernel& kernel) {
     parameters_.clear();
@@ -26,15 +31,14 @@ class Runner {
   }
 
   void call(const LibraryCall& call) {
-    Tensors operands;
-    operands.reserve(call.operands.size());
-    for (const TensorView& operand : call.operands) operands.push_back(tensor(operand));
-    CallState state{pass_.is_capturing};
-    if (call.draw) state.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
     const TensorView& first = call.results.at(0);
     const at::Tensor target = is_placed(first) ? tensor(first) : at::Tensor();
+    library::Call made{call.node, {}, graph::to_ints(first.type.shape), target, pass_.is_capturing};
+    made.operands.reserve(call.operands.size());
+    for (const TensorView& operand : call.operands) made.operands.push_back(tensor(operand));
+    if (call.draw) made.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
     const MathSettingsGuard settings(call.node.settings);
-    const Tensors results = call_library(call.node, std::move(operands), target, state);
+    const library::Tensors results = library::find_entry(call.node.op)->run(made);
     for (const auto& [index, view] : call.results) {
       if (!results[index].is_same(target)) keep(results[index], view);
     }
@@ -44,7 +48,7 @@ class Runner {
 
  private:
   bool is_placed(const TensorView& view) const {
-    return plan_.buffers[view.placement.buffer].home != Buffer::Home::Library;
+    return plan_.memory.buffers[view.placement.buffer].home != Buffer::Home::Library;
   }
 
   void keep(const at::Tensor& result, const TensorView& view) {
@@ -60,7 +64,7 @@ class Runner {
   at::Tensor tensor(const TensorView& view) const {
     const auto& [buffer, strides, offset] = view.placement;
     void* address = reinterpret_cast<void*>(pass_.addresses[buffer]);  // NOLINT(*-no-int-to-ptr)
-    return tensor_on(borrow(address, plan_.buffers[buffer].bytes, pass_.memory),
+    return tensor_on(borrow(address, plan_.memory.buffers[buffer].bytes, pass_.memory),
                      c10::scalarTypeToTypeMeta(scalar_type(view.type.dtype)),
                      graph::to_ints(view.type.shape), strides, offset);
   }
@@ -72,7 +76,7 @@ class Runner {
     return at::empty_strided(result.sizes(), strides, result.options()).copy_(result);
   }
 
-  const Plan& plan_;
+  const KernelPlan& plan_;
   Pass pass_;
   std::vector<int64_t> parameters_;
   std::map<BufferId, at::Tensor> allocated_;
@@ -80,15 +84,17 @@ class Runner {
 
 }  // namespace
 
-void run_steps(const Plan& plan, const Kernels& kernels, Pass pass) {
+void run_steps(const KernelPlan& plan, const Kernels& kernels, Pass pass) {
   Runner runner(plan, std::move(pass));
-  for (const Step& step : plan.steps) {
-    if (const auto* launch = std::get_if<Launch>(&step.action)) {
-      runner.launch(*launch, *kernels[launch->kernel]);
+  auto launch = plan.launches.begin();
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (const auto* call = std::get_if<LibraryCall>(&plan.steps[step])) {
+      runner.call(*call);
     } else {
-      runner.call(std::get<LibraryCall>(step.action));
+      runner.launch(*launch, *kernels[launch->kernel]);
+      ++launch;
     }
-    for (const BufferId buffer : step.last_used) runner.release(buffer);
+    for (const BufferId buffer : plan.memory.last_used[step]) runner.release(buffer);
   }
 }
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "runtime/cuda/device/kernel_cache.h"
-#include "runtime/cuda/plan/plan.h"
+#include "runtime/cuda/kernel/launches.h"
 
 namespace torch_ort::runtime::cuda {
 
@@ -18,6 +18,6 @@ struct Pass {
 };
 
 // Issues the steps of a plan, and returns without waiting for them.
-void run_steps(const Plan& plan, const Kernels& kernels, Pass pass);
+void run_steps(const KernelPlan& plan, const Kernels& kernels, Pass pass);
 
 }  // namespace torch_ort::runtime::cuda

@@ -1,9 +1,8 @@
-#include "runtime/cuda/plan/plan.h"
-
 #include <gtest/gtest.h>
 
 #include <set>
 
+#include "runtime/cuda/kernel/launches.h"
 #include "runtime/graph/ops.h"
 
 namespace torch_ort::runtime::cuda {
@@ -11,7 +10,11 @@ namespace {
 
 using namespace graph;
 
-Plan plan_add_div_argmax(DType dtype, const Shape& shape) {
+KernelPlan make_plan(const Graph& graph) {
+  return KernelPlan(plan::make_plan(graph, {}, gpu_target({{.op = Op::MatMul}})));
+}
+
+KernelPlan plan_add_div_argmax(DType dtype, const Shape& shape) {
   Builder g;
   const auto operand = [&] { return widen(g.input({dtype, shape})); };
   const Value total = operand() + operand();
@@ -19,19 +22,19 @@ Plan plan_add_div_argmax(DType dtype, const Shape& shape) {
   return make_plan(std::move(g).finish());
 }
 
-bool mentions(const Plan& plan, const std::string& text) {
+bool mentions(const KernelPlan& plan, const std::string& text) {
   return plan.sources.at(0).find(text) != std::string::npos;
 }
 
 TEST(Plan, FusesWithoutScratchMemory) {
-  const Plan plan = plan_add_div_argmax(DType::Float32, {16384, 8192});
+  const KernelPlan plan = plan_add_div_argmax(DType::Float32, {16384, 8192});
   EXPECT_EQ(plan.steps.size(), 1);
-  EXPECT_LE(plan.scratch_bytes, 256);
+  EXPECT_LE(plan.memory.scratch_bytes, 256);
 }
 
 TEST(Plan, LoadsSixteenBytesAtATime) {
   for (const auto& [dtype, lanes] : {std::pair{DType::Float32, "4"}, {DType::BFloat16, "8"}}) {
-    const Plan plan = plan_add_div_argmax(dtype, {10, 64});
+    const KernelPlan plan = plan_add_div_argmax(dtype, {10, 64});
     EXPECT_TRUE(mentions(plan, std::string("kLanes = ") + lanes));
     EXPECT_TRUE(mentions(plan, "load_constant<kLanes>"));
   }
@@ -59,10 +62,10 @@ TEST(Plan, ReusesScratchMemory) {
   Value x = weight;
   for (int layer = 0; layer < 10; ++layer) x = tanh(matmul(x, weight));
   g.output(x);
-  const Plan plan = make_plan(std::move(g).finish());
+  const KernelPlan plan = make_plan(std::move(g).finish());
   EXPECT_EQ(plan.steps.size(), 20);
   EXPECT_EQ(plan.sources.size(), 1);
-  EXPECT_LT(plan.scratch_bytes, 3 * 256 * 256 * 4);
+  EXPECT_LT(plan.memory.scratch_bytes, 3 * 256 * 256 * 4);
 }
 
 }  // namespace

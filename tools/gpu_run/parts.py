@@ -30,13 +30,18 @@ Rows = Generator[Row, None, None]
 
 ROOT = Path(__file__).parents[2]
 CORES = len(os.sched_getaffinity(0))
-SANITIZED = [f"test/test_{name}.py" for name in ("first_expression", "fusion", "checks", "models")]
+SANITIZED = [
+    "test/lazy/test_first_expression.py",
+    "test/lazy/test_checks.py",
+    "test/plan/test_fusion.py",
+    "test/integrations/test_models.py",
+]
 BANDWIDTH_TARGET = 0.8
 # Those that take longest to compile start first.
 SLOW_FIRST = ("llama_chat", "llama_chat_static", "efficientnet_train", "resnet_train", "gpt2_train")
 # A rehearsal takes every step, but on few cases where there are many alike.
 REHEARSED_RACE = ("bert_ragged", "tabular_train")
-REHEARSED_TESTS = ["test/test_checks.py", "-k", "host"]
+REHEARSED_TESTS = ["test/lazy/test_checks.py", "-k", "host"]
 REHEARSED_OPS = ["--op", "add", "sort", "nn.functional.layer_norm"]
 
 
@@ -114,7 +119,7 @@ class Run:
 
     def tests(self, _part: Part) -> Rows:
         # The tests of other libraries need downloads.
-        chosen = ["-m", "gpu", "--ignore", "test/test_libraries.py"]
+        chosen = ["-m", "gpu", "--ignore", "test/integrations/test_libraries.py"]
         workers = [f"-n{max(2, CORES - 2)}", "--dist=loadgroup", "--max-worker-restart=100"]
         return self._pytest([], [*workers, *(REHEARSED_TESTS if self.is_rehearsal else chosen)])
 

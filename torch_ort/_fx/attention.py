@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import fx
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from torch_ort._native import ops
+from torch_ort._native import ops, traits_on
 
 aten = torch.ops.aten
 
@@ -20,12 +20,8 @@ aten = torch.ops.aten
 def _fuses_dropout(query: torch.Tensor) -> bool:
     """Without a fused kernel, it is quicker to keep the weights than to draw them again."""
     # TORCH_ORT_CHECK would hand our seed to PyTorch's backward kernel.
-    return on_cuda_executor(query.device) and query.dtype != torch.float64 and not ops.is_checking()
-
-
-def on_cuda_executor(device: torch.device) -> bool:
-    name = ops.executor(device.index) if device.type == "ort" else device.type
-    return bool(name.startswith("cuda"))
+    is_able = traits_on(query.device)["fuses_dropout"]
+    return is_able and query.dtype != torch.float64 and not ops.is_checking()
 
 
 def _attention(

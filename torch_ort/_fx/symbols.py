@@ -1,4 +1,4 @@
-"""Symbolic sizes, in the form that backend/fx_lowering.h describes."""
+"""Symbolic sizes, in the form that backend/compile/fx_lowering.h describes."""
 
 import functools
 import operator

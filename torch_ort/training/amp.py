@@ -4,7 +4,7 @@ import sys
 
 from torch_ort.training._checks import require_number, require_type
 from torch_ort.training._stateful import Stateful
-from torch_ort.training._step_info import TrainStepInfo
+from torch_ort.training.trainer._step_info import TrainStepInfo
 
 __all__ = ["DynamicLossScaler", "LossScaler"]
 

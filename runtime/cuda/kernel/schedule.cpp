@@ -7,6 +7,8 @@
 namespace torch_ort::runtime::cuda {
 namespace {
 
+using namespace plan;
+
 constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kWideBlockThreads = 1024;
 constexpr int64_t kEnoughBlocks = 512;

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/cuda/device/driver.h"
-#include "runtime/cuda/kernel/body.h"
+#include "runtime/plan/body.h"
 
 namespace torch_ort::runtime::cuda {
 
@@ -27,9 +27,9 @@ struct Schedule {
   // The axis that changes fastest within a thread. There is none if the domain is one point.
   std::optional<size_t> inner_axis() const;
   // Whether the lanes at this position are next to each other in memory, and aligned.
-  bool is_vector(const Body& body, const Position& position) const;
+  bool is_vector(const plan::Body& body, const plan::Position& position) const;
 };
 
-Schedule make_schedule(const Body& body);
+Schedule make_schedule(const plan::Body& body);
 
 }  // namespace torch_ort::runtime::cuda

@@ -8,11 +8,11 @@
 #include <map>
 
 #include "runtime/cuda/kernel/expressions.h"
-#include "runtime/cuda/kernel/schedule.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
 
+using namespace plan;
 using graph::DType;
 using graph::Op;
 using Family = Schedule::Family;
@@ -45,23 +45,23 @@ class Printer {
     }
   }
 
-  KernelPart print() && {
+  KernelCode print() && {
     if (schedule_.family == Family::Pointwise) {
       print_pointwise();
     } else {
       print_reduction();
     }
-    part_.source = fmt::format(
+    code_.source = fmt::format(
         "using index_t = {};\nconstexpr int kThreads = {}, kLanes = {}, kUnrolled = {};\n\n"
         "struct Args {{\n{}}};\n\nDEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
         schedule_.wide_indices ? "u64" : "unsigned",
         schedule_.geometry.threads_x * schedule_.geometry.threads_y, schedule_.lanes,
         schedule_.unrolled, fields_, row_.text);
     constexpr std::array kFamilies{"pointwise", "rows", "columns"};
-    part_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
-                             std::hash<std::string>()(part_.source) & 0xffffff);
-    part_.geometry = schedule_.geometry;
-    return std::move(part_);
+    code_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
+                             std::hash<std::string>()(code_.source) & 0xffffff);
+    code_.geometry = schedule_.geometry;
+    return std::move(code_);
   }
 
  private:
@@ -76,9 +76,9 @@ class Printer {
   };
 
   std::string field(std::string_view type, Word word) {
-    fields_ += fmt::format("  {} f{};\n", type, part_.words.size());
-    part_.words.push_back(word);
-    return fmt::format("a.f{}", part_.words.size() - 1);
+    fields_ += fmt::format("  {} f{};\n", type, code_.words.size());
+    code_.words.push_back(word);
+    return fmt::format("a.f{}", code_.words.size() - 1);
   }
 
   std::string size(int64_t number) {
@@ -122,9 +122,7 @@ class Printer {
 
   std::string make_formula(const Statement& statement) {
     switch (statement.kind) {
-      case Kind::Load:
-        part_.reads.push_back(statement.buffer);
-        return address(statement.buffer, statement.dtype, statement.position);
+      case Kind::Load: return address(statement.buffer, statement.dtype, statement.position);
       case Kind::Random: {
         const std::string offset = size(statement.position.offset);
         return fmt::format(
@@ -185,14 +183,14 @@ class Printer {
     const std::string target = address(store.buffer, dtype, store.position);
     const std::string value = fmt::format("{}({})", memory_type(dtype), name(store.statement));
     if (schedule_.is_vector(body_, store.position)) {
-      const size_t id = part_.writes.size();
+      const size_t id = stores_;
       vector_.line("Vector<{}, kLanes> out{};", memory_type(dtype), id);
       lane_.line("out{}.lanes[lane] = {};", id, value);
       vector_stores_.line("{}store({}, out{});", condition, target, id);
     } else {
       block.line("{}*({}) = {};", condition, target, value);
     }
-    part_.writes.push_back(store.buffer);
+    ++stores_;
   }
 
   // Moves what has been printed for one vector of elements into the kernel's text.
@@ -239,8 +237,8 @@ class Printer {
     const std::string rows = size(body_.domain.rows());
     row_.line("const index_t slot = (index_t(block) * blockDim.{0} + threadIdx.{0}){1};", other,
               by_rows ? "" : " * kLanes");
-    // The others keep the barriers company. They repeat a real row, so that what they check or use
-    // as an index is valid.
+    // A thread past the last row cannot return early, since every thread of a block must reach each
+    // barrier. It computes row 0 again, so that its loads and checks are valid, and stores nothing.
     row_.line("const bool active = slot < {};", rows);
     row_.line("const index_t row = active ? slot : 0;");
     print_coordinates(row_, "row", schedule_.kept);
@@ -320,48 +318,17 @@ class Printer {
   std::vector<int> guards_;  // they run even if nothing uses them, as in a gather from a constant
   std::vector<bool> printed_;
   std::map<int, std::string> formulas_;
+  size_t stores_ = 0;
   std::string fields_;
   Block row_{"  "};
   Block vector_{"    "};
   Block lane_{"      "};
   Block vector_stores_{"    "};
-  KernelPart part_;
+  KernelCode code_;
 };
-
-int64_t bytes_moved(const Body& body) {
-  const auto& axes = body.domain.axes;
-  const auto bytes_at = [&](const Position& position, uint64_t varies, DType dtype) {
-    int64_t bytes = graph::info(dtype).bytes;
-    for (size_t axis = 0; axis < axes.size(); ++axis) {
-      if (position.steps[axis] != 0 || (varies >> axis & 1) != 0) bytes *= axes[axis].size;
-    }
-    return bytes;
-  };
-  int64_t bytes = 0;
-  for (const Statement& load : body.statements) {
-    if (load.kind == Kind::Load) bytes += bytes_at(load.position, load.varies, load.dtype);
-  }
-  for (const Store& store : body.stores) {
-    bytes += bytes_at(store.position, 0, body.statements[store.statement].dtype);
-  }
-  return bytes;
-}
 
 }  // namespace
 
-KernelPart generate(const Body& body, BufferId status) {
-  KernelPart part = Printer(body, status).print();
-  part.bytes = bytes_moved(body);
-  // A pointwise thread loads an element before it stores it, and no other thread touches it.
-  for (const Statement& load : body.statements) {
-    if (load.kind != Kind::Load) continue;
-    for (const Store& store : body.stores) {
-      if (body.domain.reduces() || load.position != store.position) {
-        part.crossing.emplace(load.buffer, store.buffer);
-      }
-    }
-  }
-  return part;
-}
+KernelCode print_kernel(const Body& body, BufferId status) { return Printer(body, status).print(); }
 
 }  // namespace torch_ort::runtime::cuda

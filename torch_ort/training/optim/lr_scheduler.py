@@ -8,7 +8,7 @@ from torch_ort.training._checks import require_number
 from torch_ort.training._stateful import Stateful
 
 if TYPE_CHECKING:
-    from torch_ort.training._step_info import TrainStepInfo
+    from torch_ort.training.trainer._step_info import TrainStepInfo
 
 
 class _LRScheduler(Stateful):

@@ -1,0 +1,164 @@
+#include "backend/compile/fx_lowering.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/ScalarOps.h>
+
+#include <map>
+
+#include "aten_ops/outputs.h"
+#include "backend/ops/dispatch.h"
+#include "runtime/aten_memory.h"
+#include "runtime/aten_types.h"
+
+namespace torch_ort::backend {
+
+using namespace aten_ops;
+
+namespace {
+
+c10::ArrayRef<c10::IValue> elements(const c10::IValue& tuple) {
+  return tuple.toTupleRef().elements().asArrayRef();
+}
+
+bool has_tag(const c10::IValue& operand, std::string_view tag) {
+  return operand.isTuple() && elements(operand)[0].toStringView() == tag;
+}
+
+std::optional<TensorType> parse_type(const c10::IValue& type) {
+  const auto dtype = runtime::find_dtype(elements(type)[0].toScalarType());
+  if (!dtype) return std::nullopt;
+  return TensorType{*dtype, parse_shape(elements(type)[1])};
+}
+
+at::Tensor meta_tensor(at::IntArrayRef sizes, at::IntArrayRef /*strides*/, at::ScalarType dtype,
+                       at::Device /*device*/) {
+  return at::detail::empty_meta(sizes, dtype);
+}
+
+}  // namespace
+
+Dim parse_dim(const c10::IValue& operand) {
+  static const std::map<std::string_view, Dim::Kind> kinds{{"add", Dim::Kind::Add},
+                                                           {"mul", Dim::Kind::Mul},
+                                                           {"floordiv", Dim::Kind::FloorDiv},
+                                                           {"min", Dim::Kind::Min},
+                                                           {"max", Dim::Kind::Max}};
+  if (!operand.isTuple()) return operand.toScalar().toLong();
+  const auto parts = elements(operand);
+  if (has_tag(operand, "symbol")) return Dim::symbol(parts[1].toInt());
+  return Dim::combine(kinds.at(parts[0].toStringView()), parse_dim(parts[1]), parse_dim(parts[2]));
+}
+
+Shape parse_shape(const c10::IValue& operand) {
+  if (!has_tag(operand, "list")) return {parse_dim(operand)};
+  Shape shape;
+  for (const c10::IValue& item : elements(operand).slice(1)) shape.push_back(parse_dim(item));
+  return shape;
+}
+
+Value FxLowering::value(const c10::IValue& operand) {
+  return {g_, static_cast<ValueId>(elements(operand)[1].toInt())};
+}
+
+Argument FxLowering::number(const c10::IValue& operand) {
+  if (operand.isTuple()) return PythonNumber{g_.size(parse_dim(operand))};
+  const at::Scalar scalar = operand.toScalar();
+  const Number literal = operand.isDouble() ? Number(scalar.toDouble()) : Number(scalar.toLong());
+  return PythonNumber{g_.constant(runtime::dtype_of(scalar.type()), literal)};
+}
+
+Argument FxLowering::argument(const c10::IValue& operand, const Parameter& parameter) {
+  if (operand.isNone()) return {};
+  if (has_tag(operand, "value")) return value(operand);
+  if (has_tag(operand, "list")) {
+    if (!parameter.lifted) return parse_shape(operand);
+    OptionalValues values;
+    for (const c10::IValue& item : elements(operand).slice(1)) {
+      values.push_back(value_of(argument(item, parameter)));
+    }
+    return values;
+  }
+  if (parameter.lifted) return number(operand);
+  if (operand.isDouble()) return operand.toDouble();
+  if (operand.isString()) return operand.toStringRef();
+  return parse_dim(operand);
+}
+
+// The argument that an eager call would have, with meta tensors and the symbols' hints.
+c10::IValue FxLowering::example(const c10::IValue& operand, const c10::TypePtr& type) {
+  if (operand.isNone()) return operand;
+  if (const auto optional = type->cast<c10::OptionalType>()) {
+    return example(operand, optional->getElementType());
+  }
+  if (has_tag(operand, "value")) {
+    const auto& [dtype, shape] = value(operand).type();
+    return meta_tensor(evaluate(shape, hints_), {}, runtime::scalar_type(dtype), at::kMeta);
+  }
+  if (has_tag(operand, "list")) {
+    const c10::TypePtr item_type = type->expectRef<c10::ListType>().getElementType();
+    c10::impl::GenericList list(item_type);
+    for (const c10::IValue& item : elements(operand).slice(1))
+      list.push_back(example(item, item_type));
+    return list;
+  }
+  const c10::IValue plain = operand.isTuple() ? parse_dim(operand).evaluate(hints_) : operand;
+  if (type->kind() != c10::TypeKind::TensorType) return plain;
+  return at::native::wrapped_scalar_tensor(plain.toScalar());
+}
+
+bool FxLowering::accepts(const Operator& op, c10::ArrayRef<c10::IValue> operands,
+                         size_t result_count) {
+  const runtime::PlainDispatch plain;
+  const c10::FunctionSchema& schema = handle_of(op).schema();
+  std::vector<c10::IValue> examples;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    examples.push_back(example(operands[i], schema.arguments()[i].type()));
+  }
+  Outputs outputs(Variant::Functional, {}, at::kMeta, meta_tensor);
+  if (!is_lowerable(op, examples)) return false;
+  // More outputs than results would mean that the op writes one of its arguments.
+  return op.infer == nullptr ||
+         (op.infer(examples, outputs) && outputs.tensors().size() == result_count);
+}
+
+std::optional<int64_t> FxLowering::input(const c10::IValue& type) {
+  auto parsed = parse_type(type);
+  if (!parsed) return std::nullopt;
+  return g_.input(std::move(*parsed)).id();
+}
+
+std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
+                                                     const c10::IValue& operands,
+                                                     const c10::IValue& result_types) {
+  const Operator* op = find_operator(name);
+  if (op == nullptr || !accepts(*op, elements(operands), elements(result_types).size()))
+    return std::nullopt;
+  std::vector<TensorType> results;
+  for (const c10::IValue& type : elements(result_types)) {
+    auto parsed = parse_type(type);
+    if (!parsed) return std::nullopt;
+    results.push_back(std::move(*parsed));
+  }
+  std::vector<Argument> arguments(op->arity);
+  for (const Parameter& parameter : op->parameters) {
+    arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
+  }
+  if (op->is_random)
+    arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+  Call call(g_, op->name, std::move(arguments), std::move(results),
+            runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
+  std::vector<int64_t> handles;
+  try {
+    for (const Value result : op->rule(call)) handles.push_back(result.id());
+  } catch (const SymbolicSize&) {
+    return std::nullopt;
+  }
+  ops_.push_back(op);
+  return handles;
+}
+
+void FxLowering::output(int64_t handle, std::vector<int64_t> order) {
+  g_.output(transpose({g_, static_cast<ValueId>(handle)}, std::move(order)));
+}
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,81 @@
+// torch.autocast("ort"), with the same lists of ops as CUDA.
+
+#include <ATen/autocast_mode.h>
+#include <torch/library.h>
+
+#include "backend/lazy/arguments.h"
+#include "backend/lazy/storage.h"
+
+namespace torch_ort::backend {
+namespace {
+
+using at::autocast::is_eligible;
+
+enum class Policy : uint8_t {
+  LowerPrecision,
+  Float32,
+  Float32Result,  // through the op's own dtype argument, unless the caller gave one
+  Widest,
+};
+
+void cast_tensors(const std::span<c10::IValue> arguments, at::ScalarType dtype) {
+  for (c10::IValue& argument : arguments) {
+    argument = map_tensors(std::move(argument), [&](const at::Tensor& tensor) {
+      return at::autocast::cached_cast(dtype, tensor, kOrt);
+    });
+  }
+}
+
+template <Policy kPolicy>
+void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
+  const auto arguments = std::span(*stack).last(op.schema().arguments().size());
+  at::ScalarType dtype =
+      kPolicy == Policy::Float32 ? at::kFloat : at::autocast::get_autocast_dtype(kOrt);
+  if (kPolicy == Policy::Widest) {
+    for (const c10::IValue& argument : arguments) {
+      for_each_tensor(
+          argument, [&](const at::Tensor& x) { dtype = at::autocast::prioritize(dtype, x, kOrt); });
+    }
+  }
+  if (kPolicy != Policy::Float32Result) {
+    cast_tensors(arguments, dtype);
+  } else if (arguments.back().isNone() && is_eligible(arguments.front().toTensor(), kOrt)) {
+    arguments.back() = at::kFloat;
+  }
+  op.callBoxed(stack);
+}
+
+// Its logarithms underflow in half precision.
+void refuse_binary_cross_entropy(const c10::OperatorHandle& /*op*/, torch::jit::Stack* /*stack*/) {
+  TORCH_CHECK(false,
+              "binary_cross_entropy and BCELoss are unsafe to autocast. Use "
+              "binary_cross_entropy_with_logits or BCEWithLogitsLoss, without the sigmoid.");
+}
+
+template <Policy kPolicy>
+void add(torch::Library& library, const std::string& name, const std::string& overload) {
+  library.impl((overload.empty() ? name : name + "." + overload).c_str(),
+               torch::CppFunction::makeFromBoxedFunction<&autocast<kPolicy>>());
+}
+
+TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
+
+#define LOWER_PRECISION(name, ...) add<Policy::LowerPrecision>(m, #name, #__VA_ARGS__);
+#define FLOAT32(name, ...) add<Policy::Float32>(m, #name, #__VA_ARGS__);
+#define FLOAT32_RESULT(name, ...) add<Policy::Float32Result>(m, #name, #__VA_ARGS__);
+#define FLOAT32_BY_SCHEMA(function, name, ...) add<Policy::Float32>(m, name, "");
+#define WIDEST(name, ...) add<Policy::Widest>(m, #name, #__VA_ARGS__);
+
+TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
+  AT_FORALL_LOWER_PRECISION_FP(LOWER_PRECISION)
+  AT_FORALL_FP32(FLOAT32)
+  AT_FORALL_FP32_SET_OPT_DTYPE(FLOAT32_RESULT)
+  AT_FORALL_DIFFERENT_REDISPATCH_SIGNATURE(FLOAT32_BY_SCHEMA)
+  AT_FORALL_PROMOTE(WIDEST)
+  m.impl("binary_cross_entropy",
+         torch::CppFunction::makeFromBoxedFunction<&refuse_binary_cross_entropy>());
+}
+
+}  // namespace
+}  // namespace torch_ort::backend

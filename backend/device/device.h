@@ -1,0 +1,41 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "backend/lazy/tape.h"
+#include "runtime/aten_memory.h"
+#include "runtime/streams.h"
+
+namespace torch_ort::backend {
+
+// This thread's.
+c10::DeviceIndex current_device();
+void set_current_device(int64_t index);
+// One for each GPU, or one if there is none, and more if a higher index has been used.
+int64_t device_count();
+
+// The first call for a device binds it to its executor.
+Tape& tape_of(int64_t index);
+inline Tape& tape_of(const at::Tensor& tensor) { return tape_of(tensor.device().index()); }
+
+// Hold one while PyTorch's kernels work on the memory that materialize() gives for a device.
+struct NativeWork {
+  explicit NativeWork(c10::Device device)
+      : stream(device.is_privateuseone() ? tape_of(device.index()).engine().memory
+                                         : c10::Device(c10::kCPU)) {}
+
+  runtime::PlainDispatch plain;
+  runtime::OnDefaultStream stream;
+};
+
+// An optimizer step is a trace of its own, so that each parameter's update is one kernel part and
+// every training step is cut alike.
+void begin_optimizer_step();
+void end_optimizer_step();
+void empty_caches();
+
+// Brings an "ort" tensor up to date, and returns a cpu or cuda tensor on the same memory.
+at::Tensor materialize(const at::Tensor& tensor, Access access = Access::Read,
+                       std::string_view reason = "a value was read");
+
+}  // namespace torch_ort::backend

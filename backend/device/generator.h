@@ -1,0 +1,24 @@
+#pragma once
+
+#include <ATen/core/Generator.h>
+
+#include <optional>
+
+#include "backend/lazy/trace.h"
+
+namespace torch_ort::backend {
+
+// An index of -1 means the current device.
+const at::Generator& default_generator(c10::DeviceIndex index);
+at::Generator new_generator(c10::DeviceIndex index);
+
+// Takes the next draw from `generator`, or from the device's default one.
+Draw next_draw(const std::optional<at::Generator>& generator, c10::DeviceIndex index);
+
+// Takes the next draw from the default generator of a cpu, cuda or ort device.
+Draw next_draw(c10::Device device);
+
+// A cpu or cuda generator for PyTorch's own kernels, seeded from a draw.
+at::Generator generator_for_fallback(Draw draw, c10::Device memory);
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,58 @@
+// What PyTorch asks of an accelerator once its name is claimed.
+
+#include <ATen/Context.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+
+#include "backend/device/allocator.h"
+#include "backend/device/collectives.h"
+#include "backend/device/device.h"
+#include "backend/device/generator.h"
+#include "backend/device/pinned_memory.h"
+#include "backend/torch_ort.h"
+
+namespace torch_ort {
+namespace backend {
+namespace {
+
+class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
+  c10::DeviceIndex deviceCount() const override {
+    return static_cast<c10::DeviceIndex>(device_count());
+  }
+  c10::DeviceIndex getCurrentDevice() const override { return current_device(); }
+  void setCurrentDevice(c10::DeviceIndex index) const override { set_current_device(index); }
+
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
+    return default_generator(index);
+  }
+  at::Generator getNewGenerator(c10::DeviceIndex index) const override {
+    return new_generator(index);
+  }
+
+  bool isPinnedPtr(const void* data) const override { return is_pinned(data); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_allocator(); }
+
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    resize_storage(storage, bytes);
+  }
+};
+
+}  // namespace
+}  // namespace backend
+
+void claim() {
+  static const bool claimed = [] {
+    c10::register_privateuse1_backend("ort");
+    at::RegisterPrivateUse1HooksInterface(new backend::Hooks());
+    // Until then, PyTorch takes no memory to be pinned.
+    at::globalContext().lazyInitDevice(c10::kPrivateUse1);
+    backend::register_collectives();
+    return true;
+  }();
+  static_cast<void>(claimed);
+}
+
+}  // namespace torch_ort

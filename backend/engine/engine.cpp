@@ -1,0 +1,214 @@
+#include "backend/engine/engine.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <mutex>
+#include <tuple>
+
+#include "backend/engine/settings.h"
+#include "runtime/counters.h"
+#include "runtime/cuda/dry_executor.h"
+#include "runtime/cuda/dry_memory.h"
+#include "runtime/cuda/executor.h"
+#include "runtime/math_settings.h"
+#include "runtime/ort/executor.h"
+
+namespace torch_ort::backend {
+namespace {
+
+bool forked = false;
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+void check_option_names(const std::string& executor, const runtime::Options& options,
+                        const std::vector<std::string>& valid) {
+  for (const auto& [name, value] : options) {
+    TORCH_CHECK_VALUE(contains(valid, name), "the executor '", executor, "' has no option '", name,
+                      "'; it takes ", valid.empty() ? "none" : c10::Join(", ", valid));
+  }
+}
+
+// A new buffer costs a fault for each of its pages, and large pages are 512 times fewer.
+void ask_for_large_pages(void* buffer, size_t bytes) {
+  constexpr size_t kLargePage = size_t{1} << 21;
+  if (std::align(kLargePage, kLargePage, buffer, bytes) == nullptr) return;
+  madvise(buffer, bytes - bytes % kLargePage, MADV_HUGEPAGE);
+}
+
+// Whether an option that has two values has the one that is not its default.
+bool is_switched(const runtime::Options& options, const std::string& name, const std::string& usual,
+                 const std::string& other) {
+  const std::string& value = options.contains(name) ? options.at(name) : usual;
+  TORCH_CHECK_VALUE(value == usual || value == other, "the option '", name, "' must be '", usual,
+                    "' or '", other, "', but it is '", value, "'");
+  return value == other;
+}
+
+Engine make_ort_engine(const std::string& name, const runtime::Options& options) {
+  const std::string provider = name == "cpu" ? runtime::ort::kCpuProvider : name;
+  const bool is_cpu = provider == runtime::ort::kCpuProvider;
+  if (is_cpu) check_option_names(name, options, {"ops"});
+  const bool custom_ops = is_cpu && !is_switched(options, "ops", "custom", "standard");
+  return {name, c10::kCPU,
+          runtime::ort::make_executor(
+              {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
+}
+
+Engine make_gpu_engine(const std::string& name, c10::DeviceIndex gpu,
+                       const runtime::Options& options) {
+  namespace cuda = runtime::cuda;
+  check_option_names(name, options, {});
+  TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu}, ", but PyTorch sees ",
+              gpu_count(), "; 'cuda-host' runs the same kernels without one");
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  const c10::Device memory(c10::kCUDA, gpu);
+  std::unique_ptr<cuda::Driver> driver = cuda::make_gpu_driver(gpu);
+  const cuda::Compiler compiler = cuda::nvrtc_compiler(driver->architecture());
+  return {name, memory,
+          cuda::make_executor({.driver = std::move(driver),
+                               .compilers = {compiler},
+                               .cache_dir = settings().cache_dir,
+                               .memory = memory,
+                               .captures = !settings().no_capture})};
+}
+
+Engine make_host_engine(const std::string& name, const runtime::Options& options) {
+  namespace cuda = runtime::cuda;
+  check_option_names(name, options, {"nvrtc", "captures", "run"});
+  if (is_switched(options, "run", "real", "dry")) {
+    TORCH_CHECK_VALUE(options.size() == 1, "a dry run takes no other option");
+    return {name, c10::kCPU,
+            cuda::make_dry_executor(make_ort_engine("cpu", {}).executor, settings().cache_dir),
+            &cuda::DryMemory::get()};
+  }
+  std::vector compilers{cuda::host_compiler()};
+  if (options.contains("nvrtc") && !options.at("nvrtc").empty()) {
+    compilers.push_back(cuda::nvrtc_compiler(options.at("nvrtc")));
+  }
+  const bool captures_fail = is_switched(options, "captures", "succeed", "fail");
+  return {name, c10::kCPU,
+          cuda::make_executor({.driver = cuda::make_host_driver(captures_fail),
+                               .compilers = std::move(compilers),
+                               .cache_dir = settings().cache_dir,
+                               .captures = !settings().no_capture})};
+}
+
+Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
+  if (name == "cuda") return make_gpu_engine(name, gpu, options);
+  return name == "cuda-host" ? make_host_engine(name, options) : make_ort_engine(name, options);
+}
+
+}  // namespace
+
+Traits traits_of(const std::string& executor) {
+  if (executor != "cuda" && executor != "cuda-host") return {};
+  return {.is_asynchronous = true, .fuses_dropout = true, .recomputes = true};
+}
+
+c10::Storage Engine::allocate(size_t bytes) const try {
+  c10::OptionalDeviceGuard guard;
+  if (memory.is_cuda()) guard.reset_device(memory);
+  c10::Storage storage(c10::Storage::use_byte_size_t(), static_cast<int64_t>(bytes),
+                       allocator != nullptr ? allocator : c10::GetAllocator(memory.type()),
+                       /*resizable=*/true);
+  if (memory.is_cpu() && allocator == nullptr) ask_for_large_pages(storage.mutable_data(), bytes);
+  return storage;
+} catch (const std::exception& error) {
+  raise_if_out_of_memory(error);
+  throw;
+}
+
+bool is_in_bad_fork() { return forked; }
+
+void check_not_in_bad_fork() {
+  TORCH_CHECK(!forked,
+              "torch_ort cannot run in a process that was forked after its first use. Start "
+              "workers with the 'spawn' method, or give them only cpu tensors");
+}
+
+void raise_if_out_of_memory(const std::exception& error) {
+  const auto* own = dynamic_cast<const c10::Error*>(&error);
+  const std::string_view message = own != nullptr ? own->what_without_backtrace() : error.what();
+  for (const char* sign : {"can't allocate memory", "Failed to allocate memory", "bad_alloc"}) {
+    TORCH_CHECK_WITH(OutOfMemoryError, message.find(sign) == std::string_view::npos,
+                     "torch_ort is out of memory: ", message);
+  }
+}
+
+int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
+
+void check_executor_name(const std::string& name) {
+  std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
+  if (contains(valid, name)) return;
+  runtime::ort::check_not_refused(name, at::get_num_threads());
+  for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {
+    valid.push_back(std::move(provider));
+  }
+  TORCH_CHECK_VALUE(contains(valid, name), "unknown executor '", name, "'; the valid ones are ",
+                    c10::Join(", ", valid));
+}
+
+Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
+  using Key = std::tuple<std::string, c10::DeviceIndex, runtime::Options>;
+  static std::mutex mutex;
+  // Never destroyed, because the CUDA driver may shut down first.
+  static auto* engines = new std::map<Key, Engine>();
+
+  check_not_in_bad_fork();
+  const std::lock_guard lock(mutex);
+  const Key key{name, name == "cuda" ? gpu : c10::DeviceIndex{0}, options};
+  if (const auto found = engines->find(key); found != engines->end()) return found->second;
+  if (engines->empty()) pthread_atfork(nullptr, nullptr, [] { forked = true; });
+  check_executor_name(name);
+  return engines->emplace(key, make_engine(name, gpu, options)).first->second;
+}
+
+Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered)
+    : engine_(engine), graph_(std::make_shared<const graph::Graph>(std::move(graph))) {
+  RECORD_FUNCTION("torch_ort::compile", c10::ArrayRef<const c10::IValue>());
+  program_ = engine.executor->compile(*graph_, offered);
+  for (const graph::ValueId id : graph_->outputs) {
+    output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
+  }
+  is_deterministic_ =
+      std::ranges::any_of(graph_->nodes, runtime::is_deterministic, &graph::Node::settings);
+}
+
+Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
+                                    std::span<const uint64_t> stamps) const {
+  RECORD_FUNCTION("torch_ort::run", c10::ArrayRef<const c10::IValue>());
+  Results results;
+  results.outputs.resize(output_bytes_.size());
+  std::vector<void*> outputs(output_bytes_.size());
+  for (const auto& [input, output] : program_->donations()) outputs[output] = inputs[input];
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (outputs[i] != nullptr) continue;
+    results.outputs[i] = engine_.allocate(output_bytes_[i]);
+    outputs[i] = results.outputs[i].mutable_data();
+  }
+  void* status = nullptr;
+  if (!graph_->checks.empty()) {
+    results.status = engine_.allocate(graph_->checks.size() * sizeof(int32_t));
+    status = results.status.mutable_data();
+  }
+  // Frozen weights change the rounding.
+  if (is_deterministic_ || at::globalContext().deterministicAlgorithms()) stamps = {};
+  try {
+    program_->run({inputs, outputs, scalars, status, stamps});
+  } catch (const std::exception& error) {
+    raise_if_out_of_memory(error);
+    throw;
+  }
+  ++runtime::counters().graphs_run;
+  return results;
+}
+
+}  // namespace torch_ort::backend

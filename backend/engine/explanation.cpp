@@ -1,0 +1,120 @@
+#include "backend/engine/explanation.h"
+
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+#include <mutex>
+
+#include "runtime/aten_memory.h"
+#include "runtime/counters.h"
+#include "runtime/graph/serialize.h"
+#include "runtime/lru_cache.h"
+#include "runtime/ort/legalize.h"
+
+namespace torch_ort::backend::explanation {
+namespace {
+
+constexpr size_t kRememberedSequences = 4096;
+constexpr size_t kOpsInSummary = 5;
+
+struct Collector {
+  std::atomic<int> listeners;
+  std::mutex mutex;
+  std::vector<Event> events;
+  runtime::LruCache<size_t, bool> sequences{kRememberedSequences};  // hashes of lists of ops
+};
+
+Collector& collector() {
+  static Collector instance;
+  return instance;
+}
+
+void add(Event event) {
+  const std::lock_guard lock(collector().mutex);
+  if (collector().listeners > 0) collector().events.push_back(std::move(event));
+}
+
+bool is_new_sequence(const Ops& ops) {
+  const size_t hash = c10::hash<Ops>()(ops);
+  const std::lock_guard lock(collector().mutex);
+  return collector().sequences.find(hash) == nullptr && collector().sequences.insert(hash, true);
+}
+
+std::string model_of(const graph::Graph& graph) {
+  graph::Signature signature;
+  for (size_t i = 0; i < graph.inputs.size(); ++i)
+    signature.inputs.push_back({c10::str("input_", i)});
+  for (size_t i = 0; i < graph.scalars.size(); ++i)
+    signature.inputs.push_back({c10::str("scalar_", i)});
+  for (size_t i = 0; i < graph.outputs.size(); ++i)
+    signature.outputs.push_back(c10::str("output_", i));
+  return graph::serialize_standalone(runtime::ort::legalize_for_export(graph), signature);
+}
+
+}  // namespace
+
+int64_t start() {
+  const std::lock_guard lock(collector().mutex);
+  ++collector().listeners;
+  return std::ssize(collector().events);
+}
+
+std::vector<Event> stop(int64_t started) {
+  const std::lock_guard lock(collector().mutex);
+  std::vector<Event> events(collector().events.begin() + started, collector().events.end());
+  if (--collector().listeners == 0) collector().events.clear();
+  return events;
+}
+
+std::optional<std::string> user_line() {
+  if (collector().listeners.load(std::memory_order_relaxed) == 0) return std::nullopt;
+  // torch_ort/_explain.py implements it.
+  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torch_ort::user_line", "");
+  const runtime::PlainDispatch plain;
+  torch::jit::Stack stack;
+  op.callBoxed(stack);
+  return stack.front().toStringRef();
+}
+
+void Preparation::start_lowering() {
+  ++runtime::counters().graphs_lowered;
+  compiled_before_ = runtime::counters().graphs_compiled;
+}
+
+void Preparation::finish_lowering(const Ops& ops) {
+  const bool compiled = runtime::counters().graphs_compiled != compiled_before_;
+  description_ = c10::str(compiled ? "lowered and compiled" : "lowered, but not compiled again",
+                          is_new_sequence(ops)
+                              ? ", since this sequence of ops is new"
+                              : ", since these ops had other sizes, layouts, dtypes, options or "
+                                "referenced results before");
+}
+
+std::string summarize(const Ops& ops) {
+  std::map<std::string_view, int> counts;
+  for (const aten_ops::Operator* op : ops) ++counts[op->name];
+  std::vector<std::pair<std::string_view, int>> ranked(counts.begin(), counts.end());
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < std::min(ranked.size(), kOpsInSummary); ++i) {
+    parts.push_back(c10::str(ranked[i].second, " ", ranked[i].first));
+  }
+  if (ranked.size() > kOpsInSummary) parts.emplace_back("...");
+  return c10::str(ops.size(), ops.size() == 1 ? " op (" : " ops (", c10::Join(", ", parts), ")");
+}
+
+void add_graph(const std::string& user_line, const std::string& ops, std::string_view cut,
+               const Preparation& work, const Executable& executable) {
+  add({user_line, ops, std::string(cut), work.description(), model_of(*executable.graph()),
+       executable.program().kernel_sources(), std::ssize(executable.program().donations()),
+       executable.program().lifetimes(*executable.graph())});
+}
+
+void add_fallback(const std::string& op) {
+  if (const auto line = user_line()) add({*line, op});
+}
+
+}  // namespace torch_ort::backend::explanation

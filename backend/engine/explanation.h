@@ -1,0 +1,55 @@
+#pragma once
+
+// Collects the graphs and fallbacks that torch_ort.explain() reports.
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "aten_ops/operator.h"
+#include "backend/engine/engine.h"
+
+namespace torch_ort::backend::explanation {
+
+using Ops = std::vector<const aten_ops::Operator*>;
+
+struct Event {
+  std::string user_line;
+  std::string ops;    // of a graph, or the name of the op that fell back
+  std::string cut;    // why the graph ended; empty for a fallback
+  std::string work;   // what had to be done before it could run, and why
+  std::string model;  // ONNX
+  std::vector<std::string> kernels;
+  int64_t outputs_in_place = 0;
+  std::vector<runtime::Lifetime> buffers;
+};
+
+// Collection goes on until each start() has had its stop(), which returns the events in between.
+int64_t start();
+std::vector<Event> stop(int64_t started);
+
+// Where the user's program is, if anyone is collecting. This calls into Python, so hold no lock.
+std::optional<std::string> user_line();
+
+// What it took to get a graph ready. At first that is nothing: it was cached.
+class Preparation {
+ public:
+  // This is also what counts the graph as lowered.
+  void start_lowering();
+  void finish_lowering(const Ops& ops);
+  const std::string& description() const { return description_; }
+
+ private:
+  int64_t compiled_before_ = 0;
+  std::string description_ = "reused from the cache";
+};
+
+// The number of ops, and the most frequent ones.
+std::string summarize(const Ops& ops);
+
+void add_graph(const std::string& user_line, const std::string& ops, std::string_view cut,
+               const Preparation& work, const Executable& executable);
+void add_fallback(const std::string& op);
+
+}  // namespace torch_ort::backend::explanation

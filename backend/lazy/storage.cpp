@@ -1,0 +1,129 @@
+#include "backend/lazy/storage.h"
+
+#include <ATen/EmptyTensor.h>
+
+#include <array>
+#include <mutex>
+#include <utility>
+
+#include "backend/fork_safe_mutex.h"
+
+namespace torch_ort::backend {
+namespace {
+
+// Addresses come from a range that no process can map, and repeat only after 4 EiB.
+void* reserve_addresses(size_t bytes) {
+  constexpr uint64_t kFirst = uint64_t{1} << 60;
+  constexpr uint64_t kSpan = uint64_t{1} << 62;
+  constexpr uint64_t kGranule = 512;
+  static std::atomic<uint64_t> used;
+  const uint64_t start =
+      used.fetch_add((bytes / kGranule + 1) * kGranule, std::memory_order_relaxed);
+  return reinterpret_cast<void*>(kFirst + start % kSpan);  // NOLINT(performance-no-int-to-ptr)
+}
+
+// The storages that tensors refer to. Pickling, and PyTorch's older file format, know a storage
+// only by its address. That is rare, so this is a list, which is quick to join and slow to search.
+class Referenced {
+ public:
+  static Referenced& get() {
+    static auto* instance = new Referenced();  // tensors may outlive any static object
+    return *instance;
+  }
+
+  void add(LazyStorage& storage) {
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+    storage.older = std::exchange(newest_, &storage);
+    if (storage.older != nullptr) storage.older->newer = &storage;
+  }
+
+  void remove(const LazyStorage& storage) {
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+    (storage.newer == nullptr ? newest_ : storage.newer->older) = storage.older;
+    if (storage.older != nullptr) storage.older->newer = storage.newer;
+  }
+
+  LazyStorage* find(const void* address) {
+    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+    LazyStorage* storage = newest_;
+    while (storage != nullptr && storage->address != address) storage = storage->older;
+    return storage;
+  }
+
+ private:
+  LazyStorage* newest_ = nullptr;
+};
+
+void release(void* context) {
+  const auto storage = c10::intrusive_ptr<LazyStorage>::reclaim(static_cast<LazyStorage*>(context));
+  Referenced::get().remove(*storage);
+  storage->referenced = false;
+}
+
+int64_t size_of(const c10::Storage& buffer, size_t bytes) {
+  return buffer ? static_cast<int64_t>(bytes) : 0;
+}
+
+}  // namespace
+
+c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
+  const int64_t change = size_of(buffer, bytes) - size_of(buffer_, bytes);
+  if (change != 0) {
+    MemoryUse& use = memory_use(device);
+    const int64_t now = use.current += change;
+    if (now > use.peak) use.peak = now;
+  }
+  note_change();
+  was_shared_ = false;
+  return std::exchange(buffer_, std::move(buffer));
+}
+
+void check_device_index(int64_t index) {
+  TORCH_CHECK(index >= 0 && index < kMaxDevices, "invalid ort device index ", index,
+              ": it must be from 0 to ", kMaxDevices - 1);
+}
+
+uint64_t new_stamp() {
+  static std::atomic<uint64_t> last = 0;
+  return ++last;
+}
+
+uint64_t LazyStorage::stamp() {
+  if (is_shared()) return stamp_ = 0;
+  if (stamp_ == 0) stamp_ = new_stamp();
+  return stamp_;
+}
+
+LazyStorage& lazy_storage(const c10::Storage& storage) {
+  auto* lazy = storage.data_ptr().cast_context<LazyStorage>(release);
+  if (lazy != nullptr) return *lazy;
+  lazy = Referenced::get().find(storage.data());
+  TORCH_CHECK(lazy != nullptr && lazy->bytes == storage.nbytes(),
+              "this ort tensor was made from a raw pointer, but ort pointers lead to no memory; "
+              "torch_ort.to_native() gives a tensor whose pointer does");
+  return *lazy;
+}
+
+c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
+  check_device_index(device);
+  LazyStorage* storage = c10::make_intrusive<LazyStorage>(device, bytes).release();
+  void* address = reserve_addresses(bytes);
+  storage->address = address;
+  Referenced::get().add(*storage);
+  return {address, storage, release, c10::Device(kOrt, device)};
+}
+
+size_t extent_in_bytes(const at::Tensor& tensor) {
+  if (tensor.numel() == 0) return 0;
+  if (tensor.is_contiguous()) return (tensor.storage_offset() + tensor.numel()) * tensor.itemsize();
+  return at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                          tensor.storage_offset());
+}
+
+MemoryUse& memory_use(c10::DeviceIndex device) {
+  static std::array<MemoryUse, kMaxDevices> uses;
+  check_device_index(device);
+  return uses.at(device);
+}
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "backend/lazy/verdict.h"
+
+namespace torch_ort::backend {
+
+inline constexpr c10::DeviceType kOrt = c10::DeviceType::PrivateUse1;
+inline constexpr c10::DeviceIndex kMaxDevices = 8;
+
+void check_device_index(int64_t index);
+
+// What stands behind the data pointer of an "ort" storage. That pointer is unique and stable, for
+// those who tell storages apart by it, but there is no memory at its address.
+class LazyStorage : public c10::intrusive_ptr_target {
+ public:
+  static constexpr int32_t kNoSlot = -1;
+
+  LazyStorage(c10::DeviceIndex device, size_t bytes) : device(device), bytes(bytes) {}
+  LazyStorage(const LazyStorage&) = delete;
+  LazyStorage& operator=(const LazyStorage&) = delete;
+  ~LazyStorage() override { exchange_buffer({}); }
+
+  // The real memory. It is null until something needs it, and stale while a write is pending.
+  const c10::Storage& buffer() const { return buffer_; }
+  c10::Storage exchange_buffer(c10::Storage buffer);
+  // Whether a cpu or cuda tensor of the user's is on the buffer. Then the buffer must stay, be up
+  // to date after every op, and be taken to change at any time.
+  bool is_shared() const { return was_shared_ && (is_borrowed_ || buffer_.use_count() > 1); }
+  // Memory that is borrowed from outside PyTorch may have users that cannot be counted.
+  void share(bool is_borrowed = false) {
+    if (is_borrowed) is_borrowed_ = true;
+    was_shared_ = true;
+  }
+  // A number that stands for the buffer's contents, until they are changed. It is 0 if it is
+  // shared.
+  uint64_t stamp();
+  void note_change() { stamp_ = 0; }
+
+  const c10::DeviceIndex device;
+  const size_t bytes;
+  std::atomic<bool> referenced = true;  // by a tensor, as opposed to only by the tape
+  // Its place among the storages that are, which has a lock of its own.
+  const void* address = nullptr;
+  LazyStorage* older = nullptr;
+  LazyStorage* newer = nullptr;
+
+  // These, and the buffer, are guarded by the lock of the device's tape.
+  Origin origin;
+  int32_t slot = kNoSlot;  // in the pending trace
+
+ private:
+  c10::Storage buffer_;
+  std::atomic<bool> was_shared_ = false;
+  std::atomic<bool> is_borrowed_ = false;
+  std::atomic<uint64_t> stamp_ = 0;
+};
+
+// One that has never been used, and is not 0.
+uint64_t new_stamp();
+
+LazyStorage& lazy_storage(const c10::Storage& storage);
+inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
+  return lazy_storage(tensor.storage());
+}
+
+c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);
+
+// How much of its storage a tensor needs.
+size_t extent_in_bytes(const at::Tensor& tensor);
+
+// The bytes in the buffers of a device's storages.
+struct MemoryUse {
+  std::atomic<int64_t> current;
+  std::atomic<int64_t> peak;
+};
+
+MemoryUse& memory_use(c10::DeviceIndex device);
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <span>
+
+#include "backend/engine/engine.h"
+#include "backend/engine/explanation.h"
+#include "backend/lazy/trace.h"
+#include "runtime/lru_cache.h"
+
+namespace torch_ort::backend {
+
+enum class Access : uint8_t { Read, Write };
+
+// Follows what a tape does. The tape calls it under its lock.
+class TapeObserver {
+ public:
+  virtual ~TapeObserver() = default;
+  // After the call was appended to the trace.
+  virtual void check_op(const OpCall& call) = 0;
+  // After the trace has run.
+  virtual void check_graph() = 0;
+  // When the trace is gone.
+  virtual void forget() = 0;
+};
+
+// Records a device's ops, and runs them when a value is needed. Any thread may call it.
+class Tape {
+ public:
+  // `checker` may be null.
+  Tape(Engine& engine, std::unique_ptr<TapeObserver> checker);
+
+  Engine& engine() const { return engine_; }
+
+  // Returns false if a trace cannot express the call.
+  bool record(const OpCall& call);
+  // Runs what is pending, and starts counting toward the next cut afresh.
+  void flush(std::string_view reason);
+  // Flushes, and lets the next trace be long enough for a whole optimizer step.
+  void begin_long_trace(std::string_view reason);
+
+  // The storage's buffer, up to date. Raises if its contents depend on a failed check. With
+  // Access::Write, no pending op reads it either.
+  c10::Storage materialize(LazyStorage& storage, Access access,
+                           std::string_view reason = "a value was read");
+  // Gives a storage new contents. Returns false, and does nothing, if a pending op uses it.
+  bool try_replace(LazyStorage& storage, c10::Storage buffer);
+  // Whether the storage has never held anything.
+  bool is_blank(LazyStorage& storage);
+  // Counts memory that pending ops may keep alive, and cuts the trace if there is too much.
+  void note_held(size_t bytes);
+
+ private:
+  struct CompiledTrace {
+    Executable executable;
+    std::vector<size_t> input_slots;
+    std::vector<size_t> output_slots;
+    std::string ops;  // for explain()
+  };
+
+  // Holds the lock. What may call into Python, as freeing a buffer does, is done before or after.
+  struct Locked {
+    explicit Locked(std::mutex& mutex) : user_line(explanation::user_line()), lock(mutex) {}
+
+    std::optional<std::string> user_line;  // while explain() is on
+    std::vector<Trace::Slot> slots;
+    std::vector<c10::Storage> buffers;
+    std::lock_guard<std::mutex> lock;
+  };
+
+  const c10::Storage& buffer_of(LazyStorage& storage);
+  void restart(Locked& locked, std::string_view reason);
+  void cut(Locked& locked, std::string_view reason);
+  const CompiledTrace& plan_for_trace(explanation::Preparation& work);
+  void run(const CompiledTrace& plan, Locked& locked);
+  void fail_trace(const std::string& reason);
+
+  Engine& engine_;
+  const size_t first_cut_;
+  std::mutex mutex_;
+  Trace trace_;
+  std::unique_ptr<TapeObserver> checker_;
+  size_t next_cut_;
+  size_t held_bytes_ = 0;
+  runtime::WordsCache<std::unique_ptr<CompiledTrace>> plans_;
+};
+
+}  // namespace torch_ort::backend

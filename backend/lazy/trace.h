@@ -1,0 +1,104 @@
+#pragma once
+
+// A trace is the ops that were recorded between two cuts, written as a list of integers. That list
+// is both the key that finds a compiled graph and, on a miss, all that lowering needs:
+//
+//   trace    = op... slot... (the number of slots)
+//   op       = (index in the op table) (default dtype) (math settings) argument...
+//              (number of results) tensor...
+//   argument = Tag, then what the tag's comment says
+//   tensor   = slot rank size... stride... offset, where an empty tensor has -1 - dtype as its slot
+//   slot     = dtype (number of elements) (whether it has a buffer) (whether it is an output)
+//
+// A slot is a storage that the trace touches. Python scalars are not in the list, nor are the seed
+// and the offset that follow the scalars of a random op.
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "aten_ops/operator.h"
+#include "backend/lazy/storage.h"
+#include "runtime/executor.h"
+
+namespace torch_ort::backend {
+
+enum class Tag : uint8_t {
+  None,
+  Tensor,      // tensor
+  List,        // count, then that many arguments, each None or Tensor
+  Integer,     // its value
+  Integers,    // count, values
+  Real,        // its bits
+  Text,        // count, characters
+  Number,      // dtype: a Python number, whose value is the next scalar
+  HostTensor,  // dtype: a 0-dim cpu tensor, whose value is the next scalar
+  Fixed,       // dtype, bits: a Python number that becomes a constant
+};
+
+inline constexpr size_t kWordsPerSlot = 4;
+
+// One draw's place in a generator's sequence. Each draw is a stream of random numbers of its own.
+struct Draw {
+  uint64_t seed;
+  uint64_t offset;
+};
+
+// One call of an op, with its outputs set up.
+struct OpCall {
+  const aten_ops::Operator& op;
+  aten_ops::Arguments arguments;
+  std::span<const at::Tensor> results;
+  Draw draw{};  // if the op is random
+};
+
+class Trace {
+ public:
+  struct Slot {
+    c10::intrusive_ptr<LazyStorage> storage;
+    graph::DType dtype;
+    bool written = false;
+  };
+
+  // Returns false, and adds no op, if that would show one storage in two dtypes.
+  bool append(const OpCall& call);
+  // Ends the list of words, and releases the storages for the next trace. Returns whether any
+  // result is still referenced.
+  bool close();
+  void clear();
+
+  size_t op_count() const { return op_count_; }
+  std::vector<Slot>& slots() { return slots_; }
+  const std::vector<int64_t>& words() const { return words_; }
+  const std::vector<int64_t>& scalars() const { return scalars_; }
+
+ private:
+  template <class T>
+  void put(T word) {
+    words_.push_back(static_cast<int64_t>(word));
+  }
+  bool put_argument(const c10::IValue& argument, const aten_ops::Parameter& parameter);
+  bool put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter& parameter);
+  bool put_tensor(const at::Tensor& tensor);
+  void put_number(Tag tag, graph::DType dtype, const at::Scalar& number);
+
+  std::vector<int64_t> words_;
+  std::vector<int64_t> scalars_;
+  std::vector<Slot> slots_;
+  size_t op_count_ = 0;
+};
+
+// Whether a trace can describe this tensor.
+bool is_traceable(const at::Tensor& tensor);
+
+struct LoweredTrace {
+  graph::Graph graph;
+  std::vector<size_t> input_slots;
+  std::vector<size_t> output_slots;
+  runtime::Donations donations;  // the slots that are among both
+  std::vector<const aten_ops::Operator*> ops;
+};
+
+LoweredTrace lower_trace(std::span<const int64_t> words);
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,169 @@
+// Reads a trace (trace.h) and runs each op's rule.
+
+#include <bit>
+
+#include "backend/lazy/trace.h"
+#include "runtime/graph/strided.h"
+
+namespace torch_ort::backend {
+namespace {
+
+using namespace aten_ops;
+
+class TraceLowering {
+ public:
+  explicit TraceLowering(std::span<const int64_t> words) {
+    const size_t slot_words = words.back() * kWordsPerSlot;
+    const size_t op_words = words.size() - 1 - slot_words;
+    words_ = words.subspan(op_words, slot_words);
+    while (!words_.empty()) {
+      slots_.push_back({take<DType>(), take<int64_t>(), take<bool>(), take<bool>()});
+    }
+    words_ = words.first(op_words);
+  }
+
+  LoweredTrace lower() && {
+    while (!words_.empty()) lower_op();
+    for (size_t index = 0; index < slots_.size(); ++index) {
+      if (!slots_[index].is_output) continue;
+      // A buffer has no shape, so a last Reshape would only be a copy.
+      const Value contents = memory(index, {{slots_[index].count}, {1}});
+      g_.output(contents.node().op == Op::Reshape ? contents.input(0) : contents);
+      if (const auto input = slots_[index].input) {
+        lowered_.donations.push_back({*input, lowered_.output_slots.size()});
+      }
+      lowered_.output_slots.push_back(index);
+    }
+    lowered_.graph = std::move(g_).finish();
+    return std::move(lowered_);
+  }
+
+ private:
+  struct Slot {
+    DType dtype;
+    int64_t count;
+    bool has_buffer;
+    bool is_output;
+    std::optional<size_t> input;
+    std::optional<Value> memory;  // its contents at this point of the trace
+  };
+
+  struct Tensor {
+    int64_t slot;
+    TensorType type;
+    Layout layout;
+  };
+
+  template <class T>
+  T take() {
+    const int64_t word = words_.front();
+    words_ = words_.subspan(1);
+    return static_cast<T>(word);
+  }
+
+  Ints take_ints(size_t count) {
+    const auto taken = words_.first(count);
+    words_ = words_.subspan(count);
+    return {taken.begin(), taken.end()};
+  }
+
+  Tensor take_tensor() {
+    const auto slot = take<int64_t>();
+    const auto rank = take<size_t>();
+    Layout layout{take_ints(rank), take_ints(rank), take<int64_t>()};
+    const DType dtype = slot < 0 ? static_cast<DType>(-1 - slot) : slots_[slot].dtype;
+    return {slot, {dtype, to_shape(layout.sizes)}, std::move(layout)};
+  }
+
+  Value take_scalar() {
+    const auto dtype = take<DType>();
+    return cast(g_.scalar(is_floating(dtype) ? DType::Float64 : DType::Int64), dtype);
+  }
+
+  Argument take_argument() {
+    switch (take<Tag>()) {
+      case Tag::None: return {};
+      case Tag::Tensor: return read(take_tensor());
+      case Tag::Integer: return Dim(take<int64_t>());
+      case Tag::Integers: return to_shape(take_ints(take<size_t>()));
+      case Tag::Real: return std::bit_cast<double>(take<int64_t>());
+      case Tag::Number: return PythonNumber{take_scalar()};
+      case Tag::HostTensor: return take_scalar();
+      case Tag::Text: {
+        const Ints characters = take_ints(take<size_t>());
+        return std::string(characters.begin(), characters.end());
+      }
+      case Tag::Fixed: {
+        const auto dtype = take<DType>();
+        const auto bits = take<int64_t>();
+        return PythonNumber{
+            g_.constant(dtype, is_floating(dtype) ? Number(std::bit_cast<double>(bits)) : bits)};
+      }
+      case Tag::List: {
+        OptionalValues values(take<size_t>());
+        for (auto& value : values) value = value_of(take_argument());
+        return values;
+      }
+    }
+    internal_error("a trace is malformed");
+  }
+
+  // The first use of a buffer decides the shape of its input. A storage that nothing has written
+  // reads as zeros.
+  Value memory(size_t index, const Layout& layout) {
+    Slot& slot = slots_[index];
+    if (slot.memory) return *slot.memory;
+    const TensorType type{slot.dtype, memory_shape(layout, slot.count)};
+    if (slot.has_buffer) {
+      slot.input = lowered_.input_slots.size();
+      lowered_.input_slots.push_back(index);
+    }
+    return slot.memory.emplace(slot.has_buffer ? g_.input(type) : full(g_, type, 0));
+  }
+
+  Value read(const Tensor& tensor) {
+    if (tensor.slot < 0) return full(g_, tensor.type, 0);
+    return read_strided(memory(tensor.slot, tensor.layout), tensor.layout);
+  }
+
+  void write(const Tensor& tensor, Value value) {
+    if (tensor.slot < 0) return;
+    const Layout& layout = tensor.layout;
+    Slot& slot = slots_[tensor.slot];
+    slot.memory = layout.fills(slot.count) ? to_memory(value, layout)
+                                           : write_strided(memory(tensor.slot, layout), value,
+                                                           to_shape(layout.strides), layout.offset);
+  }
+
+  void lower_op() {
+    const Operator& op = operators()[take<size_t>()];
+    const auto default_dtype = take<DType>();
+    g_.use_settings(take<graph::MathSettings>());
+    std::vector<Argument> arguments(op.arity);
+    for (const Parameter& parameter : op.parameters)
+      arguments[parameter.position] = take_argument();
+    if (op.is_random)
+      arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+    lowered_.ops.push_back(&op);
+    std::vector<Tensor> results(take<size_t>());
+    std::vector<TensorType> types;
+    for (Tensor& result : results) {
+      result = take_tensor();
+      types.push_back(result.type);
+    }
+    Call call(g_, op.name, std::move(arguments), std::move(types), default_dtype);
+    const Values values = op.rule(call);
+    for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
+  }
+
+  std::span<const int64_t> words_;
+  std::vector<Slot> slots_;
+  Builder g_;
+  LoweredTrace lowered_;
+};
+
+}  // namespace
+
+LoweredTrace lower_trace(std::span<const int64_t> words) { return TraceLowering(words).lower(); }
+
+}  // namespace torch_ort::backend

@@ -1,0 +1,102 @@
+// Copies to, from and within the device.
+
+#include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/_local_scalar_dense.h>
+#include <torch/library.h>
+
+#include <array>
+
+#include "aten_ops/shapes.h"
+#include "backend/device/allocator.h"
+#include "backend/device/device.h"
+#include "backend/engine/stats.h"
+#include "backend/ops/dispatch.h"
+#include "runtime/aten_memory.h"
+
+namespace torch_ort::backend {
+namespace {
+
+bool try_record_copy(const at::Tensor& to, const at::Tensor& from) {
+  static const aten_ops::Operator& copy = *find_operator("aten::copy");
+  const std::array<c10::IValue, 3> arguments{to, from, false};
+  return is_lowerable(copy, arguments) && has_distinct_elements(to) &&
+         tape_of(to).record({copy, arguments, {&to, 1}});
+}
+
+void copy_in_place(const at::Tensor& to, const at::Tensor& from) {
+  const NativeWork work(to.device());
+  const at::Tensor target = materialize(to, Access::Write);
+  target.copy_(from.is_privateuseone() ? materialize(from) : from);
+}
+
+void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
+  at::assert_no_partial_overlap(to, from);
+  if (try_record_copy(to, from)) return;
+  check_fallback_allowed("aten::copy_");
+  copy_in_place(to, from);
+  count_fallback("aten::copy_");
+}
+
+// The source is read before this returns, so it may change or go away afterwards.
+void upload(const at::Tensor& to, const at::Tensor& from) {
+  const NativeWork work(to.device());
+  Tape& tape = tape_of(to);
+  LazyStorage& storage = lazy_storage(to);
+  tape.note_held(to.nbytes());
+  const bool fills =
+      to.is_non_overlapping_and_dense() && to.storage_offset() == 0 && to.nbytes() == storage.bytes;
+  const at::Tensor staged = runtime::tensor_on(
+      tape.engine().allocate(to.nbytes()), to.dtype(), to.sizes(),
+      fills ? to.strides() : at::IntArrayRef(graph::contiguous_strides(to.sizes().vec())));
+  staged._set_conj(to.is_conj());
+  staged._set_neg(to.is_neg());
+  // Only pinned memory would still be read after an asynchronous copy returns.
+  staged.copy_(from, /*non_blocking=*/staged.is_cuda() && !from.is_pinned());
+  if (fills && tape.try_replace(storage, staged.storage())) return;
+  const at::Tensor source =
+      runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
+  if (!try_record_copy(to, source)) copy_in_place(to, staged);
+}
+
+at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
+  if (!to.is_privateuseone()) {
+    const NativeWork work(from.device());
+    return to.copy_(materialize(from));
+  }
+  at::assert_no_internal_overlap(to);
+  if (!aten_ops::broadcasts_to(from, to.sizes())) {
+    const auto sizes = at::infer_size_dimvector(to.sizes(), from.sizes());
+    TORCH_CHECK(false, "output with shape ", to.sizes(), " doesn't match the broadcast shape ",
+                at::IntArrayRef(sizes));
+  }
+  if (to.numel() == 0) return to;
+  if (from.device() == to.device()) {
+    copy_within_device(to, from);
+  } else {
+    const NativeWork at_source(from.device());
+    upload(to, from.is_privateuseone() ? materialize(from) : from);
+  }
+  return to;
+}
+
+at::Scalar read_scalar(const at::Tensor& self) {
+  const NativeWork work(self.device());
+  return at::_local_scalar_dense(materialize(self));
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  m.impl("_copy_from", copy_from);
+  m.impl("_local_scalar_dense", read_scalar);
+}
+
+// PyTorch would resolve a conjugate or negative view by copying it, which leads back here.
+TORCH_LIBRARY_IMPL(aten, Conjugate, m) {
+  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+TORCH_LIBRARY_IMPL(aten, Negative, m) {
+  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
+}
+
+}  // namespace
+}  // namespace torch_ort::backend

@@ -1,0 +1,164 @@
+// The kernels of the op table: each checks a call, sets up its outputs and records it.
+
+#include "backend/ops/dispatch.h"
+
+#include <ATen/native/IndexingUtils.h>
+#include <torch/library.h>
+
+#include <algorithm>
+
+#include "aten_ops/outputs.h"
+#include "backend/device/allocator.h"
+#include "backend/device/device.h"
+#include "backend/device/generator.h"
+
+namespace torch_ort::backend {
+
+using aten_ops::Variant;
+
+bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments) {
+  bool traceable = true;
+  for (const c10::IValue& argument : arguments) {
+    const bool exceeds_int64 = argument.isUnsigned() && !argument.isInt();
+    if (argument.isComplexDouble() || exceeds_int64) return false;
+    for_each_tensor(argument,
+                    [&](const at::Tensor& x) { traceable = traceable && is_traceable(x); });
+  }
+  return traceable && (op.covers == nullptr || op.covers(arguments));
+}
+
+bool has_distinct_elements(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return true;
+  c10::SmallVector<std::pair<int64_t, int64_t>, 6> axes;
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+    if (tensor.size(axis) > 1) axes.emplace_back(tensor.stride(axis), tensor.size(axis));
+  }
+  std::sort(axes.begin(), axes.end());
+  int64_t reach = 0;
+  for (const auto& [stride, size] : axes) {
+    if (stride <= reach) return false;
+    reach += stride * (size - 1);
+  }
+  return true;
+}
+
+namespace {
+
+// The first "ort" device among the arguments, and whether any tensor is somewhere else.
+std::pair<c10::Device, bool> survey_devices(aten_ops::Arguments arguments) {
+  std::optional<c10::Device> found;
+  bool mixed = false;
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isDevice() && !found && argument.toDevice().is_privateuseone()) {
+      if (argument.toDevice().has_index()) found = argument.toDevice();
+    }
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      if (!found && tensor.is_privateuseone()) found = tensor.device();
+      mixed = mixed || tensor.device() != found;
+    });
+  }
+  return {found ? *found : c10::Device(kOrt, current_device()), mixed};
+}
+
+c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
+  c10::List<std::optional<at::Tensor>> moved;
+  for (std::optional<at::Tensor> index : indices.toOptionalTensorList()) {
+    if (index && index->defined() && index->is_cpu()) index = index->to(device);
+    moved.push_back(std::move(index));
+  }
+  return moved;
+}
+
+// Replaces each mask among the indices with the coordinates of its true elements, which means
+// reading their number. Returns whether there was one.
+bool expand_masks(torch::jit::Stack& stack, size_t count) {
+  if (count < 2 || !torch::jit::peek(stack, 1, count).isOptionalTensorList()) return false;
+  c10::IValue& indices = torch::jit::peek(stack, 1, count);
+  bool has_mask = false;
+  for_each_tensor(indices,
+                  [&](const at::Tensor& x) { has_mask = has_mask || !aten_ops::not_bool(x); });
+  const at::Tensor& self = torch::jit::peek(stack, 0, count).toTensor();
+  if (!has_mask || std::ssize(indices.toListRef()) > self.dim()) return false;
+  indices = at::native::toListOfOptionalTensors(
+      at::native::expandTensors(self, indices.toOptionalTensorList()));
+  return true;
+}
+
+std::optional<at::Generator> generator_among(aten_ops::Arguments arguments) {
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isGenerator()) return argument.toGenerator();
+  }
+  return std::nullopt;
+}
+
+class RecordingKernel final : public c10::OperatorKernel {
+ public:
+  explicit RecordingKernel(const aten_ops::EntryPoint& kernel)
+      : op_(*kernel.op), variant_(kernel.variant) {}
+
+  void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
+                  torch::jit::Stack* stack) {
+    if (!record(handle.schema(), *stack)) fall_back(handle, stack);
+  }
+
+ private:
+  aten_ops::Outputs::Tensors targets(aten_ops::Arguments arguments) const {
+    aten_ops::Outputs::Tensors tensors;
+    if (variant_ == Variant::InPlace) tensors.push_back(arguments[0].toTensor());
+    for (const c10::IValue& out : arguments.slice(op_.arity)) tensors.push_back(out.toTensor());
+    return tensors;
+  }
+
+  bool record(const c10::FunctionSchema& schema, torch::jit::Stack& stack) const {
+    const c10::Device device = settle_device(schema, stack);
+    const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
+    if (!is_lowerable(op_, arguments)) {
+      return expand_masks(stack, arguments.size()) && record(schema, stack);
+    }
+
+    aten_ops::Outputs outputs(variant_, targets(arguments), device, new_tensor);
+    const auto& results = outputs.tensors();
+    if (!std::all_of(results.begin(), results.end(), has_distinct_elements)) return false;
+    if (!op_.infer(arguments, outputs)) return false;
+    if (!std::all_of(results.begin(), results.end(), is_traceable)) return false;
+    const Draw draw =
+        op_.is_random ? next_draw(generator_among(arguments), device.index()) : Draw{};
+    if (!tape_of(device.index()).record({op_, arguments, {results.data(), results.size()}, draw}))
+      return false;
+
+    torch::jit::drop(stack, arguments.size());
+    for (size_t i = 0; i < schema.returns().size(); ++i) stack.emplace_back(outputs.release(i));
+    return true;
+  }
+
+  const aten_ops::Operator& op_;
+  Variant variant_;
+};
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+  for (const aten_ops::EntryPoint& kernel : aten_ops::entry_points()) {
+    m.impl(kernel.name,
+           torch::CppFunction::makeFromBoxedFunctor(std::make_unique<RecordingKernel>(kernel)));
+  }
+}
+
+}  // namespace
+
+c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
+  const size_t count = schema.arguments().size();
+  const auto [surveyed, mixed] = survey_devices(torch::jit::last(stack, count));
+  const c10::Device device = surveyed;
+  for (size_t i = 0; mixed && i < count; ++i) {
+    c10::IValue& argument = torch::jit::peek(stack, i, count);
+    if (argument.isOptionalTensorList()) argument = upload_indices(argument, device);
+    const bool written = is_written(schema.arguments()[i]);
+    for_each_tensor(argument, [&](const at::Tensor& tensor) {
+      TORCH_CHECK(tensor.device() == device || (tensor.is_cpu() && tensor.dim() == 0 && !written),
+                  "Expected all tensors to be on the same device, but found at least two devices, ",
+                  device, " and ", tensor.device(), "!");
+    });
+  }
+  return device;
+}
+
+}  // namespace torch_ort::backend

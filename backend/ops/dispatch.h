@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <string>
+
+#include "backend/lazy/arguments.h"
+
+namespace torch_ort::backend {
+
+// Whether the op table's `when` column, and the graph's dtypes, allow these arguments.
+bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments);
+
+// Whether no two elements of the tensor share an address, so that a graph can write it.
+bool has_distinct_elements(const at::Tensor& tensor);
+
+// Runs PyTorch's cpu or cuda kernel on the memory of the "ort" arguments, and counts that.
+void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack);
+
+// The device of a call. As on CUDA, 0-dim tensors that are only read and indices may be on the CPU;
+// the indices are moved.
+c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack);
+
+}  // namespace torch_ort::backend

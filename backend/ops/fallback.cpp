@@ -1,0 +1,133 @@
+// Ops without a rule run PyTorch's own kernel on the buffers of their tensors, with no copy.
+
+#include <torch/library.h>
+
+#include <map>
+
+#include "backend/device/allocator.h"
+#include "backend/device/device.h"
+#include "backend/device/generator.h"
+#include "backend/engine/stats.h"
+#include "backend/ops/dispatch.h"
+#include "runtime/aten_memory.h"
+
+namespace torch_ort::backend {
+namespace {
+
+bool is_generator(const c10::Argument& argument) {
+  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
+  const c10::TypePtr& type = optional != nullptr ? optional->getElementType() : argument.type();
+  return type->kind() == c10::TypeKind::GeneratorType;
+}
+
+class Fallback {
+ public:
+  Fallback(const c10::FunctionSchema& schema, c10::Device device)
+      : schema_(schema), device_(device), memory_(tape_of(device.index()).engine().memory) {}
+
+  torch::jit::Stack native_arguments(aten_ops::Arguments arguments) {
+    // A flush swaps buffers, so every flush must come before the first buffer is taken.
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Access access = is_written(schema_.arguments()[i]) ? Access::Write : Access::Read;
+      for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
+        if (tensor.is_privateuseone()) materialize(tensor, access, "an op fell back to PyTorch");
+      });
+    }
+    torch::jit::Stack native;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      native.push_back(native_argument(schema_.arguments()[i], arguments[i]));
+    }
+    return native;
+  }
+
+  // The kernel may have resized or restrided what it wrote.
+  void update_written() const {
+    for (const auto& [tensor, alias] : written_) {
+      const c10::Storage& storage = tensor.storage();
+      const c10::Storage& buffer = alias.storage();
+      if (!buffer.is_alias_of(lazy_storage(storage).buffer()) ||
+          buffer.nbytes() != storage.nbytes()) {
+        storage.set_data_ptr_noswap(adopt_buffer(device_.index(), buffer).set_data_ptr({}));
+        storage.set_nbytes(buffer.nbytes());
+      }
+      if (tensor.sizes() != alias.sizes() || tensor.strides() != alias.strides()) {
+        tensor.unsafeGetTensorImpl()->set_sizes_and_strides(alias.sizes(), alias.strides(),
+                                                            alias.storage_offset());
+      }
+      tensor._set_conj(alias.is_conj());
+    }
+  }
+
+  at::Tensor ort_result(at::Tensor result) const {
+    for (const auto& [tensor, alias] : written_) {
+      if (alias.is_same(result)) return tensor;
+    }
+    return result.device() == memory_ ? adopt(std::move(result), device_.index()) : result;
+  }
+
+ private:
+  // A tensor that is passed twice has one alias, since that is how a kernel knows an in-place call.
+  at::Tensor alias_of(const at::Tensor& tensor) {
+    const auto [entry, is_new] = aliases_.try_emplace(tensor.unsafeGetTensorImpl());
+    if (is_new) entry->second = materialize(tensor);
+    return entry->second;
+  }
+
+  c10::IValue native_argument(const c10::Argument& formal, const c10::IValue& argument) {
+    if (argument.isDevice() && argument.toDevice().is_privateuseone()) return memory_;
+    if (is_generator(formal)) {
+      const Draw draw = next_draw(argument.toOptional<at::Generator>(), device_.index());
+      return generator_for_fallback(draw, memory_);
+    }
+    return map_tensors(argument, [&](const at::Tensor& tensor) {
+      if (!tensor.is_privateuseone()) return tensor;
+      at::Tensor alias = alias_of(tensor);
+      if (is_written(formal)) written_.emplace_back(tensor, alias);
+      return alias;
+    });
+  }
+
+  const c10::FunctionSchema& schema_;
+  c10::Device device_;
+  c10::Device memory_;
+  std::map<const c10::TensorImpl*, at::Tensor> aliases_;
+  std::vector<std::pair<at::Tensor, at::Tensor>> written_;  // each with its cpu or cuda alias
+};
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<&fall_back>());
+}
+
+}  // namespace
+
+void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const c10::FunctionSchema& schema = op.schema();
+  const std::string name = c10::toString(op.operator_name());
+  for (const c10::Argument& returned : schema.returns()) {
+    TORCH_CHECK_NOT_IMPLEMENTED(returned.alias_info() == nullptr || is_written(returned), name,
+                                " makes a kind of view that the ort device does not have");
+  }
+  const c10::Device device = settle_device(schema, *stack);
+  Fallback fallback(schema, device);
+  check_fallback_allowed(name);
+  const NativeWork work(device);
+
+  const size_t count = schema.arguments().size();
+  torch::jit::Stack native = fallback.native_arguments(torch::jit::last(*stack, count));
+  try {
+    op.callBoxed(native);
+  } catch (const std::exception& error) {
+    raise_if_out_of_memory(error);
+    throw;
+  }
+  fallback.update_written();
+  torch::jit::drop(*stack, count);
+  for (c10::IValue& result : native) {
+    stack->push_back(map_tensors(std::move(result), [&](at::Tensor tensor) {
+      return fallback.ort_result(std::move(tensor));
+    }));
+  }
+  count_fallback(name);
+}
+
+}  // namespace torch_ort::backend

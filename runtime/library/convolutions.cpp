@@ -1,0 +1,88 @@
+// Convolutions, their gradients, and max pooling.
+
+#include <ATen/ops/convolution.h>
+#include <ATen/ops/convolution_backward.h>
+#include <ATen/ops/max_pool2d.h>
+
+#include "runtime/library/family.h"
+
+namespace torch_ort::runtime::library {
+namespace {
+
+using namespace graph;
+
+// Each element of a convolution's output is a sum over one filter.
+int64_t flops(const Graph& graph, const Node& node) {
+  const TensorType& output = node.op == Op::Conv ? node.type : graph[node.inputs[0]].type;
+  const TensorType& weight = node.op == Op::ConvGradWeight ? node.type : graph[node.inputs[1]].type;
+  return 2 * element_count(output) * (element_count(weight) / weight.shape[0].number());
+}
+
+// ONNX lists the padding before each axis and then after each, and the rules make them equal.
+at::IntArrayRef padding_of(const Node& node) {
+  const Ints& pads = node.attribute<Ints>("pads");
+  return {pads.data(), pads.size() / 2};
+}
+
+Tensors convolution(Call& call) {
+  const Node& node = call.node;
+  const Tensors& x = call.operands;
+  return {at::convolution(x[0], x[1], x.size() > 2 ? std::optional(x[2]) : std::nullopt,
+                          node.attribute<Ints>("strides"), padding_of(node),
+                          node.attribute<Ints>("dilations"), /*transposed=*/false,
+                          Ints(padding_of(node).size(), 0), node.attribute<int64_t>("group"))};
+}
+
+Tensors input_gradient(Call& call) {
+  const Node& node = call.node;
+  const at::Tensor& grad = call.operands[0];
+  const at::Tensor& weight = call.operands[1];
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  Ints extra;
+  for (int64_t axis = 0; axis < std::ssize(strides); ++axis) {
+    const int64_t reached = (grad.size(axis + 2) - 1) * strides[axis] +
+                            (weight.size(axis + 2) - 1) * dilations[axis] + 1;
+    extra.push_back(call.sizes[axis + 2] + 2 * padding_of(node)[axis] - reached);
+  }
+  return {at::convolution(grad, weight, {}, strides, padding_of(node), dilations,
+                          /*transposed=*/true, extra, node.attribute<int64_t>("group"))};
+}
+
+Tensors weight_gradient(Call& call) {
+  const Node& node = call.node;
+  const at::Tensor& grad = call.operands[0];
+  const Ints& strides = node.attribute<Ints>("strides");
+  const at::Tensor weight = grad.new_empty(call.sizes);  // only its shape matters
+  return {std::get<1>(at::convolution_backward(grad, call.operands[1], weight, {}, strides,
+                                               padding_of(node), node.attribute<Ints>("dilations"),
+                                               /*transposed=*/false, Ints(strides.size(), 0),
+                                               node.attribute<int64_t>("group"),
+                                               {false, true, false}))};
+}
+
+Tensors max_pool(Call& call) {
+  const Node& node = call.node;
+  return {at::max_pool2d(call.operands[0], node.attribute<Ints>("kernel_shape"),
+                         node.attribute<Ints>("strides"), padding_of(node),
+                         node.attribute<Ints>("dilations"),
+                         node.attribute<int64_t>("ceil_mode") != 0)};
+}
+
+plan::LibraryOp on_images(Op op) {
+  return {op, Layout::ChannelsLastIfAnyOperandIs, /*allocates_result=*/true,
+          op == Op::MaxPool ? nullptr : flops};
+}
+
+}  // namespace
+
+Family convolutions() {
+  return {
+      {on_images(Op::Conv), convolution},
+      {on_images(Op::ConvGradInput), input_gradient},
+      {on_images(Op::ConvGradWeight), weight_gradient},
+      {on_images(Op::MaxPool), max_pool},
+  };
+}
+
+}  // namespace torch_ort::runtime::library

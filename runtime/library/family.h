@@ -1,0 +1,44 @@
+#pragma once
+
+// A family of library calls is one file, which says what each call accepts and how it is made.
+
+#include <ATen/core/Tensor.h>
+
+#include <optional>
+#include <vector>
+
+#include "runtime/plan/target.h"
+
+namespace torch_ort::runtime::library {
+
+using Tensors = std::vector<at::Tensor>;
+
+enum class Hardware : uint8_t {
+  Cpu,
+  OldGpu,  // before sm_80
+  Gpu,
+};
+
+struct Call {
+  const graph::Node& node;
+  Tensors operands;
+  graph::Ints sizes;  // of its first result
+  at::Tensor result;  // where to write that, unless the op allocates it
+  bool is_capturing = false;
+  std::optional<std::pair<int64_t, int64_t>> draw;  // a seed and an offset
+};
+
+struct Entry {
+  plan::LibraryOp planning;
+  Tensors (*run)(Call& call);
+};
+
+using Family = std::vector<Entry>;
+using Layout = plan::LibraryOp::Layout;
+
+Family products();
+Family convolutions();
+Family indexing();
+Family attention(Hardware hardware);
+
+}  // namespace torch_ort::runtime::library

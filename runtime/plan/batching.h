@@ -1,0 +1,11 @@
+#pragma once
+
+#include "runtime/plan/tasks.h"
+
+namespace torch_ort::runtime::plan {
+
+// The steps of a plan. Independent parts whose routines can join each other share a step, which is
+// what makes an update of hundreds of tensors a handful of launches.
+std::vector<Task> batch_tasks(std::vector<Task> tasks);
+
+}  // namespace torch_ort::runtime::plan

@@ -1,0 +1,46 @@
+#include "runtime/plan/donation.h"
+
+#include <map>
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+struct Uses {
+  explicit Uses(const std::vector<Task>& tasks) {
+    for (size_t task = 0; task < tasks.size(); ++task) {
+      if (const auto* call = std::get_if<LibraryCall>(&tasks[task])) {
+        for (const TensorView& operand : call->operands) last_read[operand.placement.buffer] = task;
+        continue;
+      }
+      for (const Part& part : std::get<Parts>(tasks[task])) {
+        for (const BufferId buffer : part.reads) last_read[buffer] = task;
+        for (const BufferId buffer : part.writes) first_written.emplace(buffer, task);
+      }
+    }
+  }
+
+  std::map<BufferId, size_t> last_read;
+  std::map<BufferId, size_t> first_written;  // by a generated kernel
+};
+
+}  // namespace
+
+Donations accept_donations(const graph::Graph& graph, const std::vector<Placement>& placements,
+                           const Donations& offered, std::vector<Task>& tasks) {
+  Uses uses(tasks);
+  Donations accepted;
+  for (const Donation& donation : offered) {
+    const BufferId input = graph.inputs[donation.input];
+    const BufferId output = placements[graph.outputs[donation.output]].buffer;
+    const auto writer = uses.first_written.find(output);
+    if (writer == uses.first_written.end() || uses.last_read[input] > writer->second) continue;
+    auto& parts = std::get<Parts>(tasks[writer->second]);
+    const auto& crossing = parts.front().crossing;
+    if (parts.size() > 1 || crossing.contains({input, output})) continue;
+    parts.front().writes.push_back(input);
+    accepted.push_back(donation);
+  }
+  return accepted;
+}
+
+}  // namespace torch_ort::runtime::plan

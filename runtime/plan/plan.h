@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/plan/cost.h"
+#include "runtime/plan/memory.h"
+
+namespace torch_ort::runtime::plan {
+
+// A graph as a list of steps, with a place in memory for each value that is stored.
+struct Plan {
+  std::vector<Task> steps;
+  Memory memory;
+  Cost cost;
+  Donations donations;  // those that were accepted
+};
+
+Plan make_plan(const graph::Graph& graph, const Donations& offered, const Target& target);
+
+}  // namespace torch_ort::runtime::plan

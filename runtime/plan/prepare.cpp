@@ -1,0 +1,44 @@
+#include "runtime/plan/prepare.h"
+
+#include "runtime/graph/functions.h"
+#include "runtime/graph/rewrite.h"
+#include "runtime/plan/padding.h"
+#include "runtime/plan/splitting.h"
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+using namespace graph;
+
+constexpr std::string_view kDeclined = "declined";
+
+// Asks the library about each node that it may take or leave, and notes its answer on the node.
+void consult_library(Graph& graph, const Target& target) {
+  std::vector<bool> has_extras(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op == Op::Extra) has_extras[node.inputs[0]] = true;
+  }
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Node& node = graph.nodes[id];
+    const LibraryOp* entry = target.find(node.op);
+    if (entry == nullptr || !entry->accept) continue;
+    const Attributes answer =
+        entry->accept(graph, node, has_extras[id]).value_or(Attributes{{kDeclined, int64_t{1}}});
+    node.attributes.insert(node.attributes.end(), answer.begin(), answer.end());
+  }
+}
+
+}  // namespace
+
+Graph prepare(Graph graph, const Target& target) {
+  consult_library(graph, target);
+  graph = inline_bodies(graph, [&](const Node& node) {
+    if (!is_library_call(node.op)) return kind_of(node.op) == OpKind::Function;
+    return target.find(node.op) != nullptr && node.find(kDeclined) == nullptr;
+  });
+  if (target.pads_products) graph = rewrite(graph, pad_product);
+  if (target.splits_reductions) graph = rewrite(graph, split_reduction);
+  return merge_duplicates(graph);
+}
+
+}  // namespace torch_ort::runtime::plan

@@ -1,0 +1,72 @@
+#pragma once
+
+// What the planner knows of the machine that it plans for.
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "runtime/graph/graph.h"
+
+namespace torch_ort::runtime::plan {
+
+struct Body;
+
+// A buffer is named by the value that it was made for.
+using BufferId = graph::ValueId;
+
+// An op that a target hands to a library.
+struct LibraryOp {
+  enum class Layout : uint8_t {
+    RowMajor,
+    ChannelsLastIfAnyOperandIs,
+    AsFirstOperand,
+  };
+
+  graph::Op op;
+  Layout layout = Layout::RowMajor;  // of its result
+  bool allocates_result = false;     // as opposed to writing where it is told to
+  // Its multiplications and additions, if those are what it costs.
+  int64_t (*flops)(const graph::Graph&, const graph::Node&) = nullptr;
+  // For a function that the library covers in part: the attributes that say how it runs this node,
+  // or nothing to have the node inlined.
+  std::function<std::optional<graph::Attributes>(const graph::Graph&, const graph::Node&,
+                                                 bool has_extras)>
+      accept;
+};
+
+// What a target makes of a fused body, such as a kernel's source and parameters.
+class Routine {
+ public:
+  virtual ~Routine() = default;
+  // Whether one step can run this as well as `count` routines like `first`.
+  virtual bool can_join(const Routine& first, size_t count) const = 0;
+  // The same for routines that can join each other.
+  virtual size_t hash() const = 0;
+};
+
+struct Target {
+  std::vector<LibraryOp> library;
+  bool pads_products = false;      // padding.h
+  bool splits_reductions = false;  // splitting.h
+  // A failed check sets its int32 in the `status` buffer.
+  std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
+
+  // Null if the library lacks the op.
+  const LibraryOp* find(graph::Op op) const {
+    for (const LibraryOp& entry : library) {
+      if (entry.op == op) return &entry;
+    }
+    return nullptr;
+  }
+};
+
+// In a graph that has been prepared, all that is not computed by generated code.
+constexpr bool is_library_call(graph::Op op) {
+  using enum graph::OpKind;
+  const bool is_generated = op == graph::Op::StridedWrite || op == graph::Op::Philox;
+  return kind_of(op) == Library || (kind_of(op) == Function && !is_generated);
+}
+
+}  // namespace torch_ort::runtime::plan

@@ -1,0 +1,155 @@
+#include "runtime/plan/tasks.h"
+
+#include <algorithm>
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+using namespace graph;
+using Kind = Statement::Kind;
+
+int64_t bytes_moved(const Body& body) {
+  const auto& axes = body.domain.axes;
+  const auto bytes_at = [&](const Position& position, uint64_t varies, DType dtype) {
+    int64_t bytes = graph::info(dtype).bytes;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (position.steps[axis] != 0 || (varies >> axis & 1) != 0) bytes *= axes[axis].size;
+    }
+    return bytes;
+  };
+  int64_t bytes = 0;
+  for (const Statement& load : body.statements) {
+    if (load.kind == Kind::Load) bytes += bytes_at(load.position, load.varies, load.dtype);
+  }
+  for (const Store& store : body.stores) {
+    bytes += bytes_at(store.position, 0, body.statements[store.statement].dtype);
+  }
+  return bytes;
+}
+
+Part part_of(const Body& body, std::unique_ptr<Routine> routine) {
+  Part part{std::move(routine), bytes_moved(body)};
+  for (const Store& store : body.stores) part.writes.push_back(store.buffer);
+  for (const Statement& load : body.statements) {
+    if (load.kind != Kind::Load) continue;
+    part.reads.push_back(load.buffer);
+    // A pointwise body loads an element before it stores it, and touches it at no other point.
+    for (const Store& store : body.stores) {
+      if (body.domain.reduces() || load.position != store.position) {
+        part.crossing.emplace(load.buffer, store.buffer);
+      }
+    }
+  }
+  return part;
+}
+
+Parts alone(Part part) {
+  Parts parts;
+  parts.push_back(std::move(part));
+  return parts;
+}
+
+class TaskMaker {
+ public:
+  TaskMaker(const PlannedGraph& planned, const Target& target)
+      : graph_(planned.graph),
+        placements_(planned.placements),
+        fusion_(planned.fusion),
+        target_(target) {}
+
+  std::vector<Task> make() && {
+    for (int index = 0; index < std::ssize(fusion_.groups); ++index) {
+      const Group& group = fusion_.groups[index];
+      if (group.members.empty()) continue;
+      const ValueId first = group.members.front();
+      if (graph_[first].op == Op::Extra) {
+        add_extra_result(first);
+      } else if (is_library_call(graph_[first].op)) {
+        add_library_call(first);
+      } else if (graph_[first].op == Op::Concat) {
+        add_concat(first);
+      } else if (graph_[first].op == Op::StridedWrite) {
+        add_strided_write(first);
+      } else {
+        add_kernel(index, group);
+      }
+    }
+    return std::move(tasks_);
+  }
+
+ private:
+  Part part(int group, const Domain& domain, const std::vector<Write>& writes) const {
+    const Body body = build_body({graph_, placements_, fusion_}, group, domain, writes);
+    return part_of(body, target_.generate(body, /*status=*/graph_.size()));
+  }
+
+  Part copy(ValueId value, Placement to) const {
+    const Ints sizes = sizes_of(graph_[value]);
+    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {{value, std::move(to)}});
+  }
+
+  void add_kernel(int index, const Group& group) {
+    std::vector<Write> writes;
+    for (const ValueId member : group.members) {
+      if (fusion_.stored[member]) writes.push_back({member, placements_[member]});
+    }
+    tasks_.emplace_back(alone(part(index, group.domain, writes)));
+  }
+
+  void add_concat(ValueId id) {
+    const int64_t axis = graph_[id].attribute<int64_t>("axis");
+    Placement piece = placements_[id];
+    Parts parts;
+    for (const ValueId input : graph_[id].inputs) {
+      parts.push_back(copy(input, piece));
+      piece.offset += graph_[input].type.shape[axis].number() * piece.strides[axis];
+    }
+    tasks_.emplace_back(std::move(parts));
+  }
+
+  void add_strided_write(ValueId id) {
+    const Node& node = graph_[id];
+    tasks_.emplace_back(alone(copy(node.inputs[0], placements_[id])));
+    tasks_.emplace_back(
+        alone(copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})));
+  }
+
+  TensorView view(ValueId id) const { return {graph_[id].type, placements_[id]}; }
+
+  size_t scalar_index(ValueId id) const {
+    ensure(graph_[id].op == Op::Scalar, "a seed is not a scalar");
+    return std::ranges::find(graph_.scalars, id) - graph_.scalars.begin();
+  }
+
+  void add_library_call(ValueId id) {
+    const Node& node = graph_[id];
+    LibraryCall call{node, {}, {{0, view(id)}}};
+    for (const ValueId input : node.inputs) call.operands.push_back(view(input));
+    if (node.op == Op::Attention && node.find("dropout") != nullptr) {
+      call.draw = {scalar_index(node.inputs.end()[-2]), scalar_index(node.inputs.back())};
+    }
+    task_of_[id] = tasks_.size();
+    tasks_.emplace_back(std::move(call));
+  }
+
+  void add_extra_result(ValueId id) {
+    const Node& node = graph_[id];
+    auto& call = std::get<LibraryCall>(tasks_[task_of_.at(node.inputs[0])]);
+    call.results.emplace(node.attribute<int64_t>("index"), view(id));
+  }
+
+  const Graph& graph_;
+  const std::vector<Placement>& placements_;
+  const Fusion& fusion_;
+  const Target& target_;
+  std::vector<Task> tasks_;
+  std::map<ValueId, size_t> task_of_;  // for library calls
+};
+
+}  // namespace
+
+std::vector<Task> make_tasks(const PlannedGraph& planned, const Target& target) {
+  return TaskMaker(planned, target).make();
+}
+
+}  // namespace torch_ort::runtime::plan

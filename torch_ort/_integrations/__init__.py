@@ -1,0 +1,1 @@
+"""What adapts other libraries to the device."""

@@ -1,0 +1,1 @@
+"""`ORTTrainer`: its options, its step, and saving and restoring its state."""
