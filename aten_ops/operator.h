@@ -50,6 +50,7 @@ struct EntryPoint {
   const char* name;
   Variant variant;
   const Operator* op;
+  const char* schema;  // null unless the op is our own
 };
 
 std::span<const Operator> operators();

@@ -70,6 +70,11 @@ Results like(const at::Tensor& x, at::ScalarType dtype);
 inline Results like(const at::Tensor& x) { return like(x, x.scalar_type()); }
 Results contiguous_like(const at::Tensor& x);
 inline Results contiguous_like(const Results& one) { return sized(one[0].sizes, one[0].dtype); }
+inline Results each_contiguous(std::initializer_list<at::Tensor> tensors) {
+  Results results;
+  for (const at::Tensor& x : tensors) results.append(contiguous_like(x));
+  return results;
+}
 // The broadcast sizes and the strides that a TensorIterator would choose.
 Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType dtype);
 Results promoted(const at::Tensor& a, const at::Tensor& b);

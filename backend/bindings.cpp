@@ -7,9 +7,9 @@
 #include "backend/bytes.h"
 #include "backend/compile/compiled_graph.h"
 #include "backend/compile/export.h"
-#include "backend/device/checker.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/engine/difference.h"
 #include "backend/engine/settings.h"
 #include "backend/engine/stats.h"
 #include "backend/ops/dispatch.h"
@@ -108,7 +108,9 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("begin_optimizer_step", begin_optimizer_step);
   m.def("end_optimizer_step", end_optimizer_step);
   m.def("is_checking", [] { return settings().check; });
-  m.def("describe_difference", describe_difference);
+  m.def("describe_difference", [](const at::Tensor& actual, const at::Tensor& expected) {
+    return describe_difference(actual, expected);
+  });
   m.def("user_line() -> str");
   m.def("start_explaining", explanation::start);
   m.def("stop_explaining", stop_explaining);
@@ -126,6 +128,7 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
       .def("output", &FxLowering::output)
+      .def("overwrite", &FxLowering::overwrite)
       .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
                         std::vector<std::string> outputs, c10::IValue symbols,
                         c10::IValue assumptions, std::optional<int64_t> opset) {

@@ -101,14 +101,16 @@ def operator_entry(row: Row) -> str:
     covers = f"covers_{row.identifier}" if row.when else "nullptr"
     infer = f"infer_{row.identifier}" if inference(row) else "nullptr"
     return (
-        f'      {{"aten::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
+        f'      {{"{row.function.namespace}::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
         f"{str(row.random).lower()}, lower_{row.identifier}, {covers}, {infer}}},\n"
     )
 
 
 def kernel_entry(form: NativeFunction, row_index: int) -> str:
     variant = VARIANTS[form.func.kind()]
-    return f'      {{"{form.func.name}", Variant::{variant}, &operators()[{row_index}]}},\n'
+    schema = "nullptr" if form.namespace == "aten" else f'"{form.func}"'
+    op = f"&operators()[{row_index}]"
+    return f'      {{"{form.func.name}", Variant::{variant}, {op}, {schema}}},\n'
 
 
 def emit_kernels(rows: list[Row]) -> str:

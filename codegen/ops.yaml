@@ -12,6 +12,7 @@
 #   lift     float arguments that become inputs of the graph, as scalars do.
 #   optional tensor arguments that may be missing, although the schema does not say so.
 #   random   true if the rule draws from Call::uniform.
+#   schema   for an op of our own, which is defined as torch_ort::<name>.
 #   unused   arguments that rightly appear in no expression.
 
 pointwise:
@@ -778,6 +779,21 @@ attention:
     rule: dropout_attention_backward(grad_out_, {query, key, value, attn_bias, is_causal, scale},
                                      out, logsumexp, {dropout_p, philox_seed, philox_offset})
     optional: [attn_bias]
+
+recurrent:
+  # backend/ops/recurrent_layers.cpp makes nn.LSTM and nn.GRU of these, and has checked the sizes.
+  recurrence:
+    schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,
+             Tensor? active, bool is_lstm, bool reverse) -> Tensor
+    shape: sized({input.size(0), state.size(0), state.size(1)}, state.scalar_type())
+    rule: recurrence({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse})
+  recurrence_backward:
+    schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,
+             Tensor? active, bool is_lstm, bool reverse, Tensor states, Tensor grad)
+            -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
+    shape: each_contiguous({input, state, w_ih, w_hh, b_ih, b_hh})
+    rule: recurrence_gradients({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse},
+                               states, grad)
 
 normalization:
   native_layer_norm:

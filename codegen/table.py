@@ -8,7 +8,7 @@ from pathlib import Path
 import torchgen
 import yaml
 from torchgen.gen import parse_native_yaml
-from torchgen.model import Argument, NativeFunction, SchemaKind
+from torchgen.model import Argument, Location, NativeFunction, SchemaKind
 
 # Arguments that only describe the result, whose type a rule is given anyway.
 RESULT_ARGUMENTS = frozenset(
@@ -37,6 +37,7 @@ class Row:
     promote: str | None = None
     when: str | None = None
     shape: str | None = None
+    schema: str | None = None
     random: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
@@ -97,6 +98,14 @@ class Row:
             )
 
 
+def own_function(name: str, schema: str) -> NativeFunction:
+    entry: dict[str, object] = {
+        "func": f"torch_ort::{name}{schema}",
+        "dispatch": {"CompositeExplicitAutograd": name},
+    }
+    return NativeFunction.from_yaml(entry, Location("ops.yaml", 0), {"pt2_compliant_tag"})[0]
+
+
 def load_table(path: Path) -> list[Row]:
     native = Path(torchgen.__file__).parent / "packaged/ATen/native"
     parsed = parse_native_yaml(str(native / "native_functions.yaml"), str(native / "tags.yaml"))
@@ -108,6 +117,9 @@ def load_table(path: Path) -> list[Row]:
     rows = []
     for family, entries in yaml.safe_load(path.read_text(encoding="utf-8")).items():
         for name, fields in entries.items():
+            if "schema" in fields:
+                by_name[name] = own_function(name, fields["schema"])
+                by_signature[by_name[name].func.signature()].append(by_name[name])
             if name not in by_name:
                 raise TableError(f"PyTorch has no op named {name}")
             function = by_name[name]

@@ -10,6 +10,7 @@ struct Counters {
   std::atomic<int64_t> ops_recorded;
   std::atomic<int64_t> graphs_run;
   std::atomic<int64_t> graphs_lowered;
+  std::atomic<int64_t> graphs_bound;
   std::atomic<int64_t> graphs_compiled;
   std::atomic<int64_t> graphs_specialized;
   std::atomic<int64_t> graphs_replayed;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -13,6 +14,12 @@ namespace torch_ort::runtime {
 
 inline constexpr int64_t kBufferAlignment = 16;
 
+// Lets a run take the memory of its outputs late, and give that of its inputs back early.
+struct Turnover {
+  std::function<void*(size_t output)> allocate;
+  std::function<void(size_t input)> finish_with;
+};
+
 // What one run of a graph reads and writes. Buffers are dense, aligned to kBufferAlignment and in
 // the executor's memory, and the caller allocates them all.
 struct Bindings {
@@ -23,6 +30,8 @@ struct Bindings {
   // For each input, a number that stands for its contents and no others, or 0 if there is none. An
   // executor may prepare weights whose stamps stay the same. Empty to forbid that.
   std::span<const uint64_t> stamps;
+  // Only if Program::gains_from_freeing(). The outputs that it is to allocate are then null.
+  const Turnover* turnover = nullptr;
 };
 
 // An output that may be written over an input of the same size, which the caller no longer needs.
@@ -44,7 +53,7 @@ struct Lifetime {
   int64_t last_step;
 };
 
-// A graph that is ready to run, at the sizes that it was compiled with. Any thread may run it.
+// A graph that is ready to run, at one set of sizes. Any thread may run it.
 class Program {
  public:
   virtual ~Program() = default;
@@ -55,6 +64,19 @@ class Program {
   virtual std::vector<Lifetime> lifetimes(const graph::Graph& graph) const = 0;
   // The text of its generated kernels.
   virtual std::vector<std::string> kernel_sources() const { return {}; }
+  // Whether a run would need much less memory if it freed these inputs at their last use.
+  virtual bool gains_from_freeing(const std::vector<bool>& /*spent*/) const { return false; }
+  // About how much host memory it takes, beyond what it shares with others.
+  virtual size_t bytes_held() const { return 0; }
+};
+
+// A graph that has been planned for all the sizes that pass its table's guards (size_table.h).
+class GeneralProgram {
+ public:
+  virtual ~GeneralProgram() = default;
+  // `values` are those of the table's entries. The graph must outlive the result.
+  virtual std::unique_ptr<Program> bind(const graph::Ints& values) const = 0;
+  virtual size_t bytes_held() const = 0;
 };
 
 class Executor {
@@ -63,6 +85,11 @@ class Executor {
   // The graph's sizes are concrete. A graph that differs from an earlier one only in sizes is
   // cheap to compile, because it finds that one's session or kernels.
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) = 0;
+  // The graph's sizes may be tracked ones. Not every executor can do this.
+  virtual std::unique_ptr<GeneralProgram> compile_general(const graph::Graph& /*graph*/,
+                                                          const Donations& /*offered*/) {
+    internal_error("this executor needs concrete sizes");
+  }
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
   // Waits for all that has been issued to its device.

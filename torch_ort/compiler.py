@@ -87,6 +87,12 @@ class Compiler:
         if recomputes:
             settings["decompositions"] = decompositions() | recomputing.decompositions()
 
+        # A graph that has no backward pass writes the inputs that it mutates by itself, in place.
+        trains = torch.is_grad_enabled() and any(
+            isinstance(x, torch.Tensor) and x.requires_grad for x in inputs
+        )
+        settings["keep_inference_input_mutations"] = not trains and not ops.is_checking()
+
         def split(*arguments: Any, **keywords: Any) -> Any:
             nonlocal prunable
             graphs = recomputing.split(*arguments, recomputes=recomputes, **keywords)

@@ -44,6 +44,7 @@ struct IndexedAxes {
   Shape merged;  // the shape after that, with those axes as one
   int64_t axis;
   Value positions;
+  std::optional<Value> offsets;  // if the axes are not neighbours: the positions among all elements
 };
 
 inline IndexedAxes merge_indexed_axes(const Call& call, Value x, const OptionalValues& indices) {
@@ -51,6 +52,8 @@ inline IndexedAxes merge_indexed_axes(const Call& call, Value x, const OptionalV
   Ints indexed;
   Ints others;
   Value positions = call.builder().constant(DType::Int64, 0);
+  Value offsets = positions;
+  const Shape strides = contiguous_strides(x.shape());
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
     const auto given = axis < std::ssize(indices) ? indices[axis] : std::nullopt;
     if (!given) {
@@ -59,6 +62,7 @@ inline IndexedAxes merge_indexed_axes(const Call& call, Value x, const OptionalV
     }
     const Value safe = wrapped_index(*given, x.size(axis), check);
     positions = indexed.empty() ? safe : positions * size_like(safe, x.size(axis)) + safe;
+    offsets = offsets + safe * size_like(safe, strides[axis]);
     indexed.push_back(axis);
   }
   // As in NumPy, indexed axes that are not neighbours move to the front.
@@ -67,11 +71,11 @@ inline IndexedAxes merge_indexed_axes(const Call& call, Value x, const OptionalV
   Shape merged = permuted(x.shape(), others);
   merged.insert(merged.begin() + axis, product(permuted(x.shape(), indexed)));
   others.insert(others.begin() + axis, indexed.begin(), indexed.end());
-  return {others, merged, axis, positions};
+  return {others, merged, axis, positions, adjacent ? std::nullopt : std::optional(offsets)};
 }
 
 inline Value advanced_index(const Call& call, Value x, const OptionalValues& indices) {
-  const auto [order, merged, axis, positions] = merge_indexed_axes(call, x, indices);
+  const auto [order, merged, axis, positions, offsets] = merge_indexed_axes(call, x, indices);
   return gather(reshape(transpose(x, order), merged), positions, axis);
 }
 

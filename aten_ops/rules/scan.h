@@ -2,22 +2,25 @@
 
 #include "aten_ops/rules/reduction.h"
 #include "aten_ops/rules/special.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::aten_ops {
 
 // ONNX has only a running sum. Other scans take a step for each doubling of the distance covered,
-// so they must know the axis's size. `combine` takes the earlier values and the later ones.
+// so they must know a bound on the axis's size. `combine` takes the earlier values and the later
+// ones.
 template <class Combine>
 Values scan(Values state, int64_t axis, const Combine& combine) {
   const Shape shape = state[0].shape();
   const Value steps = iota(state[0].builder(), shape[axis]);
-  for (int64_t distance = 1; distance < shape[axis].number(); distance *= 2) {
+  const int64_t longest = upper_bound(shape[axis]);
+  for (int64_t distance = 1; distance < longest; distance *= 2) {
     Values earlier;
     for (const Value part : state)
       earlier.push_back(gather(part, maximum(steps - distance, 0), axis));
     const Values combined = combine(earlier, state);
-    const Value reaches = along_axis(steps >= distance, axis, std::ssize(shape));
-    for (size_t i = 0; i < state.size(); ++i) state[i] = where(reaches, combined[i], state[i]);
+    const Value has_earlier = along_axis(steps >= distance, axis, std::ssize(shape));
+    for (size_t i = 0; i < state.size(); ++i) state[i] = where(has_earlier, combined[i], state[i]);
   }
   return state;
 }

@@ -3,6 +3,7 @@
 // Ops that write or combine values at indices. Half-precision sums stay in float32 until the end.
 
 #include "aten_ops/rules/indexing.h"
+#include "runtime/graph/strided.h"
 
 namespace torch_ort::aten_ops {
 
@@ -87,13 +88,23 @@ inline Value index_put(const Call& call, Value x, const OptionalValues& indices,
     return where(reshape(*mask, shape),
                  accumulate ? cast(widen(x) + widen(values), x.dtype()) : values, x);
   }
-  const auto [order, merged, axis, positions] = merge_indexed_axes(call, x, indices);
+  const auto [order, merged, axis, positions, offsets] = merge_indexed_axes(call, x, indices);
   const Value data = reshape(transpose(x, order), merged);
   Shape flat = merged;
   flat[axis] = positions.numel();
   const Value updates = reshape(expand(values, gather(data, positions, axis).shape()), flat);
-  const Value changed = combine_at(data, along_axis(positions, axis, data.rank()), updates, axis,
-                                   {accumulate ? "add" : ""});
+  const Combination how{accumulate ? "add" : ""};
+  if (offsets) {
+    // Bringing those axes together would copy the whole tensor.
+    const Shape strides = permuted(contiguous_strides(x.shape()), order);
+    const Shape rest(flat.begin() + 1, flat.end());
+    const Value targets = along_axis(*offsets, 0, data.rank()) +
+                          strided_positions(call.builder(), rest,
+                                            {strides.end() - std::ssize(rest), strides.end()}, 0);
+    return reshape(combine_at(flatten(x), flatten(targets), flatten(updates), 0, how), x.shape());
+  }
+  const Value changed =
+      combine_at(data, along_axis(positions, axis, data.rank()), updates, axis, how);
   return transpose(reshape(changed, permuted(x.shape(), order)), inverse_permutation(order));
 }
 

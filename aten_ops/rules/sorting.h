@@ -58,13 +58,13 @@ inline Values most_frequent(const Call& call, Value x, int64_t dim) {
 }
 
 // A binary search along the last axis, for the first element that `is_before` rejects. It takes a
-// step for each bit of the axis's size, so it must know that size.
+// step for each bit of the axis's size, so it must know a bound on that size.
 template <class IsBefore>
 Value partition_point(Value sequence, const Shape& shape, const IsBefore& is_before) {
   Builder& g = sequence.builder();
   Value begin = full(g, {DType::Int64, shape}, 0);
   Value end = expand(g.size(sequence.size(-1)), shape);
-  for (int64_t left = sequence.size(-1).number(); left > 0; left /= 2) {
+  for (int64_t left = upper_bound(sequence.size(-1)); left > 0; left /= 2) {
     const Value middle = (begin + end) / 2;
     const Value safe = minimum(middle, g.size(sequence.size(-1) - 1));
     const Value probe = sequence.rank() == 1 ? gather(sequence, safe, 0)
@@ -92,7 +92,7 @@ inline Value is_among(Value elements, Value test_elements, bool invert) {
   constexpr int64_t kMostToCompare = 64;
   const Value candidates = flatten(test_elements);
   const Dim& count = candidates.size(0);
-  if (!count.is_number() || count.number() <= kMostToCompare) {
+  if (!has_value(count) || !reaches(count, kMostToCompare + 1)) {
     const int64_t last = elements.rank();
     return reshape(any(unsqueeze(elements, last) == candidates, {last}) ^ invert, elements.shape());
   }

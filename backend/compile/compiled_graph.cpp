@@ -1,24 +1,20 @@
 #include "backend/compile/compiled_graph.h"
 
 #include <ATen/ops/empty_strided.h>
-#include <ATen/record_function.h>
+
+#include <unordered_map>
 
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/engine/settings.h"
 #include "runtime/aten_memory.h"
-#include "runtime/aten_types.h"
-#include "runtime/graph/rewrite.h"
-#include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {
 
 using graph::evaluate;
 
 namespace {
-
-constexpr size_t kCachedShapes = 256;
 
 Engine& choose_engine(c10::Device device, const std::string& requested) {
   const c10::Device memory =
@@ -37,27 +33,11 @@ Engine& choose_engine(c10::Device device, const std::string& requested) {
   return engine_for(preferred.empty() || preferred == "cuda" ? "cpu" : preferred, 0);
 }
 
-bool is_aligned(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) % runtime::kBufferAlignment == 0;
+graph::Ints strides_in_order(at::IntArrayRef sizes, const graph::Ints& order) {
+  using graph::permuted;
+  return permuted(graph::contiguous_strides(permuted(sizes.vec(), order)),
+                  graph::inverse_permutation(order));
 }
-
-// The memory that a graph reads a tensor from: just its own elements if it can, else its storage.
-struct Window {
-  explicit Window(const at::Tensor& x) {
-    if (x.is_non_overlapping_and_dense() && is_aligned(x.const_data_ptr())) {
-      start = x.const_data_ptr();
-      count = x.numel();
-    } else {
-      start = x.storage().data();
-      count = static_cast<int64_t>(x.storage().nbytes() / x.itemsize());
-      offset = x.storage_offset();
-    }
-  }
-
-  const void* start;
-  int64_t count;
-  int64_t offset = 0;
-};
 
 // FX works out a view's strides from those that it expects of the base.
 at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
@@ -70,12 +50,12 @@ at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
                              const c10::IValue& returns, c10::Device device,
                              const std::string& executor, bool freeze)
-    : ops_(lowering->ops()),
-      graph_(lowering->finish()),
+    : mutations_(lowering->mutations()),
       device_(device),
       engine_(choose_engine(device, executor)),
-      seen_(freeze ? graph_.inputs.size() : 0),
-      bound_(kCachedShapes) {
+      plans_(engine_, lowering->finish(), lowering->ops()),
+      early_checks_(EarlyChecks::of(engine_, plans_.graph())),
+      seen_(freeze ? plans_.graph().inputs.size() : 0) {
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
     returns_.push_back({static_cast<size_t>(fields[0].toInt()), fields[1].toScalarType(),
@@ -89,46 +69,29 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
                      ? materialize(input, Access::Read, "a compiled graph needed its inputs")
                      : input;
   if (x.device() != engine_.memory) x = x.to(engine_.memory);  // a 0-dim cpu tensor
-  return x.is_neg() || !is_aligned(Window(x).start) ? x.clone() : x;
+  return x.is_neg() || !Window(x).is_aligned() ? x.clone() : x;
 }
 
-std::shared_ptr<const CompiledGraph::Bound> CompiledGraph::bind(
-    const std::vector<at::Tensor>& inputs, const std::vector<int64_t>& symbols,
-    explanation::Preparation& work) {
-  std::vector<int64_t> key = symbols;
-  for (const at::Tensor& x : inputs) {
-    const Window window(x);
-    key.insert(key.end(), {window.count, window.offset, static_cast<int64_t>(x.scalar_type())});
-    key.insert(key.end(), x.sizes().begin(), x.sizes().end());
-    key.insert(key.end(), x.strides().begin(), x.strides().end());
+// The mutated inputs that the graph may write: those that have the output's layout, and whose
+// memory no other input is in.
+runtime::Donations CompiledGraph::offer_inputs(const std::vector<at::Tensor>& inputs,
+                                               const std::vector<at::Tensor>& operands) const {
+  if (mutations_.empty()) return {};
+  std::unordered_map<const void*, int> users;
+  for (const at::Tensor& x : operands) ++users[x.storage().data()];
+  runtime::Donations offered;
+  for (const auto& [input, output, order] : mutations_) {
+    const at::Tensor& x = operands[input];
+    const c10::Storage& own = inputs[input].is_privateuseone()
+                                  ? lazy_storage(inputs[input]).buffer()
+                                  : inputs[input].storage();
+    if (x.numel() != 0 && x.storage().is_alias_of(own) && users[x.storage().data()] == 1 &&
+        Window(x).start == x.const_data_ptr() && Window(x).count == x.numel() &&
+        runtime::has_strides(x, strides_in_order(x.sizes(), order))) {
+      offered.push_back({input, output});
+    }
   }
-  const std::lock_guard lock(mutex_);
-  if (const auto* cached = bound_.find(key)) return *cached;
-
-  RECORD_FUNCTION("torch_ort::lower", c10::ArrayRef<const c10::IValue>());
-  work.start_lowering();
-  graph::Builder g;
-  graph::Values values;
-  for (const at::Tensor& x : inputs) {
-    const auto& [dtype, shape] = graph_[graph_.inputs[values.size()]].type;
-    TORCH_CHECK(
-        x.sizes() == evaluate(shape, symbols) && x.scalar_type() == runtime::scalar_type(dtype),
-        "a compiled graph got a ", x.scalar_type(), " tensor of sizes ", x.sizes(),
-        " where tracing promised ", runtime::scalar_type(dtype), " and ",
-        at::IntArrayRef(evaluate(shape, symbols)),
-        "; if it comes from a custom op, that op's fake kernel is wrong");
-    const Window window(x);
-    const graph::Layout layout{x.sizes().vec(), x.strides().vec(), window.offset};
-    values.push_back(read_strided(g.input({dtype, memory_shape(layout, window.count)}), layout));
-  }
-  for (const graph::Value output : splice(g, graph_, values, graph::bind_symbols(symbols))) {
-    g.output(output);
-  }
-  Executable executable(engine_, std::move(g).finish());
-  auto early_checks = EarlyChecks::of(engine_, *executable.graph());
-  work.finish_lowering(ops_);
-  return bound_.insert(std::move(key), std::make_shared<const Bound>(std::move(executable),
-                                                                     std::move(early_checks)));
+  return offered;
 }
 
 // `operand` is the input in the engine's memory, and may be a copy.
@@ -152,39 +115,58 @@ uint64_t CompiledGraph::stamp_of(size_t index, const at::Tensor& input, const at
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
                                                  const std::vector<int64_t>& symbols) {
   check_not_in_bad_fork();
-  if (graph_.outputs.empty()) return {};  // it only returns views of its inputs
+  const graph::Graph& graph = plans_.graph();
+  if (graph.outputs.empty()) return {};  // it only returns views of its inputs
+  for (const Mutation& mutation : mutations_) {
+    const at::Tensor& input = inputs[mutation.input];
+    if (input.is_privateuseone())
+      materialize(input, Access::Write, "a compiled graph wrote its input");
+  }
   std::vector<at::Tensor> operands;
   std::vector<void*> addresses;
   std::vector<uint64_t> stamps;
   for (const at::Tensor& input : inputs) {
     const Window window(operands.emplace_back(in_engine_memory(input)));
-    addresses.push_back(const_cast<void*>(window.start));  // NOLINT(*-const-cast): only read
+    addresses.push_back(const_cast<void*>(window.start));  // NOLINT(*-const-cast)
     stamps.push_back(stamp_of(stamps.size(), input, operands.back()));
   }
+  for (const Mutation& mutation : mutations_) stamps[mutation.input] = 0;
   std::vector<int64_t> draws;
-  while (draws.size() < graph_.scalars.size()) {
+  while (draws.size() < graph.scalars.size()) {
     const auto [seed, offset] = next_draw(device_);
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
-  explanation::Preparation work;
-  const auto bound = bind(operands, symbols, work);
-  const auto& [executable, early_checks] = *bound;
+  const GraphCall call(operands, symbols);
   std::optional<EarlyChecks::Answer> answer;
-  if (early_checks) answer.emplace(early_checks->start(addresses, draws));
-  auto [outputs, status] = executable.run(addresses, draws, stamps);
+  if (early_checks_) answer.emplace(early_checks_->start(call, addresses, draws));
+  runtime::Donations offered = offer_inputs(inputs, operands);
+  // A call that raises must leave its inputs as they were.
+  if (!offered.empty() && !graph.checks.empty() && !(answer && answer->passed())) offered.clear();
+  explanation::Preparation work;
+  const auto executable = plans_.get(call, offered, work);
+  auto [outputs, status] = executable->run(addresses, draws, stamps);
   if (const auto line = explanation::user_line()) {
-    explanation::add_graph(*line, explanation::summarize(ops_), "torch.compile's graph ended", work,
-                           executable);
+    explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);
   }
   if (status && !(answer && answer->passed())) {
     // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
-    Verdict verdict(executable.graph(), status, {});
+    Verdict verdict(executable->graph(), status, {});
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (const graph::Check* fault = verdict.fault(i)) raise(*fault);
     }
   }
   if (device_.is_privateuseone()) {
-    for (c10::Storage& output : outputs) output = adopt_buffer(device_.index(), std::move(output));
+    for (c10::Storage& output : outputs) {
+      if (output) output = adopt_buffer(device_.index(), std::move(output));
+    }
+  }
+  for (const auto& [index, output, order] : mutations_) {
+    const at::Tensor& input = inputs[index];
+    if (input.is_privateuseone()) lazy_storage(input).note_change();
+    if (!outputs[output]) continue;
+    const runtime::PlainDispatch plain;
+    input.copy_(runtime::tensor_on(outputs[output], input.dtype(), input.sizes(),
+                                   strides_in_order(input.sizes(), order)));
   }
   return std::move(outputs);
 }

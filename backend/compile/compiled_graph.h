@@ -9,9 +9,7 @@
 
 #include "backend/compile/early_checks.h"
 #include "backend/compile/fx_lowering.h"
-#include "backend/engine/engine.h"
-#include "backend/engine/explanation.h"
-#include "runtime/lru_cache.h"
+#include "backend/compile/graph_plans.h"
 
 namespace torch_ort::backend {
 
@@ -37,12 +35,6 @@ class CompiledGraph : public torch::CustomClassHolder {
     graph::Shape base_strides;
   };
 
-  // The graph at one set of sizes and layouts.
-  struct Bound {
-    Executable executable;
-    std::unique_ptr<EarlyChecks> early_checks;
-  };
-
   // The last cpu or cuda tensor that came as some input.
   struct Seen {
     std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensor;
@@ -54,18 +46,17 @@ class CompiledGraph : public torch::CustomClassHolder {
   std::vector<c10::Storage> compute(const std::vector<at::Tensor>& inputs,
                                     const std::vector<int64_t>& symbols);
   at::Tensor in_engine_memory(const at::Tensor& input) const;
-  std::shared_ptr<const Bound> bind(const std::vector<at::Tensor>& inputs,
-                                    const std::vector<int64_t>& symbols,
-                                    explanation::Preparation& work);
+  runtime::Donations offer_inputs(const std::vector<at::Tensor>& inputs,
+                                  const std::vector<at::Tensor>& operands) const;
 
-  explanation::Ops ops_;
-  graph::Graph graph_;
   std::vector<Return> returns_;
+  std::vector<Mutation> mutations_;
   c10::Device device_;
   Engine& engine_;
+  GraphPlans plans_;
+  std::unique_ptr<EarlyChecks> early_checks_;
   std::mutex mutex_;
   std::vector<Seen> seen_;  // empty without `freeze`
-  runtime::WordsCache<std::shared_ptr<const Bound>> bound_;
 };
 
 }  // namespace torch_ort::backend

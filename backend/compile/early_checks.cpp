@@ -47,9 +47,11 @@ std::unique_ptr<EarlyChecks> EarlyChecks::of(Engine& engine, const Graph& graph)
   return std::make_unique<EarlyChecks>(engine, std::move(checks));
 }
 
-EarlyChecks::Answer EarlyChecks::start(std::span<void* const> inputs,
-                                       std::span<const int64_t> scalars) const {
-  return Answer(runtime::bytes_of(executable_.run(inputs, scalars, {}).outputs[0], 1));
+EarlyChecks::Answer EarlyChecks::start(const GraphCall& call, std::span<void* const> inputs,
+                                       std::span<const int64_t> scalars) {
+  explanation::Preparation work;
+  return Answer(
+      runtime::bytes_of(plans_.get(call, {}, work)->run(inputs, scalars, {}).outputs[0], 1));
 }
 
 EarlyChecks::Answer::Answer(const at::Tensor& failed) : failed_(failed) {

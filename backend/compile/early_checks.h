@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "backend/engine/engine.h"
+#include "backend/compile/graph_plans.h"
 
 namespace torch_ort::backend {
 
@@ -28,11 +28,12 @@ class EarlyChecks {
   // Null if the engine is synchronous, or unless all checks are of values that are quick to get.
   static std::unique_ptr<EarlyChecks> of(Engine& engine, const graph::Graph& graph);
 
-  EarlyChecks(Engine& engine, graph::Graph checks) : executable_(engine, std::move(checks)) {}
-  Answer start(std::span<void* const> inputs, std::span<const int64_t> scalars) const;
+  EarlyChecks(Engine& engine, graph::Graph checks) : plans_(engine, std::move(checks), {}) {}
+  Answer start(const GraphCall& call, std::span<void* const> inputs,
+               std::span<const int64_t> scalars);
 
  private:
-  Executable executable_;
+  GraphPlans plans_;
 };
 
 }  // namespace torch_ort::backend

@@ -159,6 +159,12 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
 
 void FxLowering::output(int64_t handle, std::vector<int64_t> order) {
   g_.output(transpose({g_, static_cast<ValueId>(handle)}, std::move(order)));
+  ++output_count_;
+}
+
+void FxLowering::overwrite(int64_t input, int64_t handle, std::vector<int64_t> order) {
+  mutations_.push_back({static_cast<size_t>(input), output_count_, order});
+  output(handle, std::move(order));
 }
 
 }  // namespace torch_ort::backend

@@ -10,6 +10,13 @@
 
 namespace torch_ort::backend {
 
+// An input of a graph that is to hold one of its outputs afterwards.
+struct Mutation {
+  size_t input;
+  size_t output;
+  graph::Ints order;  // of the axes in the output's memory
+};
+
 // Feeds the nodes of an FX graph to the rules. torch_ort/_fx/segment.py drives it, and writes each
 // operand as a plain constant or as one of these tuples:
 //
@@ -29,6 +36,10 @@ class FxLowering : public torch::CustomClassHolder {
   // The output's memory holds the value with its axes in this order.
   void output(int64_t handle, std::vector<int64_t> order);
 
+  // The same, for an output that is to become the contents of the input at this index.
+  void overwrite(int64_t input, int64_t handle, std::vector<int64_t> order);
+
+  const std::vector<Mutation>& mutations() const { return mutations_; }
   graph::Graph finish() { return std::move(g_).finish(); }
   const std::vector<const aten_ops::Operator*>& ops() const { return ops_; }
 
@@ -43,6 +54,8 @@ class FxLowering : public torch::CustomClassHolder {
   std::vector<int64_t> hints_;
   graph::Builder g_;  // its only scalars are the seed and the offset of each random op
   std::vector<const aten_ops::Operator*> ops_;
+  size_t output_count_ = 0;
+  std::vector<Mutation> mutations_;
 };
 
 graph::Dim parse_dim(const c10::IValue& operand);

@@ -1,7 +1,6 @@
 #include "backend/device/checker.h"
 
-#include <ATen/ops/isclose.h>
-
+#include "backend/engine/difference.h"
 #include "backend/lazy/arguments.h"
 #include "runtime/aten_memory.h"
 #include "runtime/streams.h"
@@ -11,12 +10,6 @@ namespace {
 
 using runtime::tensor_on;
 
-// Relative to the largest finite value of a tensor, and generous: sums are taken in other orders.
-double tolerance(at::ScalarType dtype) {
-  if (dtype == at::kDouble) return 1e-7;
-  return dtype == at::kFloat ? 1e-3 : 5e-2;
-}
-
 c10::Storage duplicate(const Engine& engine, const c10::Storage& original, size_t bytes) {
   c10::Storage copy = engine.allocate(bytes);
   const at::Tensor contents = runtime::bytes_of(copy, static_cast<int64_t>(bytes));
@@ -25,26 +18,6 @@ c10::Storage duplicate(const Engine& engine, const c10::Storage& original, size_
 }
 
 }  // namespace
-
-std::optional<std::string> describe_difference(const at::Tensor& actual,
-                                               const at::Tensor& expected) {
-  if (expected.numel() == 0) return std::nullopt;
-  const runtime::PlainDispatch plain;
-  double allowed = 0;
-  if (expected.is_floating_point()) {
-    const auto largest = expected.abs().nan_to_num(0, 0).max().item<double>();
-    // A sum that should be 0 is all rounding error, so there is a floor.
-    allowed = tolerance(expected.scalar_type()) * std::max(largest, 0.01);
-  }
-  const at::Tensor wrong =
-      (expected.is_floating_point() ? at::isclose(actual, expected, 0, allowed, /*equal_nan=*/true)
-                                    : actual.eq(expected))
-          .logical_not();
-  if (!wrong.any().item<bool>()) return std::nullopt;
-  return c10::str(wrong.sum().item<int64_t>(), " of ", wrong.numel(), " elements, the first being ",
-                  actual.masked_select(wrong)[0].item<double>(), " where PyTorch has ",
-                  expected.masked_select(wrong)[0].item<double>());
-}
 
 // A storage that a pending op has written already has a shadow, so a new one is up to date.
 Checker::Shadow& Checker::shadow_of(const at::Tensor& tensor) {

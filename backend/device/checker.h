@@ -9,10 +9,6 @@
 
 namespace torch_ort::backend {
 
-// How `actual` differs from `expected` by more than rounding, if it does.
-std::optional<std::string> describe_difference(const at::Tensor& actual,
-                                               const at::Tensor& expected);
-
 // TORCH_ORT_CHECK. PyTorch computes each op of a trace as it is recorded, on copies of the
 // storages. The op is compared when run alone on those inputs, which finds a wrong rule, and the
 // graph's outputs are compared in the end, which finds a wrong fusion. It warns of a trace's first

@@ -2,7 +2,6 @@
 
 #include <ATen/Context.h>
 #include <ATen/Parallel.h>
-#include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
 #include <pthread.h>
 #include <sys/mman.h>
@@ -12,11 +11,9 @@
 #include <tuple>
 
 #include "backend/engine/settings.h"
-#include "runtime/counters.h"
 #include "runtime/cuda/dry_executor.h"
 #include "runtime/cuda/dry_memory.h"
 #include "runtime/cuda/executor.h"
-#include "runtime/math_settings.h"
 #include "runtime/ort/executor.h"
 
 namespace torch_ort::backend {
@@ -110,7 +107,11 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
 
 Traits traits_of(const std::string& executor) {
   if (executor != "cuda" && executor != "cuda-host") return {};
-  return {.is_asynchronous = true, .fuses_dropout = true, .recomputes = true};
+  return {.is_asynchronous = true,
+          .fuses_dropout = true,
+          .recomputes = true,
+          .tracks_sizes = true,
+          .runs_recurrences = true};
 }
 
 c10::Storage Engine::allocate(size_t bytes) const try {
@@ -169,46 +170,6 @@ Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime:
   if (engines->empty()) pthread_atfork(nullptr, nullptr, [] { forked = true; });
   check_executor_name(name);
   return engines->emplace(key, make_engine(name, gpu, options)).first->second;
-}
-
-Executable::Executable(Engine& engine, graph::Graph graph, const runtime::Donations& offered)
-    : engine_(engine), graph_(std::make_shared<const graph::Graph>(std::move(graph))) {
-  RECORD_FUNCTION("torch_ort::compile", c10::ArrayRef<const c10::IValue>());
-  program_ = engine.executor->compile(*graph_, offered);
-  for (const graph::ValueId id : graph_->outputs) {
-    output_bytes_.push_back(graph::byte_count((*graph_)[id].type));
-  }
-  is_deterministic_ =
-      std::ranges::any_of(graph_->nodes, runtime::is_deterministic, &graph::Node::settings);
-}
-
-Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
-                                    std::span<const uint64_t> stamps) const {
-  RECORD_FUNCTION("torch_ort::run", c10::ArrayRef<const c10::IValue>());
-  Results results;
-  results.outputs.resize(output_bytes_.size());
-  std::vector<void*> outputs(output_bytes_.size());
-  for (const auto& [input, output] : program_->donations()) outputs[output] = inputs[input];
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    if (outputs[i] != nullptr) continue;
-    results.outputs[i] = engine_.allocate(output_bytes_[i]);
-    outputs[i] = results.outputs[i].mutable_data();
-  }
-  void* status = nullptr;
-  if (!graph_->checks.empty()) {
-    results.status = engine_.allocate(graph_->checks.size() * sizeof(int32_t));
-    status = results.status.mutable_data();
-  }
-  // Frozen weights change the rounding.
-  if (is_deterministic_ || at::globalContext().deterministicAlgorithms()) stamps = {};
-  try {
-    program_->run({inputs, outputs, scalars, status, stamps});
-  } catch (const std::exception& error) {
-    raise_if_out_of_memory(error);
-    throw;
-  }
-  ++runtime::counters().graphs_run;
-  return results;
 }
 
 }  // namespace torch_ort::backend

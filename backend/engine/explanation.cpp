@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "aten_ops/operator.h"
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
 #include "runtime/graph/serialize.h"
@@ -53,6 +54,21 @@ std::string model_of(const graph::Graph& graph) {
   return graph::serialize_standalone(runtime::ort::legalize_for_export(graph), signature);
 }
 
+// The number of ops, and the most frequent ones.
+std::string summarize(const Ops& ops) {
+  std::map<std::string_view, int> counts;
+  for (const aten_ops::Operator* op : ops) ++counts[op->name];
+  std::vector<std::pair<std::string_view, int>> ranked(counts.begin(), counts.end());
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.second > b.second; });
+  std::vector<std::string> parts;
+  for (size_t i = 0; i < std::min(ranked.size(), kOpsInSummary); ++i) {
+    parts.push_back(c10::str(ranked[i].second, " ", ranked[i].first));
+  }
+  if (ranked.size() > kOpsInSummary) parts.emplace_back("...");
+  return c10::str(ops.size(), ops.size() == 1 ? " op (" : " ops (", c10::Join(", ", parts), ")");
+}
+
 }  // namespace
 
 int64_t start() {
@@ -83,34 +99,32 @@ void Preparation::start_lowering() {
   compiled_before_ = runtime::counters().graphs_compiled;
 }
 
-void Preparation::finish_lowering(const Ops& ops) {
+void Preparation::finish_lowering(const Ops& ops, const std::string& failure) {
   const bool compiled = runtime::counters().graphs_compiled != compiled_before_;
-  description_ = c10::str(compiled ? "lowered and compiled" : "lowered, but not compiled again",
-                          is_new_sequence(ops)
-                              ? ", since this sequence of ops is new"
-                              : ", since these ops had other sizes, layouts, dtypes, options or "
-                                "referenced results before");
-}
-
-std::string summarize(const Ops& ops) {
-  std::map<std::string_view, int> counts;
-  for (const aten_ops::Operator* op : ops) ++counts[op->name];
-  std::vector<std::pair<std::string_view, int>> ranked(counts.begin(), counts.end());
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
-  std::vector<std::string> parts;
-  for (size_t i = 0; i < std::min(ranked.size(), kOpsInSummary); ++i) {
-    parts.push_back(c10::str(ranked[i].second, " ", ranked[i].first));
+  description_ =
+      compiled ? "lowered and compiled, since " : "lowered, but not compiled again, since ";
+  if (is_new_sequence(ops) && failure.empty()) {
+    description_ += "this sequence of ops is new";
+  } else if (failure.empty()) {
+    description_ +=
+        "these ops had other sizes, layouts, dtypes, options or referenced results before";
+  } else {
+    description_ += "these ops had other sizes before, and " + failure;
   }
-  if (ranked.size() > kOpsInSummary) parts.emplace_back("...");
-  return c10::str(ops.size(), ops.size() == 1 ? " op (" : " ops (", c10::Join(", ", parts), ")");
 }
 
-void add_graph(const std::string& user_line, const std::string& ops, std::string_view cut,
-               const Preparation& work, const Executable& executable) {
-  add({user_line, ops, std::string(cut), work.description(), model_of(*executable.graph()),
-       executable.program().kernel_sources(), std::ssize(executable.program().donations()),
-       executable.program().lifetimes(*executable.graph())});
+void Preparation::note_binding() {
+  ++runtime::counters().graphs_bound;
+  description_ = "reused from the cache, and bound to these sizes";
+}
+
+void add_graph(const std::string& user_line, std::string_view cut, const Preparation& work,
+               const Executable& executable) {
+  const graph::Graph graph = executable.concrete_graph();
+  const runtime::Program& program = executable.program();
+  add({user_line, summarize(executable.source().ops), std::string(cut), work.description(),
+       model_of(graph), program.kernel_sources(), std::ssize(program.donations()),
+       program.lifetimes(graph)});
 }
 
 void add_fallback(const std::string& op) {

@@ -7,12 +7,9 @@
 #include <string_view>
 #include <vector>
 
-#include "aten_ops/operator.h"
-#include "backend/engine/engine.h"
+#include "backend/engine/executable.h"
 
 namespace torch_ort::backend::explanation {
-
-using Ops = std::vector<const aten_ops::Operator*>;
 
 struct Event {
   std::string user_line;
@@ -37,7 +34,9 @@ class Preparation {
  public:
   // This is also what counts the graph as lowered.
   void start_lowering();
-  void finish_lowering(const Ops& ops);
+  // `failure` is the guard of an earlier plan that these sizes did not pass, if there is one.
+  void finish_lowering(const Ops& ops, const std::string& failure = {});
+  void note_binding();
   const std::string& description() const { return description_; }
 
  private:
@@ -45,11 +44,8 @@ class Preparation {
   std::string description_ = "reused from the cache";
 };
 
-// The number of ops, and the most frequent ones.
-std::string summarize(const Ops& ops);
-
-void add_graph(const std::string& user_line, const std::string& ops, std::string_view cut,
-               const Preparation& work, const Executable& executable);
+void add_graph(const std::string& user_line, std::string_view cut, const Preparation& work,
+               const Executable& executable);
 void add_fallback(const std::string& op);
 
 }  // namespace torch_ort::backend::explanation

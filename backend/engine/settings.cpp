@@ -30,7 +30,7 @@ const Settings& settings() {
   static const Settings instance{text("TORCH_ORT_EXECUTOR"),    cache_dir(),
                                  text("TORCH_ORT_PROFILE_DIR"), flag("TORCH_ORT_STRICT"),
                                  flag("TORCH_ORT_SYNC"),        flag("TORCH_ORT_CHECK"),
-                                 flag("TORCH_ORT_NO_CAPTURE")};
+                                 flag("TORCH_ORT_CHECK_PLANS"), flag("TORCH_ORT_NO_CAPTURE")};
   return instance;
 }
 

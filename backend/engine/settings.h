@@ -13,6 +13,7 @@ struct Settings {
   bool strict = false;
   bool sync = false;
   bool check = false;
+  bool check_plans = false;
   bool no_capture = false;
 };
 

@@ -18,6 +18,7 @@ constexpr std::array kCounters{
     std::pair{"ops_recorded", &Counters::ops_recorded},
     std::pair{"graphs_run", &Counters::graphs_run},
     std::pair{"graphs_lowered", &Counters::graphs_lowered},
+    std::pair{"graphs_bound", &Counters::graphs_bound},
     std::pair{"graphs_compiled", &Counters::graphs_compiled},
     std::pair{"graphs_specialized", &Counters::graphs_specialized},
     std::pair{"graphs_replayed", &Counters::graphs_replayed},

@@ -21,10 +21,18 @@ constexpr size_t kLongestTrace = 2048;
 constexpr size_t kFirstGpuTrace = 128;
 constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
-constexpr size_t kCachedPlans = 512;
+// With fewer bytes in inputs that are no longer needed, they are freed after the run.
+constexpr size_t kFewestSpentBytes = size_t{16} << 20;
 
 bool any_is_shared(std::span<const Trace::Slot> slots) {
   return std::ranges::any_of(slots, [](const auto& slot) { return slot.storage->is_shared(); });
+}
+
+// Whether nothing else can see the buffer, and its memory is an allocator's, which needs no Python.
+bool is_spent(const LazyStorage& storage) {
+  const c10::Storage& buffer = storage.buffer();
+  return !storage.referenced && !storage.is_shared() && buffer.use_count() == 1 &&
+         buffer.resizable();
 }
 
 void raise_faults(std::span<const at::Tensor> results) {
@@ -40,7 +48,7 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
       first_cut_(engine.traits().is_asynchronous ? kFirstGpuTrace : kLongestTrace),
       checker_(std::move(checker)),
       next_cut_(first_cut_),
-      plans_(kCachedPlans) {}
+      plans_(engine) {}
 
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
@@ -133,11 +141,13 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     engine_.executor->check_not_capturing();
     const runtime::OnDefaultStream stream(engine_.memory);
     explanation::Preparation work;
-    const CompiledTrace& plan = plan_for_trace(work);
-    run(plan, locked);
+    const auto lower = [&](std::span<const graph::Dim> integers) {
+      return lower_trace(trace_.words(), integers);
+    };
+    const auto executable = plans_.get(trace_.words(), trace_.integers(), lower, work);
+    run(*executable, locked);
     if (checker_) checker_->check_graph();
-    if (locked.user_line)
-      explanation::add_graph(*locked.user_line, plan.ops, reason, work, plan.executable);
+    if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
   } catch (const c10::Error& error) {
     fail_trace(error.what_without_backtrace());
     throw;
@@ -147,19 +157,27 @@ void Tape::cut(Locked& locked, std::string_view reason) {
   }
 }
 
-const Tape::CompiledTrace& Tape::plan_for_trace(explanation::Preparation& work) {
-  if (const auto* cached = plans_.find(trace_.words())) return **cached;
-  RECORD_FUNCTION("torch_ort::lower", c10::ArrayRef<const c10::IValue>());
-  work.start_lowering();
-  auto [graph, input_slots, output_slots, donations, ops] = lower_trace(trace_.words());
-  auto plan = std::make_unique<CompiledTrace>(
-      CompiledTrace{Executable(engine_, std::move(graph), donations), std::move(input_slots),
-                    std::move(output_slots), explanation::summarize(ops)});
-  work.finish_lowering(ops);
-  return *plans_.insert(trace_.words(), std::move(plan));
+SpentInputs Tape::spent_inputs(const Source& source, Locked& locked) {
+  const auto storage_of = [this, &source](size_t input) -> LazyStorage& {
+    return *trace_.slots()[source.input_slots[input]].storage;
+  };
+  std::vector<bool> spent(source.input_slots.size());
+  size_t bytes = 0;
+  for (size_t input = 0; input < spent.size(); ++input) {
+    spent[input] = is_spent(storage_of(input));
+    if (spent[input]) bytes += storage_of(input).bytes;
+  }
+  if (bytes < kFewestSpentBytes) return {};
+  // Another thread may have dropped a tensor since it was made an output.
+  for (const runtime::Donation& donation : source.offered) spent[donation.input] = false;
+  return {
+      std::move(spent), [storage_of, &locked](size_t input) {
+        locked.buffers.emplace_back(storage_of(input).exchange_buffer({})).set_data_ptr_noswap({});
+      }};
 }
 
-void Tape::run(const CompiledTrace& plan, Locked& locked) {
+void Tape::run(const Executable& executable, Locked& locked) {
+  const Source& plan = executable.source();
   std::vector<void*> inputs;
   std::vector<uint64_t> stamps;
   std::vector<Origin> origins(plan.input_slots.size());
@@ -176,10 +194,11 @@ void Tape::run(const CompiledTrace& plan, Locked& locked) {
     stamps.push_back(trace_.slots()[slot].written ? 0 : storage.stamp());
   }
 
-  auto [outputs, status] = plan.executable.run(inputs, trace_.scalars(), stamps);
+  auto [outputs, status] =
+      executable.run(inputs, trace_.scalars(), stamps, spent_inputs(plan, locked));
   std::shared_ptr<Verdict> verdict;
   if (status || in_doubt) {
-    verdict = std::make_shared<Verdict>(plan.executable.graph(), status, std::move(origins));
+    verdict = std::make_shared<Verdict>(executable.graph(), status, std::move(origins));
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;

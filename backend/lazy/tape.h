@@ -4,10 +4,8 @@
 #include <mutex>
 #include <span>
 
-#include "backend/engine/engine.h"
-#include "backend/engine/explanation.h"
+#include "backend/engine/plan_cache.h"
 #include "backend/lazy/trace.h"
-#include "runtime/lru_cache.h"
 
 namespace torch_ort::backend {
 
@@ -52,13 +50,6 @@ class Tape {
   void note_held(size_t bytes);
 
  private:
-  struct CompiledTrace {
-    Executable executable;
-    std::vector<size_t> input_slots;
-    std::vector<size_t> output_slots;
-    std::string ops;  // for explain()
-  };
-
   // Holds the lock. What may call into Python, as freeing a buffer does, is done before or after.
   struct Locked {
     explicit Locked(std::mutex& mutex) : user_line(explanation::user_line()), lock(mutex) {}
@@ -72,8 +63,8 @@ class Tape {
   const c10::Storage& buffer_of(LazyStorage& storage);
   void restart(Locked& locked, std::string_view reason);
   void cut(Locked& locked, std::string_view reason);
-  const CompiledTrace& plan_for_trace(explanation::Preparation& work);
-  void run(const CompiledTrace& plan, Locked& locked);
+  SpentInputs spent_inputs(const Source& source, Locked& locked);
+  void run(const Executable& executable, Locked& locked);
   void fail_trace(const std::string& reason);
 
   Engine& engine_;
@@ -83,7 +74,7 @@ class Tape {
   std::unique_ptr<TapeObserver> checker_;
   size_t next_cut_;
   size_t held_bytes_ = 0;
-  runtime::WordsCache<std::unique_ptr<CompiledTrace>> plans_;
+  PlanCache plans_;
 };
 
 }  // namespace torch_ort::backend

@@ -24,6 +24,7 @@ bool is_traceable(const at::Tensor& tensor) {
 bool Trace::append(const OpCall& call) {
   const auto& [op, arguments, results, draw] = call;
   const size_t word_count = words_.size();
+  const size_t integer_count = integers_.size();
   const size_t scalar_count = scalars_.size();
   put(&op - aten_ops::operators().data());
   put(dtype_of(c10::get_default_dtype_as_scalartype()));
@@ -40,6 +41,7 @@ bool Trace::append(const OpCall& call) {
   for (const at::Tensor& result : results) fits = fits && put_tensor(result);
   if (!fits) {
     words_.resize(word_count);
+    integers_.resize(integer_count);
     scalars_.resize(scalar_count);
     return false;
   }
@@ -78,7 +80,7 @@ bool Trace::put_argument(const c10::IValue& argument, const aten_ops::Parameter&
     words_.insert(words_.end(), text.begin(), text.end());
   } else {
     put(Tag::Integer);
-    put(argument.toScalar().toLong());
+    put_integer(argument.toScalar().toLong());
   }
   return true;
 }
@@ -90,7 +92,7 @@ bool Trace::put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter
     return std::all_of(items.begin(), items.end(),
                        [&](const c10::IValue& item) { return put_argument(item, parameter); });
   }
-  for (const c10::IValue& item : items) put(item.toScalar().toLong());
+  for (const c10::IValue& item : items) put_integer(item.toScalar().toLong());
   return true;
 }
 
@@ -108,9 +110,9 @@ bool Trace::put_tensor(const at::Tensor& tensor) {
     put(storage.slot);
   }
   put(tensor.dim());
-  for (const int64_t size : tensor.sizes()) put(size);
-  for (const int64_t stride : tensor.strides()) put(stride);
-  put(tensor.storage_offset());
+  for (const int64_t size : tensor.sizes()) put_integer(size);
+  for (const int64_t stride : tensor.strides()) put_integer(stride);
+  integers_.push_back(tensor.storage_offset());
   return true;
 }
 
@@ -129,7 +131,7 @@ bool Trace::close() {
     const bool has_buffer = storage->buffer() || storage->origin.verdict;
     const bool is_output = storage->referenced && (written || !has_buffer);
     put(dtype);
-    put(storage->bytes / graph::info(dtype).bytes);
+    integers_.push_back(static_cast<int64_t>(storage->bytes / graph::info(dtype).bytes));
     put(has_buffer);
     put(is_output);
     any_output = any_output || is_output;
@@ -141,6 +143,7 @@ bool Trace::close() {
 
 void Trace::clear() {
   words_.clear();
+  integers_.clear();
   scalars_.clear();
   slots_.clear();
   op_count_ = 0;

@@ -1,16 +1,17 @@
 #pragma once
 
-// A trace is the ops that were recorded between two cuts, written as a list of integers. That list
-// is both the key that finds a compiled graph and, on a miss, all that lowering needs:
+// A trace is the ops that were recorded between two cuts, written as a list of words and a list of
+// integers (plan_cache.h). These are both the key that finds a plan and all that lowering needs:
 //
 //   trace    = op... slot... (the number of slots)
 //   op       = (index in the op table) (default dtype) (math settings) argument...
 //              (number of results) tensor...
 //   argument = Tag, then what the tag's comment says
-//   tensor   = slot rank size... stride... offset, where an empty tensor has -1 - dtype as its slot
-//   slot     = dtype (number of elements) (whether it has a buffer) (whether it is an output)
+//   tensor   = slot rank size*... stride*... [offset], where an empty tensor has -1 - dtype as its
+//   slot slot     = dtype [number of elements] (whether it has a buffer) (whether it is an output)
 //
-// A slot is a storage that the trace touches. Python scalars are not in the list, nor are the seed
+// What is in square brackets is among the integers. So is what has a star, unless it is structural.
+// A slot is a storage that the trace touches. Python scalars are in neither list, nor are the seed
 // and the offset that follow the scalars of a random op.
 
 #include <cstdint>
@@ -18,8 +19,8 @@
 #include <vector>
 
 #include "aten_ops/operator.h"
+#include "backend/engine/plan_cache.h"
 #include "backend/lazy/storage.h"
-#include "runtime/executor.h"
 
 namespace torch_ort::backend {
 
@@ -27,8 +28,8 @@ enum class Tag : uint8_t {
   None,
   Tensor,      // tensor
   List,        // count, then that many arguments, each None or Tensor
-  Integer,     // its value
-  Integers,    // count, values
+  Integer,     // its value*
+  Integers,    // count, values*
   Real,        // its bits
   Text,        // count, characters
   Number,      // dtype: a Python number, whose value is the next scalar
@@ -36,7 +37,7 @@ enum class Tag : uint8_t {
   Fixed,       // dtype, bits: a Python number that becomes a constant
 };
 
-inline constexpr size_t kWordsPerSlot = 4;
+inline constexpr size_t kWordsPerSlot = 3;
 
 // One draw's place in a generator's sequence. Each draw is a stream of random numbers of its own.
 struct Draw {
@@ -70,6 +71,7 @@ class Trace {
   size_t op_count() const { return op_count_; }
   std::vector<Slot>& slots() { return slots_; }
   const std::vector<int64_t>& words() const { return words_; }
+  const std::vector<int64_t>& integers() const { return integers_; }
   const std::vector<int64_t>& scalars() const { return scalars_; }
 
  private:
@@ -77,12 +79,17 @@ class Trace {
   void put(T word) {
     words_.push_back(static_cast<int64_t>(word));
   }
+  void put_integer(int64_t integer) {
+    put(is_structural(integer) ? integer : kInteger);
+    if (!is_structural(integer)) integers_.push_back(integer);
+  }
   bool put_argument(const c10::IValue& argument, const aten_ops::Parameter& parameter);
   bool put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter& parameter);
   bool put_tensor(const at::Tensor& tensor);
   void put_number(Tag tag, graph::DType dtype, const at::Scalar& number);
 
   std::vector<int64_t> words_;
+  std::vector<int64_t> integers_;
   std::vector<int64_t> scalars_;
   std::vector<Slot> slots_;
   size_t op_count_ = 0;
@@ -91,14 +98,7 @@ class Trace {
 // Whether a trace can describe this tensor.
 bool is_traceable(const at::Tensor& tensor);
 
-struct LoweredTrace {
-  graph::Graph graph;
-  std::vector<size_t> input_slots;
-  std::vector<size_t> output_slots;
-  runtime::Donations donations;  // the slots that are among both
-  std::vector<const aten_ops::Operator*> ops;
-};
-
-LoweredTrace lower_trace(std::span<const int64_t> words);
+// Each slot that is both an input and an output is offered as a donation.
+Lowered lower_trace(std::span<const int64_t> words, std::span<const graph::Dim> integers);
 
 }  // namespace torch_ort::backend

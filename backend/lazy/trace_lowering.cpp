@@ -12,17 +12,19 @@ using namespace aten_ops;
 
 class TraceLowering {
  public:
-  explicit TraceLowering(std::span<const int64_t> words) {
+  TraceLowering(std::span<const int64_t> words, std::span<const Dim> integers) {
     const size_t slot_words = words.back() * kWordsPerSlot;
     const size_t op_words = words.size() - 1 - slot_words;
     words_ = words.subspan(op_words, slot_words);
+    integers_ = integers.last(words.back());
     while (!words_.empty()) {
-      slots_.push_back({take<DType>(), take<int64_t>(), take<bool>(), take<bool>()});
+      slots_.push_back({take<DType>(), take_integer(), take<bool>(), take<bool>()});
     }
     words_ = words.first(op_words);
+    integers_ = integers;
   }
 
-  LoweredTrace lower() && {
+  Lowered lower() && {
     while (!words_.empty()) lower_op();
     for (size_t index = 0; index < slots_.size(); ++index) {
       if (!slots_[index].is_output) continue;
@@ -30,7 +32,7 @@ class TraceLowering {
       const Value contents = memory(index, {{slots_[index].count}, {1}});
       g_.output(contents.node().op == Op::Reshape ? contents.input(0) : contents);
       if (const auto input = slots_[index].input) {
-        lowered_.donations.push_back({*input, lowered_.output_slots.size()});
+        lowered_.offered.push_back({*input, lowered_.output_slots.size()});
       }
       lowered_.output_slots.push_back(index);
     }
@@ -41,7 +43,7 @@ class TraceLowering {
  private:
   struct Slot {
     DType dtype;
-    int64_t count;
+    Dim count;
     bool has_buffer;
     bool is_output;
     std::optional<size_t> input;
@@ -67,12 +69,29 @@ class TraceLowering {
     return {taken.begin(), taken.end()};
   }
 
+  Dim take_integer() {
+    const Dim& integer = integers_.front();
+    integers_ = integers_.subspan(1);
+    return integer;
+  }
+
+  Dim take_size() {
+    const auto word = take<int64_t>();
+    return word == kInteger ? take_integer() : word;
+  }
+
+  Shape take_sizes(size_t count) {
+    Shape sizes(count);
+    for (Dim& size : sizes) size = take_size();
+    return sizes;
+  }
+
   Tensor take_tensor() {
     const auto slot = take<int64_t>();
     const auto rank = take<size_t>();
-    Layout layout{take_ints(rank), take_ints(rank), take<int64_t>()};
+    Layout layout{take_sizes(rank), take_sizes(rank), take_integer()};
     const DType dtype = slot < 0 ? static_cast<DType>(-1 - slot) : slots_[slot].dtype;
-    return {slot, {dtype, to_shape(layout.sizes)}, std::move(layout)};
+    return {slot, {dtype, layout.sizes}, std::move(layout)};
   }
 
   Value take_scalar() {
@@ -84,8 +103,8 @@ class TraceLowering {
     switch (take<Tag>()) {
       case Tag::None: return {};
       case Tag::Tensor: return read(take_tensor());
-      case Tag::Integer: return Dim(take<int64_t>());
-      case Tag::Integers: return to_shape(take_ints(take<size_t>()));
+      case Tag::Integer: return take_size();
+      case Tag::Integers: return take_sizes(take<size_t>());
       case Tag::Real: return std::bit_cast<double>(take<int64_t>());
       case Tag::Number: return PythonNumber{take_scalar()};
       case Tag::HostTensor: return take_scalar();
@@ -132,7 +151,7 @@ class TraceLowering {
     Slot& slot = slots_[tensor.slot];
     slot.memory = layout.fills(slot.count) ? to_memory(value, layout)
                                            : write_strided(memory(tensor.slot, layout), value,
-                                                           to_shape(layout.strides), layout.offset);
+                                                           layout.strides, layout.offset);
   }
 
   void lower_op() {
@@ -157,13 +176,16 @@ class TraceLowering {
   }
 
   std::span<const int64_t> words_;
+  std::span<const Dim> integers_;
   std::vector<Slot> slots_;
   Builder g_;
-  LoweredTrace lowered_;
+  Lowered lowered_;
 };
 
 }  // namespace
 
-LoweredTrace lower_trace(std::span<const int64_t> words) { return TraceLowering(words).lower(); }
+Lowered lower_trace(std::span<const int64_t> words, std::span<const Dim> integers) {
+  return TraceLowering(words, integers).lower();
+}
 
 }  // namespace torch_ort::backend

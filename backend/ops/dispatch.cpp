@@ -135,10 +135,21 @@ class RecordingKernel final : public c10::OperatorKernel {
   Variant variant_;
 };
 
+torch::CppFunction kernel_for(const aten_ops::EntryPoint& entry) {
+  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<RecordingKernel>(entry));
+}
+
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
-  for (const aten_ops::EntryPoint& kernel : aten_ops::entry_points()) {
-    m.impl(kernel.name,
-           torch::CppFunction::makeFromBoxedFunctor(std::make_unique<RecordingKernel>(kernel)));
+  for (const aten_ops::EntryPoint& entry : aten_ops::entry_points()) {
+    if (entry.schema == nullptr) m.impl(entry.name, kernel_for(entry));
+  }
+}
+
+TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
+  for (const aten_ops::EntryPoint& entry : aten_ops::entry_points()) {
+    if (entry.schema == nullptr) continue;
+    m.def(entry.schema);
+    m.impl(entry.name, torch::dispatch(c10::DispatchKey::PrivateUse1, kernel_for(entry)));
   }
 }
 

@@ -129,26 +129,58 @@ class RealValues {
 
 class DryProgram final : public Program {
  public:
-  DryProgram(std::unique_ptr<Program> planned, RealValues values)
-      : planned_(std::move(planned)), values_(std::move(values)) {}
+  DryProgram(std::unique_ptr<Program> planned, Executor& reference, const Graph& graph, Ints sizes)
+      : planned_(std::move(planned)),
+        reference_(reference),
+        graph_(graph),
+        sizes_(std::move(sizes)) {}
+  DryProgram(const DryProgram&) = delete;
+  DryProgram& operator=(const DryProgram&) = delete;
+
+  ~DryProgram() override {
+    const auto timer = count_as_computing();
+    values_.reset();
+  }
 
   const Donations& donations() const override { return planned_->donations(); }
   std::vector<Lifetime> lifetimes(const Graph& graph) const override {
     return planned_->lifetimes(graph);
   }
   std::vector<std::string> kernel_sources() const override { return planned_->kernel_sources(); }
+  size_t bytes_held() const override { return planned_->bytes_held(); }
 
   void run(const Bindings& bindings) override {
     planned_->run(bindings);
     const auto timer = count_as_computing();
     const std::lock_guard lock(mutex_);
-    values_.compute(bindings);
+    if (!values_) values_ = std::make_unique<RealValues>(reference_, evaluate(graph_, sizes_));
+    values_->compute(bindings);
   }
 
  private:
   std::unique_ptr<Program> planned_;
+  Executor& reference_;
+  const Graph& graph_;
+  Ints sizes_;
   std::mutex mutex_;
-  RealValues values_;
+  std::unique_ptr<RealValues> values_;
+};
+
+class GeneralDryProgram final : public GeneralProgram {
+ public:
+  GeneralDryProgram(std::unique_ptr<GeneralProgram> planned, Executor& reference,
+                    const Graph& graph)
+      : planned_(std::move(planned)), reference_(reference), graph_(graph) {}
+
+  std::unique_ptr<Program> bind(const Ints& values) const override {
+    return std::make_unique<DryProgram>(planned_->bind(values), reference_, graph_, values);
+  }
+  size_t bytes_held() const override { return planned_->bytes_held(); }
+
+ private:
+  std::unique_ptr<GeneralProgram> planned_;
+  Executor& reference_;
+  const Graph& graph_;
 };
 
 class DryExecutor final : public Executor {
@@ -157,9 +189,13 @@ class DryExecutor final : public Executor {
       : planning_(std::move(planning)), reference_(std::move(reference)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph, const Donations& offered) override {
-    std::unique_ptr<Program> planned = planning_->compile(graph, offered);
-    const auto timer = count_as_computing();
-    return std::make_unique<DryProgram>(std::move(planned), RealValues(*reference_, graph));
+    return compile_general(graph, offered)->bind({});
+  }
+
+  std::unique_ptr<GeneralProgram> compile_general(const Graph& graph,
+                                                  const Donations& offered) override {
+    return std::make_unique<GeneralDryProgram>(planning_->compile_general(graph, offered),
+                                               *reference_, graph);
   }
 
   void empty_cache() override { planning_->empty_cache(); }

@@ -11,6 +11,7 @@
 #include "runtime/counters.h"
 #include "runtime/library/library.h"
 #include "runtime/math_settings.h"
+#include "runtime/plan/scratch.h"
 #include "runtime/streams.h"
 
 namespace torch_ort::runtime::cuda {
@@ -23,6 +24,10 @@ constexpr int64_t kRunsUntilHot = 3;
 constexpr size_t kFewestStepsToCapture = 3;
 constexpr size_t kCapturesPerPlan = 16;
 constexpr int64_t kMostFailedCaptures = 3;
+// A run that frees its inputs on the way is not replayed, so it has to save at least this, and this
+// part of all that it uses.
+constexpr int64_t kLeastSaving = 16 << 20;
+constexpr int64_t kLeastSavedPart = 8;
 
 // What all of an executor's programs share. The lock guards every member, and the programs too.
 struct Context : Configuration {
@@ -42,8 +47,10 @@ struct Context : Configuration {
     if (bytes != 0) scratch = {c10::Storage::use_byte_size_t(), bytes, allocator};
   }
 
+  // It grows by at least an eighth, so that a length that creeps up seldom moves it.
   char* reserve_scratch(int64_t bytes) {
-    if (!scratch || std::cmp_less(scratch.nbytes(), bytes)) resize_scratch(bytes);
+    const auto held = scratch ? static_cast<int64_t>(scratch.nbytes()) : 0;
+    if (held < bytes) resize_scratch(std::max(bytes, held + held / 8));
     return static_cast<char*>(scratch.mutable_data());
   }
 
@@ -53,20 +60,42 @@ struct Context : Configuration {
   std::optional<c10::Stream> last_stream;
 };
 
-class PlannedProgram final : public Program {
+struct LoadedPlan {
+  KernelPlan plan;
+  Kernels kernels;
+};
+
+class BoundProgram final : public Program {
  public:
-  PlannedProgram(Context& context, KernelPlan plan, Kernels kernels)
+  BoundProgram(Context& context, std::shared_ptr<const LoadedPlan> loaded, graph::Ints sizes)
       : context_(context),
-        plan_(std::move(plan)),
-        kernels_(std::move(kernels)),
+        loaded_(std::move(loaded)),
+        plan_(loaded_->plan),
+        sizes_(std::move(sizes)),
+        scratch_(plan::assign_scratch(plan_.memory, sizes_)),
         may_capture_(context.captures && plan_.is_replayable &&
                      plan_.steps.size() >= kFewestStepsToCapture) {}
 
   const Donations& donations() const override { return plan_.donations; }
   std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
-    return plan_.memory.lifetimes;
+    return plan_.memory.lifetimes(sizes_);
   }
   std::vector<std::string> kernel_sources() const override { return plan_.sources; }
+  size_t bytes_held() const override {
+    return (sizes_.size() + scratch_.offsets.size()) * sizeof(int64_t);
+  }
+
+  bool gains_from_freeing(const std::vector<bool>& spent) const override {
+    const int64_t saving = plan_.memory.saving(spent, sizes_);
+    if (saving < kLeastSaving) return false;
+    int64_t total = scratch_.bytes;
+    for (const Buffer& buffer : plan_.memory.buffers) {
+      const bool is_boundary =
+          buffer.home == Buffer::Home::Input || buffer.home == Buffer::Home::Output;
+      if (is_boundary) total += buffer.bytes.evaluate(sizes_);
+    }
+    return saving >= total / kLeastSavedPart;
+  }
 
   void run(const Bindings& bindings) override {
     const std::lock_guard lock(context_.mutex);
@@ -74,18 +103,19 @@ class PlannedProgram final : public Program {
     const c10::DeviceGuard device(context_.memory);
     context_.driver->check_not_capturing();
     context_.follow_last_run();
-    char* scratch = context_.reserve_scratch(plan_.memory.scratch_bytes);
+    char* scratch = context_.reserve_scratch(scratch_.bytes);
     upload_header(bindings, scratch);
     issue_steps(bindings, scratch);
-    if (const Buffer& status = plan_.memory.status(); status.bytes != 0) {
-      bytes_at(bindings.status, status.bytes).copy_(bytes_at(scratch + status.place, status.bytes));
+    const Buffer& status = plan_.memory.status();
+    if (const int64_t bytes = status.bytes.number(); bytes != 0) {
+      bytes_at(bindings.status, bytes).copy_(bytes_at(scratch + status.place, bytes));
     }
     const plan::Cost& cost = plan_.cost;
     counters().kernel_launches += cost.launches;
-    counters().kernel_bytes += cost.kernel_bytes;
+    counters().kernel_bytes += cost.kernel_bytes.evaluate(sizes_);
     counters().library_calls += cost.library_calls;
-    counters().library_bytes += cost.library_bytes;
-    counters().library_flops += cost.library_flops;
+    counters().library_bytes += cost.library_bytes.evaluate(sizes_);
+    counters().library_flops += cost.library_flops.evaluate(sizes_);
   }
 
  private:
@@ -95,7 +125,7 @@ class PlannedProgram final : public Program {
 
   // The scalars go to a fixed place, so that a replay sees new ones, and zeros go to the status.
   void upload_header(const Bindings& bindings, char* scratch) const {
-    const int64_t bytes = plan_.memory.status().place + plan_.memory.status().bytes;
+    const int64_t bytes = plan_.memory.header_bytes();
     if (bytes == 0) return;
     // PyTorch's pinned allocator does not reuse a block while a copy from it is under way.
     c10::Allocator* allocator = context_.memory.is_cuda()
@@ -111,15 +141,18 @@ class PlannedProgram final : public Program {
   Work work_at(const Bindings& bindings, char* scratch, bool is_capturing) const {
     std::vector<int64_t> addresses;
     addresses.reserve(plan_.memory.buffers.size());
-    for (const auto& [home, place, bytes] : plan_.memory.buffers) {
+    for (const auto& [home, op, place, bytes] : plan_.memory.buffers) {
       const void* address = nullptr;
       if (home == Buffer::Home::Input) address = bindings.inputs[place];
       if (home == Buffer::Home::Output) address = bindings.outputs[place];
-      if (home == Buffer::Home::Scratch) address = scratch + place;
+      if (home == Buffer::Home::Header) address = scratch + place;
+      if (home == Buffer::Home::Scratch) address = scratch + scratch_.offsets[addresses.size()];
       addresses.push_back(reinterpret_cast<int64_t>(address));
     }
-    return [this, pass = Pass{context_.memory, std::move(addresses), bindings.scalars,
-                              is_capturing}] { context_.issue_steps(plan_, kernels_, pass); };
+    return [this, pass = Pass{context_.memory, sizes_, std::move(addresses), bindings.scalars,
+                              bindings.turnover, is_capturing}] {
+      context_.issue_steps(plan_, loaded_->kernels, pass);
+    };
   }
 
   // A capture has its addresses baked in. So are the settings by which ATen chose its kernels, and
@@ -136,7 +169,7 @@ class PlannedProgram final : public Program {
   // PyTorch's caching allocator repeats addresses, and a set that comes a second time is captured.
   void issue_steps(const Bindings& bindings, char* scratch) {
     std::unique_ptr<Capture>* capture = nullptr;
-    if (may_capture_ && ++runs_ >= kRunsUntilHot) {
+    if (may_capture_ && bindings.turnover == nullptr && ++runs_ >= kRunsUntilHot) {
       std::vector<int64_t> key = capture_key(bindings, scratch);
       capture = captures_.find(key);
       if (capture == nullptr) captures_.insert(std::move(key), nullptr);
@@ -168,13 +201,30 @@ class PlannedProgram final : public Program {
   }
 
   Context& context_;
-  KernelPlan plan_;
-  Kernels kernels_;
+  std::shared_ptr<const LoadedPlan> loaded_;
+  const KernelPlan& plan_;
+  graph::Ints sizes_;
+  plan::Scratch scratch_;
   bool may_capture_;
   int64_t runs_ = 0;
   int64_t failed_captures_ = 0;
   bool specialized_ = false;
   WordsCache<std::unique_ptr<Capture>> captures_{kCapturesPerPlan};
+};
+
+class PlannedProgram final : public GeneralProgram {
+ public:
+  PlannedProgram(Context& context, LoadedPlan loaded)
+      : context_(context), loaded_(std::make_shared<const LoadedPlan>(std::move(loaded))) {}
+
+  std::unique_ptr<Program> bind(const graph::Ints& values) const override {
+    return std::make_unique<BoundProgram>(context_, loaded_, values);
+  }
+  size_t bytes_held() const override { return loaded_->plan.bytes_held(); }
+
+ private:
+  Context& context_;
+  std::shared_ptr<const LoadedPlan> loaded_;
 };
 
 library::Hardware hardware_of(const std::string& architecture) {
@@ -190,10 +240,16 @@ class FusingExecutor final : public Executor {
         target_(gpu_target(library::ops_on(hardware_of(context_.driver->architecture())))) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
+    return compile_general(graph, offered)->bind({});
+  }
+
+  std::unique_ptr<GeneralProgram> compile_general(const graph::Graph& graph,
+                                                  const Donations& offered) override {
     KernelPlan planned(plan::make_plan(graph, offered, target_));
     const std::lock_guard lock(context_.mutex);
     Kernels kernels = context_.kernels.get(planned.sources);
-    return std::make_unique<PlannedProgram>(context_, std::move(planned), std::move(kernels));
+    return std::make_unique<PlannedProgram>(context_,
+                                            LoadedPlan{std::move(planned), std::move(kernels)});
   }
 
   void empty_cache() override {

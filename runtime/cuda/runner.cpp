@@ -25,17 +25,20 @@ class Runner {
   void launch(const Launch& launch, const Kernel& kernel) {
     parameters_.clear();
     for (const auto& [buffer, value] : launch.words) {
-      parameters_.push_back(buffer ? pass_.addresses[*buffer] + value : value);
+      parameters_.push_back((buffer ? pass_.addresses[*buffer] : 0) + value.evaluate(pass_.sizes));
     }
-    kernel.launch(launch.geometry, parameters_);
+    kernel.launch(launch.grid.evaluate(pass_.sizes), parameters_);
   }
 
   void call(const LibraryCall& call) {
     const TensorView& first = call.results.at(0);
-    const at::Tensor target = is_placed(first) ? tensor(first) : at::Tensor();
-    library::Call made{call.node, {}, graph::to_ints(first.type.shape), target, pass_.is_capturing};
+    const at::Tensor target = call.is_in_place || is_placed(first) ? tensor(first) : at::Tensor();
+    library::Call made{
+        call.node, {}, evaluate(first.type.shape, pass_.sizes), target, pass_.is_capturing};
     made.operands.reserve(call.operands.size());
     for (const TensorView& operand : call.operands) made.operands.push_back(tensor(operand));
+    // ATen copies the operand into the result, unless they are one tensor.
+    if (call.is_in_place) made.operands[0] = target;
     if (call.draw) made.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
     const MathSettingsGuard settings(call.node.settings);
     const library::Tensors results = library::find_entry(call.node.op)->run(made);
@@ -44,7 +47,19 @@ class Runner {
     }
   }
 
-  void release(BufferId buffer) { allocated_.erase(buffer); }
+  void acquire(BufferId id) {
+    const Buffer& buffer = plan_.memory.buffers[id];
+    if (buffer.home != Buffer::Home::Output || pass_.addresses[id] != 0) return;
+    pass_.addresses[id] = reinterpret_cast<int64_t>(pass_.turnover->allocate(buffer.place));
+  }
+
+  void release(BufferId id) {
+    const Buffer& buffer = plan_.memory.buffers[id];
+    if (buffer.home == Buffer::Home::Library) allocated_.erase(id);
+    if (buffer.home == Buffer::Home::Input && pass_.turnover != nullptr) {
+      pass_.turnover->finish_with(buffer.place);
+    }
+  }
 
  private:
   bool is_placed(const TensorView& view) const {
@@ -57,16 +72,19 @@ class Runner {
       return;
     }
     const BufferId buffer = view.placement.buffer;
-    const at::Tensor& kept = allocated_[buffer] = as_planned(result, view.placement.strides);
+    const at::Tensor& kept = allocated_[buffer] =
+        as_planned(result, evaluate(view.placement.strides, pass_.sizes));
     pass_.addresses[buffer] = reinterpret_cast<int64_t>(kept.const_data_ptr());
   }
 
   at::Tensor tensor(const TensorView& view) const {
     const auto& [buffer, strides, offset] = view.placement;
     void* address = reinterpret_cast<void*>(pass_.addresses[buffer]);  // NOLINT(*-no-int-to-ptr)
-    return tensor_on(borrow(address, plan_.memory.buffers[buffer].bytes, pass_.memory),
+    const int64_t bytes = plan_.memory.buffers[buffer].bytes.evaluate(pass_.sizes);
+    return tensor_on(borrow(address, bytes, pass_.memory),
                      c10::scalarTypeToTypeMeta(scalar_type(view.type.dtype)),
-                     graph::to_ints(view.type.shape), strides, offset);
+                     evaluate(view.type.shape, pass_.sizes), evaluate(strides, pass_.sizes),
+                     offset.evaluate(pass_.sizes));
   }
 
   // The kernels that read a result were made for the strides that the planner expected of it.
@@ -85,9 +103,13 @@ class Runner {
 }  // namespace
 
 void run_steps(const KernelPlan& plan, const Kernels& kernels, Pass pass) {
+  const bool allocates_late = pass.turnover != nullptr;
   Runner runner(plan, std::move(pass));
   auto launch = plan.launches.begin();
   for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (allocates_late) {
+      for (const BufferId buffer : plan.memory.first_used[step]) runner.acquire(buffer);
+    }
     if (const auto* call = std::get_if<LibraryCall>(&plan.steps[step])) {
       runner.call(*call);
     } else {

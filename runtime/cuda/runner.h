@@ -12,8 +12,10 @@ namespace torch_ort::runtime::cuda {
 // What one pass over a plan's steps works on.
 struct Pass {
   c10::Device memory;
-  std::vector<int64_t> addresses;    // of each buffer, apart from those that library calls allocate
+  std::span<const int64_t> sizes;  // the values of the plan's sizes
+  std::vector<int64_t> addresses;  // of each buffer, apart from those that are allocated on the way
   std::span<const int64_t> scalars;  // on the host; a replayable plan does not look at them
+  const Turnover* turnover = nullptr;
   bool is_capturing = false;
 };
 

@@ -1,27 +1,30 @@
 #include "runtime/graph/dim.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "runtime/graph/ensure.h"
+#include "runtime/graph/size_table.h"
 
 namespace torch_ort::graph {
-namespace {
 
-int64_t apply(Dim::Kind kind, int64_t a, int64_t b) {
+// A table is evaluated before its guards are tested, so any operands must give some result.
+int64_t Dim::apply(Kind kind, int64_t a, int64_t b) {
+  const auto bits = [](int64_t x) { return static_cast<uint64_t>(x); };
   switch (kind) {
-    case Dim::Kind::Add: return a + b;
-    case Dim::Kind::Mul: return a * b;
-    case Dim::Kind::Min: return std::min(a, b);
-    case Dim::Kind::Max: return std::max(a, b);
-    case Dim::Kind::FloorDiv:
-      ensure(b != 0, "a size was divided by zero");
+    case Kind::Add: return static_cast<int64_t>(bits(a) + bits(b));
+    case Kind::Mul: return static_cast<int64_t>(bits(a) * bits(b));
+    case Kind::Min: return std::min(a, b);
+    case Kind::Max: return std::max(a, b);
+    case Kind::PowerOfTwo:
+      return static_cast<int64_t>(std::bit_ceil(bits(std::max<int64_t>(a, 1))));
+    case Kind::FloorDiv:
+      if (b == 0 || b == -1) return apply(Kind::Mul, a, b);
       return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
     default: internal_error("not a size operator");
   }
 }
-
-}  // namespace
 
 Dim Dim::symbol(int64_t index) {
   Dim dim(index);
@@ -30,11 +33,14 @@ Dim Dim::symbol(int64_t index) {
 }
 
 Dim Dim::combine(Kind kind, const Dim& a, const Dim& b) {
+  ensure(kind != Kind::FloorDiv || b != 0, "a size was divided by zero");
   if (a.is_number() && b.is_number()) return apply(kind, a.number_, b.number_);
   if (a.is_number() && kind != Kind::FloorDiv) return combine(kind, b, a);
-  if (kind == Kind::Add && b == 0) return a;
-  if ((kind == Kind::Mul || kind == Kind::FloorDiv) && b == 1) return a;
-  if (kind == Kind::Mul && b == 0) return 0;
+  const auto is = [](const Dim& x, int64_t number) { return x.is_number() && x.number_ == number; };
+  if (kind == Kind::Add && is(b, 0)) return a;
+  if ((kind == Kind::Mul || kind == Kind::FloorDiv) && is(b, 1)) return a;
+  if ((kind == Kind::Mul && is(b, 0)) || is(a, 0)) return 0;
+  if (SizeTable* table = table_of(a, b)) return table->combine(kind, a, b);
   if ((kind == Kind::Min || kind == Kind::Max) && a == b) return a;
   Dim dim;
   dim.kind_ = kind;
@@ -42,20 +48,29 @@ Dim Dim::combine(Kind kind, const Dim& a, const Dim& b) {
   return dim;
 }
 
-int64_t Dim::number() const {
-  if (!is_number()) throw SymbolicSize();
-  return number_;
-}
-
-int64_t Dim::evaluate(std::span<const int64_t> symbols) const {
-  if (is_number()) return number_;
+Dim Dim::substitute(std::span<const Dim> symbols) const {
   if (kind_ == Kind::Symbol) return symbols[number_];
-  return apply(kind_, left().evaluate(symbols), right().evaluate(symbols));
+  if (!operands_) return *this;
+  return combine(kind_, left().substitute(symbols), right().substitute(symbols));
 }
 
-bool operator==(const Dim& a, const Dim& b) {
-  if (a.kind_ != b.kind_ || a.number_ != b.number_) return false;
-  return a.operands_ == b.operands_ || *a.operands_ == *b.operands_;
+int64_t Dim::fix() const {
+  if (table_ == nullptr) throw SymbolicSize();
+  return table_->fix(*this);
+}
+
+bool Dim::equals(const Dim& other) const {
+  if (SizeTable* table = table_of(*this, other)) {
+    return table->decide(SizeTable::Relation::Equal, *this, other);
+  }
+  if (kind_ != other.kind_ || number_ != other.number_) return false;
+  return operands_ == other.operands_ || *operands_ == *other.operands_;
+}
+
+bool Dim::is_less_than(const Dim& other) const {
+  SizeTable* table = table_of(*this, other);
+  if (table == nullptr) throw SymbolicSize();
+  return table->decide(SizeTable::Relation::Less, *this, other);
 }
 
 Dim product(std::span<const Dim> dims) {
@@ -89,11 +104,16 @@ Ints to_ints(const Shape& shape) {
   return numbers;
 }
 
-Ints evaluate(const Shape& shape, std::span<const int64_t> symbols) {
+Ints evaluate(const Shape& shape, std::span<const int64_t> values) {
   Ints numbers;
   numbers.reserve(shape.size());
-  for (const Dim& dim : shape) numbers.push_back(dim.evaluate(symbols));
+  for (const Dim& dim : shape) numbers.push_back(dim.evaluate(values));
   return numbers;
+}
+
+Shape substitute(Shape shape, std::span<const Dim> symbols) {
+  for (Dim& dim : shape) dim = dim.substitute(symbols);
+  return shape;
 }
 
 Ints axis_range(int64_t begin, int64_t end) {

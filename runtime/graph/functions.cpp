@@ -6,6 +6,7 @@
 
 #include "runtime/graph/attention.h"
 #include "runtime/graph/ops.h"
+#include "runtime/graph/recurrence.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
 
@@ -139,6 +140,8 @@ Values body(const Node& node, const Values& inputs) {
     case Op::Gelu: return {gelu_body(node, inputs[0])};
     case Op::Attention:
     case Op::AttentionGrad: return attention_body(node, inputs);
+    case Op::Recurrence:
+    case Op::RecurrenceGrad: return recurrence_body(node, inputs);
     case Op::StridedWrite: return {strided_write_body(node, inputs[0], inputs[1])};
     case Op::Philox: return {philox_body(node, inputs[0], inputs[1])};
     case Op::ConvGradInput: return {conv_grad_input_body(node, inputs[0], inputs[1])};

@@ -14,9 +14,30 @@ Number Node::literal() const {
   return attribute<int64_t>("value");
 }
 
-int64_t element_count(const TensorType& type) { return product(type.shape).number(); }
+int64_t element_count(const TensorType& type) { return numel(type).number(); }
 
-int64_t byte_count(const TensorType& type) { return element_count(type) * info(type.dtype).bytes; }
+int64_t byte_count(const TensorType& type) { return nbytes(type).number(); }
+
+Graph evaluate(Graph graph, std::span<const int64_t> values) {
+  for (Node& node : graph.nodes) {
+    node.type.shape = to_shape(evaluate(node.type.shape, values));
+    for (Shape& sizes : node.sizes) sizes = to_shape(evaluate(sizes, values));
+  }
+  return graph;
+}
+
+size_t bytes_held(const Node& node) {
+  size_t dims = node.type.shape.capacity();
+  for (const Shape& sizes : node.sizes) dims += sizes.capacity() + 1;
+  return sizeof(Node) + dims * sizeof(Dim) + node.inputs.capacity() * sizeof(ValueId) +
+         node.attributes.capacity() * sizeof(Attributes::value_type);
+}
+
+size_t bytes_held(const Graph& graph) {
+  size_t bytes = sizeof(Graph);
+  for (const Node& node : graph.nodes) bytes += bytes_held(node);
+  return bytes;
+}
 
 void prune(Graph& graph) {
   const auto boundary = {&graph.inputs, &graph.scalars, &graph.outputs};

@@ -76,8 +76,18 @@ struct Graph {
   ValueId size() const { return static_cast<ValueId>(nodes.size()); }
 };
 
+inline Dim numel(const TensorType& type) { return product(type.shape); }
+inline Dim nbytes(const TensorType& type) { return numel(type) * info(type.dtype).bytes; }
+// The same, where sizes are numbers.
 int64_t element_count(const TensorType& type);
 int64_t byte_count(const TensorType& type);
+
+// The same nodes, with each size at its value.
+Graph evaluate(Graph graph, std::span<const int64_t> values);
+
+// About how much memory it takes.
+size_t bytes_held(const Node& node);
+size_t bytes_held(const Graph& graph);
 
 // Drops the nodes that no output needs. Inputs and scalars stay.
 void prune(Graph& graph);

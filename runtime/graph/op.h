@@ -86,6 +86,8 @@ enum class OpKind : uint8_t {
   X(Gelu, Composite)                                                               \
   X(Attention, Function) /* this and the next are in attention.h */                \
   X(AttentionGrad, Function)                                                       \
+  X(Recurrence, Function) /* this and the next are in recurrence.h */              \
+  X(RecurrenceGrad, Function)                                                      \
   X(Extra, Library) /* a further result of the function that is its input */       \
   X(StridedWrite, Function)                                                        \
   X(Philox, Function) /* uniform float32 in [0, 1), from a seed and an offset */   \

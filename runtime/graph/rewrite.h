@@ -18,9 +18,12 @@ Values splice(Builder& g, const Graph& graph, const Values& inputs, const Rewrit
 Graph rewrite(const Graph& graph, const Rewriter& rewriter);
 
 // A rewriter that gives each symbol its value.
-Rewriter bind_symbols(Ints symbols);
+Rewriter bind_symbols(Shape symbols);
 
-// Computes each repeated expression once.
-Graph merge_duplicates(const Graph& graph);
+// Whether the first value is to stand in for the second, a later one that computes the same.
+using MergePolicy = std::function<bool(ValueId, ValueId)>;
+
+// Computes each repeated expression once, unless the policy says otherwise.
+Graph merge_duplicates(const Graph& graph, const MergePolicy& accepts = {});
 
 }  // namespace torch_ort::graph

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::graph {
 namespace {
@@ -23,9 +24,9 @@ std::optional<Value> simplify_transpose(const Node& node, Value x) {
 
 std::optional<Value> simplify_view(const Node& node, Value x) {
   if (node.op == Op::Transpose) return simplify_transpose(node, x);
-  if (node.type.shape == x.shape()) return x;
+  if (always_equal(node.type.shape, x.shape())) return x;
   if (node.op == x.node().op && node.op != Op::Slice) return x.builder().copy(node, {x.input(0)});
-  if (node.op == Op::Expand && product(node.type.shape) == x.numel()) {
+  if (node.op == Op::Expand && always_equal(numel(node.type), x.numel())) {
     return reshape(x, node.type.shape);
   }
   return std::nullopt;

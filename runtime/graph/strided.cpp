@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::graph {
 namespace {
@@ -15,31 +16,30 @@ std::optional<Value> read_by_slicing(Value memory, const Layout& layout) {
   Ints axes = order;
   std::erase_if(axes, [&](int64_t axis) { return layout.sizes[axis] == 1; });
   if (axes.empty()) {
-    return reshape(narrow(flatten(memory), 0, layout.offset, 1), to_shape(layout.sizes));
+    return reshape(narrow(flatten(memory), 0, layout.offset, 1), layout.sizes);
   }
 
   Shape blocks;
   Shape starts;
   Shape counts;
   Shape steps;
-  int64_t span = memory.numel().number();
-  int64_t offset = layout.offset;
+  Dim span = memory.numel();
+  Dim offset = layout.offset;
   for (const int64_t axis : axes) {
     // The innermost level takes its stride as a step, which need not divide anything.
-    const int64_t unit = axis == axes.back() ? 1 : layout.strides[axis];
-    const int64_t step = layout.strides[axis] / unit;
-    const int64_t last = offset / unit + (layout.sizes[axis] - 1) * step;
-    if (span % unit != 0 || last >= span / unit) return std::nullopt;
+    const Dim unit = axis == axes.back() ? 1 : layout.strides[axis];
+    const Dim step = axis == axes.back() ? layout.strides[axis] : 1;
+    const Dim last = offset / unit + (layout.sizes[axis] - 1) * step;
+    if (!always_divides(unit, span) || !always_at_most(last + 1, span / unit)) return std::nullopt;
     blocks.emplace_back(span / unit);
     starts.emplace_back(offset / unit);
     counts.emplace_back(layout.sizes[axis]);
     steps.emplace_back(step);
-    offset %= unit;
+    offset = offset % unit;
     span = unit;
   }
   const Value part = slice(reshape(memory, blocks), starts, counts, steps);
-  return transpose(reshape(part, to_shape(permuted(layout.sizes, order))),
-                   inverse_permutation(order));
+  return transpose(reshape(part, permuted(layout.sizes, order)), inverse_permutation(order));
 }
 
 }  // namespace
@@ -58,24 +58,24 @@ Ints Layout::memory_order() const {
   return order;
 }
 
-bool Layout::fills(int64_t count) const {
+bool Layout::fills(const Dim& count) const {
   const Ints order = memory_order();
-  int64_t expected = 1;
+  Dim expected = 1;
   for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (sizes[*axis] != 1 && strides[*axis] != expected) return false;
+    if (sizes[*axis] != 1 && !always_equal(strides[*axis], expected)) return false;
     expected *= sizes[*axis];
   }
-  return offset == 0 && expected == count;
+  return always_equal(expected, count) && always_equal(offset, 0);
 }
 
-Shape memory_shape(const Layout& layout, int64_t count) {
+Shape memory_shape(const Layout& layout, const Dim& count) {
   if (!layout.fills(count)) return {count};
-  return to_shape(permuted(layout.sizes, layout.memory_order()));
+  return permuted(layout.sizes, layout.memory_order());
 }
 
 Value read_strided(Value memory, const Layout& layout) {
   Builder& g = memory.builder();
-  const Shape shape = to_shape(layout.sizes);
+  const Shape& shape = layout.sizes;
   if (product(shape) == 0) return full(g, {memory.dtype(), shape}, 0);
 
   Layout distinct = layout;
@@ -83,8 +83,7 @@ Value read_strided(Value memory, const Layout& layout) {
     if (layout.strides[axis] == 0) distinct.sizes[axis] = 1;
   }
   if (const auto view = read_by_slicing(memory, distinct)) return expand(*view, shape);
-  const Value positions =
-      strided_positions(g, to_shape(distinct.sizes), to_shape(layout.strides), layout.offset);
+  const Value positions = strided_positions(g, distinct.sizes, layout.strides, layout.offset);
   return expand(gather(flatten(memory), positions, 0), shape);
 }
 

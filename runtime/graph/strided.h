@@ -10,18 +10,18 @@
 namespace torch_ort::graph {
 
 struct Layout {
-  Ints sizes;
-  Ints strides;
-  int64_t offset = 0;
+  Shape sizes;
+  Shape strides;
+  Dim offset;
 
   // The axes from outermost in memory to innermost.
   Ints memory_order() const;
-  // Whether the tensor is exactly the first `count` elements of memory, in some order of its axes.
-  bool fills(int64_t count) const;
+  // Whether the tensor is always just the first `count` elements of memory, in some order of axes.
+  bool fills(const Dim& count) const;
 };
 
 // The shape in which `layout` reads most directly from memory of `count` elements.
-Shape memory_shape(const Layout& layout, int64_t count);
+Shape memory_shape(const Layout& layout, const Dim& count);
 
 Value read_strided(Value memory, const Layout& layout);
 

@@ -31,14 +31,13 @@ constexpr int64_t kMostFlashFeatures = 192;  // beyond that, some GPUs lack its 
 const char* gpu_training_kernel(const Graph& graph, const Node& node) {
   const Shape& query = graph[node.inputs[0]].type.shape;
   const Shape& key = graph[node.inputs[1]].type.shape;
-  if (node.type.dtype == DType::Float64 || query[3].number() % 8 != 0) return nullptr;
-  if (max(query[0], query[1]).number() > kLongestGridAxis) return nullptr;
+  if (node.type.dtype == DType::Float64 || query[3] % 8 != 0) return nullptr;
+  if (max(query[0], query[1]) > kLongestGridAxis) return nullptr;
   if (node.find("scale") != nullptr && node.attribute<double>("scale") <= 0) return nullptr;
   // Flash attention aligns a causal mask with the last query, and PyTorch with the first.
   const bool is_plain = node.attribute<int64_t>("is_masked") == 0 &&
                         (node.attribute<int64_t>("is_causal") == 0 || query[2] == key[2]);
-  if (is_plain && is_half(node.type.dtype) && query[3].number() <= kMostFlashFeatures)
-    return "flash";
+  if (is_plain && is_half(node.type.dtype) && query[3] <= kMostFlashFeatures) return "flash";
   return query[1] == key[1] ? "efficient" : nullptr;
 }
 
@@ -55,10 +54,10 @@ const char* choose_kernel(const Graph& graph, const Node& node, bool has_extras,
   return kernel != nullptr && !drops ? "cpu" : nullptr;
 }
 
-int64_t flops(const Graph& graph, const Node& node) {
+Dim flops(const Graph& graph, const Node& node) {
   const int64_t products = node.op == Op::Attention ? 2 : 4;
-  const int64_t whole = 2 * products * element_count(graph[node.inputs[0]].type) *
-                        graph[node.inputs[1]].type.shape[2].number();
+  const Dim whole =
+      2 * products * numel(graph[node.inputs[0]].type) * graph[node.inputs[1]].type.shape[2];
   return node.attribute<int64_t>("is_causal") != 0 ? whole / 2 : whole;
 }
 

@@ -12,10 +12,10 @@ namespace {
 using namespace graph;
 
 // Each element of a convolution's output is a sum over one filter.
-int64_t flops(const Graph& graph, const Node& node) {
+Dim flops(const Graph& graph, const Node& node) {
   const TensorType& output = node.op == Op::Conv ? node.type : graph[node.inputs[0]].type;
   const TensorType& weight = node.op == Op::ConvGradWeight ? node.type : graph[node.inputs[1]].type;
-  return 2 * element_count(output) * (element_count(weight) / weight.shape[0].number());
+  return 2 * numel(output) * product(std::span(weight.shape).subspan(1));
 }
 
 // ONNX lists the padding before each axis and then after each, and the rules make them equal.

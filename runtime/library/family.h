@@ -39,6 +39,7 @@ using Layout = plan::LibraryOp::Layout;
 Family products();
 Family convolutions();
 Family indexing();
+Family recurrences();
 Family attention(Hardware hardware);
 
 }  // namespace torch_ort::runtime::library

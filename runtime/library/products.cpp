@@ -10,8 +10,8 @@ namespace {
 
 using namespace graph;
 
-int64_t flops(const Graph& graph, const Node& node) {
-  return 2 * element_count(node.type) * graph[node.inputs[0]].type.shape.back().number();
+Dim flops(const Graph& graph, const Node& node) {
+  return 2 * numel(node.type) * graph[node.inputs[0]].type.shape.back();
 }
 
 Tensors product(Call& call) {

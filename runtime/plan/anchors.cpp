@@ -1,6 +1,11 @@
 #include "runtime/plan/anchors.h"
 
 #include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "runtime/graph/size_queries.h"
+#include "runtime/plan/timeline.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -45,7 +50,7 @@ Effort effort_of(const Graph& graph, const Node& node, const std::vector<Effort>
     const Effort& part = efforts[input];
     effort.cost += part.cost;
     effort.is_slow = effort.is_slow || part.is_slow;
-    if (!broadcasts || element_count(graph[input].type) == element_count(node.type)) {
+    if (!broadcasts || numel(graph[input].type) == numel(node.type)) {
       effort.bytes += part.bytes;
     }
   }
@@ -72,11 +77,12 @@ std::vector<bool> find_widely_broadcast(const Graph& graph) {
   constexpr int64_t kLargeKernel = int64_t{1} << 20;
   std::vector<bool> broadcast(graph.nodes.size());
   for (const Node& node : graph.nodes) {
-    const int64_t count = element_count(node.type);
+    if (kind_of(node.op) != OpKind::Elementwise) continue;
+    const Dim count = numel(node.type);
     for (const ValueId input : node.inputs) {
-      const int64_t own = element_count(graph[input].type);
-      const bool spreads = kind_of(node.op) == OpKind::Elementwise && count >= kLargeKernel;
-      if (spreads && own > 1 && own * 64 <= count) broadcast[input] = true;
+      const int64_t own = guess(numel(graph[input].type));
+      if (own > 1 && own * 64 <= guess(count) && reaches(count, kLargeKernel))
+        broadcast[input] = true;
     }
   }
   return broadcast;
@@ -96,20 +102,78 @@ void anchor_partly_read_guards(const Graph& graph, Anchors& anchors) {
   }
 }
 
+// A floating value is computed where it is used, which may be long after it was recorded.
+class Delays {
+ public:
+  Delays(const Graph& graph, const Overwrites& overwrites)
+      : graph_(graph), overwrites_(overwrites), timeline_(graph), debts_(graph.size()) {}
+
+  // Whether the value cannot wait until then: a write would change what it reads, or it would keep
+  // more memory alive than its own. Call it for each value in turn, and then settle() if it is
+  // stored.
+  bool must_not_wait(ValueId id) {
+    const Node& node = graph_[id];
+    const bool is_view = kind_of(node.op) == OpKind::View;
+    const ValueId last_use = timeline_.last_use[id];
+    Debt& debt = debts_[id];
+    for (const ValueId input : node.inputs) {
+      debt.deadline = std::min(debt.deadline, debts_[input].deadline);
+      if (timeline_.last_use[input] == (is_view ? last_use : id)) {
+        debt.held += std::exchange(debts_[input].held, 0);
+      }
+    }
+    if (is_view) return overwrites_.rescued.contains(id);
+    return last_use >= debt.deadline ||
+           (timeline_.has_call_between(id, last_use) &&
+            guess(debt.held) > guess(nbytes(node.type)) && is_large(debt.held));
+  }
+
+  void settle(ValueId id) {
+    const Node& node = graph_[id];
+    debts_[id].held = node.op == Op::Input ? 0 : nbytes(node.type);
+    // A view that is stored may be the very memory that is overwritten.
+    if (kind_of(node.op) != OpKind::View || overwrites_.rescued.contains(id))
+      debts_[id].deadline = kNever;
+  }
+
+  // The write that changes its memory is a deadline for its readers.
+  void note_overwrite(ValueId id) {
+    const auto write = overwrites_.overwritten_by.find(id);
+    if (write == overwrites_.overwritten_by.end()) return;
+    debts_[id].deadline = std::min(debts_[id].deadline, write->second);
+  }
+
+ private:
+  static constexpr ValueId kNever = std::numeric_limits<ValueId>::max();
+
+  struct Debt {
+    ValueId deadline = kNever;
+    Dim held;  // the bytes of the intermediates that only this value still needs
+  };
+
+  const Graph& graph_;
+  const Overwrites& overwrites_;
+  Timeline timeline_;
+  std::vector<Debt> debts_;
+};
+
 }  // namespace
 
-Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placements) {
+Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placements,
+                       const Overwrites& overwrites) {
   const size_t count = graph.nodes.size();
   Anchors anchors{std::vector<bool>(count), std::vector<bool>(count), std::vector<int>(count)};
   for (const ValueId output : graph.outputs) {
-    if (element_count(graph[output].type) != 0)
-      anchors.needs_memory[placements[output].buffer] = true;
+    if (numel(graph[output].type) != 0) anchors.needs_memory[placements[output].buffer] = true;
   }
   for (const Node& node : graph.nodes) {
     if (!is_library_call(node.op)) continue;
     for (const ValueId input : node.inputs) anchors.needs_memory[placements[input].buffer] = true;
   }
+  for (const ValueId write : overwrites.writes)
+    anchors.needs_memory[placements[write].buffer] = true;
 
+  Delays delays(graph, overwrites);
   const std::vector<int> uses = count_uses(graph);
   const std::vector<bool> broadcast = find_widely_broadcast(graph);
   std::vector<Effort> efforts(count);  // as the users of each value see it
@@ -120,11 +184,14 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
     anchors.cost[id] = effort.cost;
     anchors.is_anchor[id] =
         node.op != Op::Input &&
-        (anchors.needs_memory[id] || is_library_call(node.op) || is_assembly(node.op) ||
-         kind_of(node.op) == OpKind::Reduction || (broadcast[id] && effort.is_slow) ||
+        (delays.must_not_wait(id) || anchors.needs_memory[id] || is_library_call(node.op) ||
+         is_assembly(node.op) || kind_of(node.op) == OpKind::Reduction ||
+         (broadcast[id] && effort.is_slow) ||
          effort.cost > (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : kMaxCost));
     const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;
     efforts[id] = is_load ? Effort{1, info(node.type.dtype).bytes} : effort;
+    if (is_load) delays.settle(id);
+    delays.note_overwrite(id);
   }
   anchor_partly_read_guards(graph, anchors);
   return anchors;

@@ -10,15 +10,12 @@ namespace torch_ort::runtime::plan {
 // expression that each kernel evaluates wherever it needs an element.
 struct Anchors {
   std::vector<bool> is_anchor;
-  std::vector<bool> needs_memory;  // because it is an output, or a library call reads it
-  std::vector<int> cost;           // of one element, down to the anchors and inputs that it reads
+  std::vector<bool>
+      needs_memory;       // because it is an output, a library call reads it or a write changes it
+  std::vector<int> cost;  // of one element, down to the anchors and inputs that it reads
 };
 
-Anchors choose_anchors(const graph::Graph& graph, const std::vector<Placement>& placements);
-
-// Whether a value is written piece by piece, each piece by a pointwise kernel.
-inline bool is_assembly(graph::Op op) {
-  return op == graph::Op::Concat || op == graph::Op::StridedWrite;
-}
+Anchors choose_anchors(const graph::Graph& graph, const std::vector<Placement>& placements,
+                       const Overwrites& overwrites);
 
 }  // namespace torch_ort::runtime::plan

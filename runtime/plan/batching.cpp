@@ -1,19 +1,32 @@
 #include "runtime/plan/batching.h"
 
 #include <algorithm>
-#include <map>
+#include <unordered_map>
+
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
 
-bool can_join(const Parts& batch, const Part& part) {
-  return part.routine->can_join(*batch.front().routine, batch.size());
-}
+using namespace graph;
+
+// A step's results are all in memory at once. These bound what a batch adds to that: its
+// intermediates where they are computed ahead of their turn, and all its new buffers.
+constexpr int64_t kMostEarlyBytes = 256 << 10;
+constexpr int64_t kMostNewBytes = 32 << 20;
+// How many of the latest steps with its kind of routine a part tries to join.
+constexpr std::ptrdiff_t kReach = 16;
 
 class Batcher {
  public:
+  Batcher(const Graph& graph, const std::vector<Placement>& placements)
+      : graph_(graph), is_output_(graph.size()), written_(graph.size()), read_(graph.size()) {
+    for (const ValueId output : graph.outputs) is_output_[placements[output].buffer] = true;
+  }
+
   void add(LibraryCall call) {
     steps_.emplace_back(std::move(call));
+    demands_.emplace_back();
     after_last_call_ = steps_.size();
   }
 
@@ -36,25 +49,62 @@ class Batcher {
   std::vector<Task> take() { return std::move(steps_); }
 
  private:
-  size_t step_for(const Part& part, size_t earliest) {
-    for (size_t step = earliest; step < steps_.size(); ++step) {
-      if (can_join(std::get<Parts>(steps_[step]), part)) return step;
+  struct Demand {
+    Dim early;
+    Dim total;
+  };
+
+  // An output that is written over an input takes no new memory.
+  Demand demand_of(const Part& part) const {
+    Demand demand;
+    for (const BufferId id : part.writes) {
+      if (graph_[id].op == Op::Input) return {};
+      if (written_[id] != 0) continue;
+      demand.total += nbytes(graph_[id].type);
+      if (!is_output_[id]) demand.early += nbytes(graph_[id].type);
     }
-    steps_.emplace_back(Parts{});
-    return steps_.size() - 1;
+    return demand;
   }
 
+  bool try_join(size_t step, const Part& part, Demand demand) {
+    const Parts& batch = std::get<Parts>(steps_[step]);
+    if (!part.routine->can_join(*batch.front().routine, batch.size())) return false;
+    if (demand.total == 0) return true;
+    if (step + 1 == steps_.size()) demand.early = 0;
+    const Demand sum{demands_[step].early + demand.early, demands_[step].total + demand.total};
+    if (reaches(sum.early, kMostEarlyBytes) || reaches(sum.total, kMostNewBytes)) return false;
+    demands_[step] = sum;
+    return true;
+  }
+
+  size_t step_for(const Part& part, size_t earliest) {
+    const Demand demand = demand_of(part);
+    std::vector<size_t>& alike = steps_by_routine_[part.routine->hash()];
+    const auto recent = alike.end() - std::min(kReach, std::ssize(alike));
+    for (auto step = std::lower_bound(recent, alike.end(), earliest); step != alike.end(); ++step) {
+      if (try_join(*step, part, demand)) return *step;
+    }
+    steps_.emplace_back(Parts{});
+    demands_.push_back({0, demand.total});
+    return alike.emplace_back(steps_.size() - 1);
+  }
+
+  const Graph& graph_;
+  std::vector<bool> is_output_;
   std::vector<Task> steps_;
+  std::vector<Demand> demands_;
+  std::unordered_map<size_t, std::vector<size_t>> steps_by_routine_;
   size_t after_last_call_ = 0;
   // One past the last step that wrote each buffer, and one past the last that read it.
-  std::map<BufferId, size_t> written_;
-  std::map<BufferId, size_t> read_;
+  std::vector<size_t> written_;
+  std::vector<size_t> read_;
 };
 
 }  // namespace
 
-std::vector<Task> batch_tasks(std::vector<Task> tasks) {
-  Batcher batcher;
+std::vector<Task> batch_tasks(const Graph& graph, const std::vector<Placement>& placements,
+                              std::vector<Task> tasks) {
+  Batcher batcher(graph, placements);
   for (Task& task : tasks) std::visit([&](auto& held) { batcher.add(std::move(held)); }, task);
   return batcher.take();
 }

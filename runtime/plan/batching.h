@@ -6,6 +6,7 @@ namespace torch_ort::runtime::plan {
 
 // The steps of a plan. Independent parts whose routines can join each other share a step, which is
 // what makes an update of hundreds of tensors a handful of launches.
-std::vector<Task> batch_tasks(std::vector<Task> tasks);
+std::vector<Task> batch_tasks(const graph::Graph& graph, const std::vector<Placement>& placements,
+                              std::vector<Task> tasks);
 
 }  // namespace torch_ort::runtime::plan

@@ -19,9 +19,11 @@ class BodyBuilder {
 
   void write(const Write& write) {
     const Node& node = graph_[write.value];
-    const bool per_row = element_count(node.type) != body_.domain.total();
+    const bool per_row = numel(node.type) != body_.domain.total();
     const Position home = counting(body_.domain, true, !per_row);
-    const Position to = map({sizes_of(node), write.to.strides, write.to.offset}, home);
+    const Shape& shape = write.part ? write.whole : node.type.shape;
+    const Position to =
+        map({shape, write.to.strides, write.to.offset}, write.part ? map(*write.part, home) : home);
     body_.stores.push_back({evaluate(write.value, home), write.to.buffer, to});
   }
 
@@ -43,8 +45,8 @@ class BodyBuilder {
     return static_cast<int>(body_.statements.size()) - 1;
   }
 
-  int parameter(int64_t number) {
-    return add({.kind = Kind::Parameter, .dtype = DType::Int64, .number = number});
+  int parameter(const Dim& size) {
+    return add({.kind = Kind::Parameter, .dtype = DType::Int64, .size = size});
   }
   int index(const Position& at) {
     return add({.kind = Kind::Index, .dtype = DType::Int64, .position = at});
@@ -66,7 +68,7 @@ class BodyBuilder {
     if (const auto* split = std::get_if<Split>(&result); split != nullptr && !split_)
       split_ = *split;
 
-    Position mapped{strided.offset, Ints(at.steps.size())};
+    Position mapped{strided.offset, Shape(at.steps.size())};
     const int flat = index(at);
     for (const auto& [size, stride, unit] : strided.axes) {
       const int quotient = unit == 1 ? flat : arithmetic(Op::Div, flat, parameter(unit));
@@ -76,10 +78,11 @@ class BodyBuilder {
   }
 
   int evaluate(ValueId id, const Position& at) {
-    const auto key = std::pair(id, at);
-    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    for (const auto& [position, statement] : known_[id]) {
+      if (always_equal(position, at)) return statement;
+    }
     const int statement = is_loaded(id) ? load(id, at) : compute(graph_[id], at);
-    known_.emplace(key, statement);
+    known_[id].emplace_back(at, statement);
     return statement;
   }
 
@@ -93,7 +96,7 @@ class BodyBuilder {
     const Placement& from = planned_.placements[id];
     return add({.kind = Kind::Load,
                 .dtype = graph_[id].type.dtype,
-                .position = map({sizes_of(graph_[id]), from.strides, from.offset}, at),
+                .position = map({graph_[id].type.shape, from.strides, from.offset}, at),
                 .buffer = from.buffer});
   }
 
@@ -101,10 +104,10 @@ class BodyBuilder {
     switch (node.op) {
       case Op::Constant:
         return add({.kind = Kind::Literal, .dtype = node.type.dtype, .number = node.literal()});
-      case Op::Size: return parameter(node.sizes[0][0].number());
+      case Op::Size: return parameter(node.sizes[0][0]);
       case Op::Range: return index(at);
       case Op::Philox: {
-        const Position first{.steps = Ints(at.steps.size())};
+        const Position first{.steps = Shape(at.steps.size())};
         return add({Kind::Random,
                     node.type.dtype,
                     node.op,
@@ -122,18 +125,18 @@ class BodyBuilder {
   }
 
   int view(const Node& node, const Position& at) {
-    const Ints sizes = sizes_of(graph_[node.inputs[0]]);
-    const Placement seen = view_of(node, sizes, contiguous_strides(sizes));
-    return evaluate(node.inputs[0], map({sizes_of(node), seen.strides, seen.offset}, at));
+    const Shape& sizes = graph_[node.inputs[0]].type.shape;
+    const Placement seen = view_of(node, sizes, {.strides = contiguous_strides(sizes)}).value();
+    return evaluate(node.inputs[0], map({node.type.shape, seen.strides, seen.offset}, at));
   }
 
   int elementwise(const Node& node, const Position& at) {
     Statement statement{Kind::Compute, node.type.dtype, node.op};
     if (node.op == Op::Guard) statement.number = node.attribute<int64_t>("check");
-    const Ints result = sizes_of(node);
+    const Shape& result = node.type.shape;
     for (const ValueId input : node.inputs) {
-      const Ints sizes = sizes_of(graph_[input]);
-      const Ints strides = broadcast_strides(sizes, contiguous_strides(sizes), result.size());
+      const Shape& sizes = graph_[input].type.shape;
+      const Shape strides = broadcast_strides(sizes, contiguous_strides(sizes), result.size());
       statement.operands.push_back(evaluate(input, map({result, strides, 0}, at)));
     }
     return add(std::move(statement));
@@ -141,10 +144,10 @@ class BodyBuilder {
 
   int gather(const Node& node, const Position& at) {
     const int64_t axis = node.attribute<int64_t>("axis");
-    const Ints data = sizes_of(graph_[node.inputs[0]]);
-    const int64_t inner = contiguous_strides(data)[axis];
-    const int64_t count = element_count(graph_[node.inputs[1]].type);
-    const Ints sizes{element_count(node.type) / (count * inner), count, inner};
+    const Shape& data = graph_[node.inputs[0]].type.shape;
+    const Dim inner = contiguous_strides(data)[axis];
+    const Shape sizes{product(std::span(data).first(axis)), numel(graph_[node.inputs[1]].type),
+                      inner};
     Position source = map({sizes, {data[axis] * inner, 0, 1}, 0}, at);
     add_term(source, {evaluate(node.inputs[1], map({sizes, {0, 1, 0}, 0}, at)), inner, data[axis]});
     return evaluate(node.inputs[0], source);
@@ -152,17 +155,18 @@ class BodyBuilder {
 
   int gather_elements(const Node& node, const Position& at) {
     const int64_t axis = node.attribute<int64_t>("axis");
-    const Ints data = sizes_of(graph_[node.inputs[0]]);
-    Ints strides = contiguous_strides(data);
-    const int64_t step = std::exchange(strides[axis], 0);
-    Position source = map({sizes_of(node), strides, 0}, at);
+    const Shape& data = graph_[node.inputs[0]].type.shape;
+    Shape strides = contiguous_strides(data);
+    const Dim step = std::exchange(strides[axis], 0);
+    Position source = map({node.type.shape, strides, 0}, at);
     add_term(source, {evaluate(node.inputs[1], at), step, data[axis]});
     return evaluate(node.inputs[0], source);
   }
 
   int reduction(const Node& node, const Position& at) {
     const Domain& domain = body_.domain;
-    ensure(split_ || at == counting(domain, true, false), "a reduction is read outside of its row");
+    ensure(split_ || always_equal(at, counting(domain, true, false)),
+           "a reduction is read outside of its row");
     Statement statement{Kind::Reduce, node.type.dtype, node.op};
     statement.operands.push_back(evaluate(node.inputs[0], counting(domain, true, true)));
     if (node.op == Op::ArgMax || node.op == Op::ArgMin) {
@@ -182,7 +186,7 @@ class BodyBuilder {
   int group_;
   Body body_;
   std::optional<Split> split_;
-  std::map<std::pair<ValueId, Position>, int> known_;
+  std::map<ValueId, std::vector<std::pair<Position, int>>> known_;
 };
 
 }  // namespace
@@ -196,7 +200,7 @@ Body build_body(const PlannedGraph& planned, int group, Domain domain,
     const auto& split = builder.wanted_split();
     if (!split) return builder.take();
     const auto axis = domain.axes.begin() + static_cast<std::ptrdiff_t>(split->axis);
-    axis->size /= split->inner_size;
+    axis->size = axis->size / split->inner_size;
     domain.axes.insert(axis + 1, {split->inner_size, axis->reduced});
   }
 }

@@ -14,7 +14,7 @@ struct Statement {
     Load,       // from `buffer` at `position`
     Random,     // the number at `position` in the stream that the first two operands name
     Index,      // `position` itself
-    Parameter,  // `number`, passed to the kernel because it comes from sizes
+    Parameter,  // `size`, which is passed to the kernel
     Literal,    // `number`, in the source
     Compute,    // `op` of the operands; for a Guard, `number` is its check
     Reduce,     // `op` of the first operand over the reduced axes; ArgMax has an index too
@@ -27,6 +27,7 @@ struct Statement {
   Position position;
   BufferId buffer = 0;
   graph::Number number;
+  graph::Dim size;
   uint64_t varies = 0;  // a bit for each axis of the domain that it depends on
   int pass = 0;         // how many passes over a row must end before it is known
 };
@@ -54,6 +55,9 @@ struct PlannedGraph {
 struct Write {
   graph::ValueId value;
   Placement to;
+  // If the value is only a part of what is placed there: its positions among that one's elements.
+  std::optional<StridedMap> part;
+  graph::Shape whole;  // and that one's shape
 };
 
 // The body of a kernel that computes the members of `group`, and loads every other anchor.

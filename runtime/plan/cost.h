@@ -7,10 +7,10 @@ namespace torch_ort::runtime::plan {
 // What one run of a plan asks of the machine.
 struct Cost {
   int64_t launches = 0;
-  int64_t kernel_bytes = 0;  // that the launches load and store
+  graph::Dim kernel_bytes;  // that the launches load and store
   int64_t library_calls = 0;
-  int64_t library_bytes = 0;  // of their operands and results
-  int64_t library_flops = 0;
+  graph::Dim library_bytes;  // of their operands and results
+  graph::Dim library_flops;
 };
 
 Cost cost_of(const graph::Graph& graph, const std::vector<Task>& steps, const Target& target);

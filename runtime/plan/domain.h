@@ -12,25 +12,23 @@ namespace torch_ort::runtime::plan {
 // kernel has no reduced axes.
 struct Domain {
   struct Axis {
-    int64_t size;
+    graph::Dim size;
     bool reduced;
-
-    bool operator==(const Axis&) const = default;
   };
 
   // The axes of `full`, where those that `kept` lacks or has as 1 are reduced. Neighbours of one
   // kind are merged, so equal domains mean equal ways of reducing or broadcasting.
-  static Domain between(const graph::Ints& full, const graph::Ints& kept);
+  static Domain between(const graph::Shape& full, const graph::Shape& kept);
 
-  int64_t rows() const;
-  int64_t columns() const;
-  int64_t total() const { return rows() * columns(); }
-  bool reduces() const { return columns() > 1; }
-
-  bool operator==(const Domain&) const = default;
+  graph::Dim rows() const;
+  graph::Dim columns() const;
+  graph::Dim total() const { return rows() * columns(); }
+  bool reduces() const;
 
   std::vector<Axis> axes;
 };
+
+bool always_equal(const Domain& a, const Domain& b);
 
 // The domain of one kernel that does the work of both, if there is one.
 std::optional<Domain> join(const Domain& a, const Domain& b);

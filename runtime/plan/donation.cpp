@@ -10,6 +10,8 @@ struct Uses {
     for (size_t task = 0; task < tasks.size(); ++task) {
       if (const auto* call = std::get_if<LibraryCall>(&tasks[task])) {
         for (const TensorView& operand : call->operands) last_read[operand.placement.buffer] = task;
+        for (const auto& [index, result] : call->results)
+          first_written.emplace(result.placement.buffer, task);
         continue;
       }
       for (const Part& part : std::get<Parts>(tasks[task])) {
@@ -20,7 +22,7 @@ struct Uses {
   }
 
   std::map<BufferId, size_t> last_read;
-  std::map<BufferId, size_t> first_written;  // by a generated kernel
+  std::map<BufferId, size_t> first_written;
 };
 
 }  // namespace
@@ -32,12 +34,16 @@ Donations accept_donations(const graph::Graph& graph, const std::vector<Placemen
   for (const Donation& donation : offered) {
     const BufferId input = graph.inputs[donation.input];
     const BufferId output = placements[graph.outputs[donation.output]].buffer;
+    if (output == input) {
+      accepted.push_back(donation);
+      continue;
+    }
     const auto writer = uses.first_written.find(output);
     if (writer == uses.first_written.end() || uses.last_read[input] > writer->second) continue;
-    auto& parts = std::get<Parts>(tasks[writer->second]);
-    const auto& crossing = parts.front().crossing;
-    if (parts.size() > 1 || crossing.contains({input, output})) continue;
-    parts.front().writes.push_back(input);
+    auto* parts = std::get_if<Parts>(&tasks[writer->second]);
+    if (parts == nullptr || parts->size() > 1 || parts->front().crossing.contains({input, output}))
+      continue;
+    parts->front().writes.push_back(input);
     accepted.push_back(donation);
   }
   return accepted;

@@ -5,6 +5,9 @@
 #include <map>
 #include <set>
 
+#include "runtime/graph/size_queries.h"
+#include "runtime/plan/timeline.h"
+
 namespace torch_ort::runtime::plan {
 namespace {
 
@@ -24,7 +27,7 @@ struct ReadPattern {
 
   // Whether, in a kernel with this domain, the reader has that element at hand.
   bool stays_within(const Domain& domain) const {
-    return kind == Kind::Same || (kind == Kind::Broadcast && broadcast == domain);
+    return kind == Kind::Same || (kind == Kind::Broadcast && always_equal(broadcast, domain));
   }
 };
 
@@ -35,7 +38,8 @@ struct Read {
 
 class Fuser {
  public:
-  Fuser(const Graph& graph, Anchors anchors) : graph_(graph), anchors_(std::move(anchors)) {
+  Fuser(const Graph& graph, Anchors anchors, const Overwrites& overwrites)
+      : graph_(graph), anchors_(std::move(anchors)), overwrites_(overwrites), timeline_(graph) {
     fusion_.group_of.assign(graph.nodes.size(), Fusion::kNoGroup);
     fusion_.stored = anchors_.needs_memory;
   }
@@ -53,6 +57,7 @@ class Fuser {
   struct State {
     bool is_kernel;
     int cost;
+    int calls_before;
     bool has_readers = false;   // in other groups, so it cannot be put off any longer
     std::set<ValueId> sources;  // the inputs and anchors that it reads
   };
@@ -61,9 +66,10 @@ class Fuser {
     const OpKind kind = kind_of(node.op);
     if (node.op == Op::Reshape || kind == OpKind::Reduction) return pattern;
     if (kind != OpKind::Elementwise && node.op != Op::Expand) return {ReadPattern::Kind::Other};
-    if (element_count(graph_[input].type) == element_count(node.type)) return pattern;
+    if (numel(graph_[input].type) == numel(node.type)) return pattern;
     if (pattern.kind != ReadPattern::Kind::Same) return {ReadPattern::Kind::Other};
-    return {ReadPattern::Kind::Broadcast, Domain::between(sizes_of(node), sizes_of(graph_[input]))};
+    return {ReadPattern::Kind::Broadcast,
+            Domain::between(node.type.shape, graph_[input].type.shape)};
   }
 
   void collect_reads(ValueId id, const ReadPattern& pattern, ReadsByGroup& reads,
@@ -83,13 +89,12 @@ class Fuser {
 
   Domain own_domain(const Node& node) const {
     const bool reduces = kind_of(node.op) == OpKind::Reduction;
-    return Domain::between(sizes_of(reduces ? graph_[node.inputs[0]] : node), sizes_of(node));
+    return Domain::between((reduces ? graph_[node.inputs[0]] : node).type.shape, node.type.shape);
   }
 
   bool try_absorb(Group& group, State& state, int producer, const std::vector<Read>& reads) {
     Group& other = fusion_.groups[producer];
     const State& other_state = states_[producer];
-    if (!state.is_kernel || !other_state.is_kernel) return false;
     if (state.cost + other_state.cost > kMaxKernelCost) return false;
     const auto domain = join(group.domain, other.domain);
     if (!domain) return false;
@@ -110,11 +115,12 @@ class Fuser {
     const auto count = static_cast<int>(fusion_.groups.size());
     for (int other = count - 1; other >= std::max(earliest, count - kSiblingReach); --other) {
       const auto is_shared = [&](ValueId source) {
-        return element_count(graph_[source].type) >= group.domain.total() &&
-               states_[other].sources.contains(source);
+        return states_[other].sources.contains(source) &&
+               always_at_most(group.domain.total(), numel(graph_[source].type));
       };
       const Group& candidate = fusion_.groups[other];
-      if (!candidate.members.empty() && candidate.domain == group.domain &&
+      if (!candidate.members.empty() && states_[other].is_kernel &&
+          always_equal(candidate.domain, group.domain) &&
           std::ranges::any_of(state.sources, is_shared)) {
         return other;
       }
@@ -122,22 +128,42 @@ class Fuser {
     return std::nullopt;
   }
 
+  // A large result is not computed ahead of a call that it was recorded after.
+  bool can_advance(const Node& node, const State& state, int place) const {
+    return states_[place].calls_before == state.calls_before || !is_large(nbytes(node.type));
+  }
+
+  // Nor is the reading of large operands put off until after one, or past a write in place.
+  bool can_postpone(int group, int calls_before) const {
+    const State& state = states_[group];
+    if (state.has_readers || group < groups_before_overwrite_) return false;
+    return state.calls_before == calls_before ||
+           !is_large(fusion_.groups[group].domain.total() * int64_t{sizeof(float)});
+  }
+
   // An anchor takes in the groups that it reads. It can join the latest of them where that one
-  // stands; the earlier ones have to move, which only those without readers can.
+  // stands, and the earlier ones have to move.
   void add(ValueId id) {
     const Node& node = graph_[id];
     Group group{{id}, own_domain(node)};
-    State state{!is_library_call(node.op) && !is_assembly(node.op), anchors_.cost[id] + 1};
+    State state{!is_library_call(node.op) && !is_assembly(node.op), anchors_.cost[id] + 1,
+                timeline_.calls_before[id]};
     if (!state.is_kernel) fusion_.stored[id] = true;
+    if (overwrites_.writes.contains(id)) groups_before_overwrite_ = std::ssize(fusion_.groups);
 
     ReadsByGroup reads;
     collect_reads(id, {}, reads, state.sources);
     int place = static_cast<int>(fusion_.groups.size());
     for (const auto& [producer, its_reads] : reads) {
       const bool is_latest = producer == reads.begin()->first;
-      if ((is_latest || !states_[producer].has_readers) &&
-          try_absorb(group, state, producer, its_reads)) {
-        if (is_latest) place = producer;
+      const bool can_meet = state.is_kernel && states_[producer].is_kernel &&
+                            (is_latest ? can_advance(node, state, producer)
+                                       : can_postpone(producer, state.calls_before));
+      if (can_meet && try_absorb(group, state, producer, its_reads)) {
+        if (is_latest) {
+          place = producer;
+          state.calls_before = states_[producer].calls_before;
+        }
         continue;
       }
       states_[producer].has_readers = true;
@@ -145,7 +171,10 @@ class Fuser {
     }
     if (group.domain.reduces() && place == std::ssize(fusion_.groups)) {
       const auto sibling = find_sibling(group, state, reads.empty() ? 0 : reads.begin()->first + 1);
-      if (sibling && try_absorb(group, state, *sibling, {})) place = *sibling;
+      if (sibling && try_absorb(group, state, *sibling, {})) {
+        place = *sibling;
+        state.calls_before = states_[place].calls_before;
+      }
     }
 
     fusion_.groups.resize(std::max<size_t>(fusion_.groups.size(), place + 1));
@@ -158,12 +187,17 @@ class Fuser {
 
   const Graph& graph_;
   Anchors anchors_;
+  const Overwrites& overwrites_;
+  Timeline timeline_;
+  int64_t groups_before_overwrite_ = 0;
   Fusion fusion_;
   std::vector<State> states_;
 };
 
 }  // namespace
 
-Fusion fuse(const Graph& graph, Anchors anchors) { return Fuser(graph, std::move(anchors)).fuse(); }
+Fusion fuse(const Graph& graph, Anchors anchors, const Overwrites& overwrites) {
+  return Fuser(graph, std::move(anchors), overwrites).fuse();
+}
 
 }  // namespace torch_ort::runtime::plan

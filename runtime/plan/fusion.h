@@ -22,6 +22,6 @@ struct Fusion {
   std::vector<bool> stored;
 };
 
-Fusion fuse(const graph::Graph& graph, Anchors anchors);
+Fusion fuse(const graph::Graph& graph, Anchors anchors, const Overwrites& overwrites);
 
 }  // namespace torch_ort::runtime::plan

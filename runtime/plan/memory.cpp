@@ -1,5 +1,6 @@
 #include "runtime/plan/memory.h"
 
+#include <algorithm>
 #include <map>
 
 namespace torch_ort::runtime::plan {
@@ -7,8 +8,6 @@ namespace {
 
 using namespace graph;
 using Home = Buffer::Home;
-
-constexpr int64_t kScratchAlignment = 256;  // what cuBLAS and cuDNN like best
 
 bool allocates_result(Op op, const Target& target) {
   const LibraryOp* call = target.find(op);
@@ -30,59 +29,19 @@ std::vector<BufferId> buffers_of(const Task& step) {
   return buffers;
 }
 
-// Hands out the first gap that is large enough.
-class Arena {
- public:
-  int64_t allocate(int64_t bytes) {
-    const int64_t length = (bytes / kScratchAlignment + 1) * kScratchAlignment;
-    int64_t start = 0;
-    for (const auto& [taken, end] : taken_) {
-      if (taken - start >= length) break;
-      start = end;
-    }
-    taken_.emplace(start, start + length);
-    peak_ = std::max(peak_, start + length);
-    return start;
-  }
-
-  void free(int64_t start) { taken_.erase(start); }
-  int64_t peak() const { return peak_; }
-
- private:
-  std::map<int64_t, int64_t> taken_;
-  int64_t peak_ = 0;
-};
-
 void place_boundary(const Graph& graph, const std::vector<Placement>& placements, Memory& memory) {
   const auto place = [&](ValueId id, Home home, int64_t where) {
-    memory.buffers[id] = {home, where, byte_count(graph[id].type)};
+    memory.buffers[id] = {home, graph[id].op, where, nbytes(graph[id].type)};
   };
-  for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) place(graph.inputs[i], Home::Input, i);
-  for (int64_t i = 0; i < std::ssize(graph.scalars); ++i)
-    place(graph.scalars[i], Home::Scratch, 8 * i);
   for (int64_t i = 0; i < std::ssize(graph.outputs); ++i) {
     const ValueId output = graph.outputs[i];
-    if (element_count(graph[output].type) != 0) place(placements[output].buffer, Home::Output, i);
+    if (numel(graph[output].type) != 0) place(placements[output].buffer, Home::Output, i);
   }
-  memory.buffers.back() = {Home::Scratch, 8 * std::ssize(graph.scalars),
+  for (int64_t i = 0; i < std::ssize(graph.inputs); ++i) place(graph.inputs[i], Home::Input, i);
+  for (int64_t i = 0; i < std::ssize(graph.scalars); ++i)
+    place(graph.scalars[i], Home::Header, 8 * i);
+  memory.buffers.back() = {Home::Header, Op::Guard, 8 * std::ssize(graph.scalars),
                            4 * std::ssize(graph.checks)};
-}
-
-// Once the boundary is placed. The scalars and the status are left out.
-std::map<BufferId, Lifetime> find_lifetimes(const Graph& graph, const std::vector<Task>& steps,
-                                            const Memory& memory) {
-  using Role = Lifetime::Role;
-  std::map<BufferId, Lifetime> lives;
-  for (int64_t step = 0; step < std::ssize(steps); ++step) {
-    for (const BufferId id : buffers_of(steps[step])) {
-      const Home home = memory.buffers[id].home;
-      if (home == Home::Scratch) continue;
-      Lifetime life{Role::Intermediate, graph[id].op, byte_count(graph[id].type), step, step};
-      if (home != Home::Unused) life.role = home == Home::Input ? Role::Input : Role::Output;
-      lives.try_emplace(id, life).first->second.last_step = step;
-    }
-  }
-  return lives;
 }
 
 }  // namespace
@@ -90,36 +49,64 @@ std::map<BufferId, Lifetime> find_lifetimes(const Graph& graph, const std::vecto
 Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
                    const std::vector<Task>& steps, const Target& target) {
   Memory memory;
-  memory.last_used.resize(steps.size());
   memory.buffers.resize(graph.nodes.size() + 1);
+  memory.first_used.resize(steps.size());
+  memory.last_used.resize(steps.size());
   place_boundary(graph, placements, memory);
-  Arena arena;
-  arena.allocate(memory.status().place + memory.status().bytes);
 
-  std::vector<std::vector<BufferId>> dying(steps.size());
-  for (const auto& [id, life] : find_lifetimes(graph, steps, memory)) {
-    memory.lifetimes.push_back(life);
-    if (life.role == Lifetime::Role::Intermediate) dying[life.last_step].push_back(id);
-  }
-
+  std::map<BufferId, size_t> last_steps;
   for (size_t step = 0; step < steps.size(); ++step) {
     for (const BufferId id : buffers_of(steps[step])) {
-      if (memory.buffers[id].home != Home::Unused) continue;
-      const int64_t bytes = byte_count(graph[id].type);
-      memory.buffers[id] = allocates_result(graph[id].op, target)
-                               ? Buffer{Home::Library, 0, bytes}
-                               : Buffer{Home::Scratch, arena.allocate(bytes), bytes};
-    }
-    for (const BufferId id : dying[step]) {
-      if (memory.buffers[id].home == Home::Library) {
-        memory.last_used[step].push_back(id);
-      } else {
-        arena.free(memory.buffers[id].place);
-      }
+      Buffer& buffer = memory.buffers[id];
+      if (buffer.home == Home::Header) continue;
+      if (last_steps.insert_or_assign(id, step).second) memory.first_used[step].push_back(id);
+      if (buffer.home != Home::Unused) continue;
+      const Node& node = graph[id];
+      buffer = {allocates_result(node.op, target) ? Home::Library : Home::Scratch, node.op, 0,
+                nbytes(node.type)};
     }
   }
-  memory.scratch_bytes = arena.peak();
+  for (const auto& [id, step] : last_steps) memory.last_used[step].push_back(id);
   return memory;
+}
+
+std::vector<Lifetime> Memory::lifetimes(std::span<const int64_t> values) const {
+  using Role = Lifetime::Role;
+  std::vector<Lifetime> lives;
+  std::map<BufferId, size_t> indices;
+  for (int64_t step = 0; step < std::ssize(first_used); ++step) {
+    for (const BufferId id : first_used[step]) {
+      const Buffer& buffer = buffers[id];
+      Role role = buffer.home == Home::Input ? Role::Input : Role::Intermediate;
+      if (buffer.home == Home::Output) role = Role::Output;
+      indices[id] = lives.size();
+      lives.push_back({role, buffer.op, buffer.bytes.evaluate(values), step, step});
+    }
+    for (const BufferId id : last_used[step]) lives[indices[id]].last_step = step;
+  }
+  return lives;
+}
+
+int64_t Memory::saving(const std::vector<bool>& spent, std::span<const int64_t> values) const {
+  int64_t outputs = 0;
+  int64_t library = 0;
+  int64_t freed = 0;
+  int64_t library_peak = 0;
+  int64_t peak = 0;
+  for (size_t step = 0; step < first_used.size(); ++step) {
+    for (const BufferId id : first_used[step]) {
+      if (buffers[id].home == Home::Output) outputs += buffers[id].bytes.evaluate(values);
+      if (buffers[id].home == Home::Library) library += buffers[id].bytes.evaluate(values);
+    }
+    library_peak = std::max(library_peak, library);
+    peak = std::max(peak, outputs + library - freed);
+    for (const BufferId id : last_used[step]) {
+      const Buffer& buffer = buffers[id];
+      if (buffer.home == Home::Library) library -= buffer.bytes.evaluate(values);
+      if (buffer.home == Home::Input && spent[buffer.place]) freed += buffer.bytes.evaluate(values);
+    }
+  }
+  return outputs + library_peak - peak;
 }
 
 }  // namespace torch_ort::runtime::plan

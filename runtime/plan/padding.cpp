@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -13,14 +14,14 @@ using namespace graph;
 constexpr int64_t kShortestSide = 256;
 constexpr int64_t kFewestProducts = int64_t{1} << 28;
 
-int64_t aligned(int64_t size) { return (size + 7) / 8 * 8; }
+Dim aligned(const Dim& size) { return always_divides(8, size) ? size : divide_up(size, 8) * 8; }
 bool is_transposed(Value x) { return x.node().op == Op::Transpose; }
 
 // A gather, so that one kernel computes the value and stores it in vectors. A matrix and its
 // transpose share a copy.
-Value pad(Value x, int64_t axis, int64_t size) {
-  const int64_t own = x.size(axis).number();
-  if (own == size) return x;
+Value pad(Value x, int64_t axis, const Dim& size) {
+  const Dim& own = x.size(axis);
+  if (always_equal(own, size)) return x;
   if (is_transposed(x)) return swap_axes(pad(x.input(0), 1 - axis, size), 0, 1);
   const Value positions = iota(x.builder(), size);
   const Value last = x.builder().size(own - 1);
@@ -37,15 +38,16 @@ std::optional<Value> pad_product(Builder& g, const Node& node, const Values& inp
   }
   const Value a = inputs[0];
   const Value b = inputs[1];
-  const Ints sizes = to_ints({a.size(0), a.size(1), b.size(1)});
-  if (std::ranges::min(sizes) < kShortestSide || sizes[0] * sizes[1] * sizes[2] < kFewestProducts) {
+  const Shape sizes{a.size(0), a.size(1), b.size(1)};
+  const auto is_long = [](const Dim& size) { return reaches(size, kShortestSide); };
+  // Only an axis that is contiguous in some matrix matters.
+  const Dim rows = is_transposed(a) ? aligned(sizes[0]) : sizes[0];
+  const Dim inner = is_transposed(a) && !is_transposed(b) ? sizes[1] : aligned(sizes[1]);
+  const Dim columns = aligned(sizes[2]);
+  if (always_equal(sizes, Shape{rows, inner, columns}) || !std::ranges::all_of(sizes, is_long) ||
+      !reaches(product(sizes), kFewestProducts)) {
     return std::nullopt;
   }
-  // Only an axis that is contiguous in some matrix matters.
-  const int64_t rows = is_transposed(a) ? aligned(sizes[0]) : sizes[0];
-  const int64_t inner = is_transposed(a) && !is_transposed(b) ? sizes[1] : aligned(sizes[1]);
-  const int64_t columns = aligned(sizes[2]);
-  if (sizes == Ints{rows, inner, columns}) return std::nullopt;
 
   Values operands{pad(pad(a, 0, rows), 1, inner), pad(pad(b, 0, inner), 1, columns)};
   if (node.op == Op::Gemm) {

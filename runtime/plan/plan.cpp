@@ -10,11 +10,12 @@ namespace torch_ort::runtime::plan {
 Plan make_plan(const graph::Graph& given, const Donations& offered, const Target& target) {
   Plan plan;
   graph::Graph graph = prepare(given, target);
-  const std::vector<Placement> placements = place_values(graph, target);
-  const Fusion fusion = fuse(graph, choose_anchors(graph, placements));
+  const Overwrites overwrites = choose_overwrites(graph, offered);
+  const std::vector<Placement> placements = place_values(graph, overwrites, offered, target);
+  const Fusion fusion = fuse(graph, choose_anchors(graph, placements, overwrites), overwrites);
   std::vector<Task> tasks = make_tasks({graph, placements, fusion}, target);
   plan.donations = accept_donations(graph, placements, offered, tasks);
-  plan.steps = batch_tasks(std::move(tasks));
+  plan.steps = batch_tasks(graph, placements, std::move(tasks));
   plan.memory = plan_memory(graph, placements, plan.steps, target);
   plan.cost = cost_of(graph, plan.steps, target);
   return plan;

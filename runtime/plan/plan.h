@@ -7,7 +7,8 @@
 
 namespace torch_ort::runtime::plan {
 
-// A graph as a list of steps, with a place in memory for each value that is stored.
+// A graph as a list of steps, with a place in memory for each value that is stored. Its
+// sizes may be tracked ones, and it is then right wherever the guards of their table hold.
 struct Plan {
   std::vector<Task> steps;
   Memory memory;

@@ -1,12 +1,25 @@
 #include "runtime/plan/position.h"
 
+#include <algorithm>
+
+#include "runtime/graph/size_queries.h"
+
 namespace torch_ort::runtime::plan {
 
-using graph::Ints;
+using graph::Dim;
+using graph::Shape;
+
+bool always_equal(const Position& a, const Position& b) {
+  const auto same = [](const Position::Term& x, const Position::Term& y) {
+    return x.statement == y.statement && always_equal(x.step, y.step);
+  };
+  return std::ranges::equal(a.terms, b.terms, same) && always_equal(a.steps, b.steps) &&
+         always_equal(a.offset, b.offset);
+}
 
 Position counting(const Domain& domain, bool kept, bool reduced) {
-  Position position{.steps = Ints(domain.axes.size())};
-  int64_t step = 1;
+  Position position{.steps = Shape(domain.axes.size())};
+  Dim step = 1;
   for (size_t axis = domain.axes.size(); axis-- > 0;) {
     if (!(domain.axes[axis].reduced ? reduced : kept)) continue;
     position.steps[axis] = step;
@@ -15,11 +28,12 @@ Position counting(const Domain& domain, bool kept, bool reduced) {
   return position;
 }
 
-StridedMap::StridedMap(const Ints& sizes, const Ints& strides, int64_t offset) : offset(offset) {
-  int64_t unit = 1;
+StridedMap::StridedMap(const Shape& sizes, const Shape& strides, Dim offset)
+    : offset(std::move(offset)) {
+  Dim unit = 1;
   for (size_t axis = sizes.size(); axis-- > 0;) {
     if (sizes[axis] == 1) continue;
-    if (axes.empty() || strides[axis] != axes.back().stride * axes.back().size) {
+    if (axes.empty() || !always_equal(strides[axis], axes.back().stride * axes.back().size)) {
       axes.push_back({1, strides[axis], unit});
     }
     axes.back().size *= sizes[axis];
@@ -32,40 +46,43 @@ StridedMap::StridedMap(const Ints& sizes, const Ints& strides, int64_t offset) :
 std::variant<std::monostate, Position, Split> map_affinely(const StridedMap& map,
                                                            const Position& position,
                                                            const Domain& domain) {
-  Position mapped{map.offset, Ints(position.steps.size())};
+  Position mapped{map.offset, Shape(position.steps.size())};
   if (map.axes.empty()) return mapped;
 
-  Ints room;  // how far each axis of the map can still be moved
+  Shape room;  // how far each axis of the map can still be moved
   for (const auto& [size, stride, unit] : map.axes) {
-    const int64_t start = position.offset / unit % size;
+    const Dim start = position.offset / unit % size;
     room.push_back(size - 1 - start);
     mapped.offset += start * stride;
   }
-  const auto axis_of = [&](int64_t step) {
+  const auto axis_of = [&](const Dim& step) {
     size_t along = map.axes.size() - 1;
-    while (map.axes[along].unit > step) --along;
+    while (along > 0 && !always_at_most(map.axes[along].unit, step)) --along;
     return along;
   };
-  const auto map_step = [&](int64_t step, int64_t length) -> std::optional<int64_t> {
+  const auto map_step = [&](const Dim& step, const Dim& length) -> std::optional<Dim> {
     const size_t along = axis_of(step);
     const auto& [size, stride, unit] = map.axes[along];
-    room[along] -= step / unit * (length - 1);
-    if (step % unit != 0 || room[along] < 0) return std::nullopt;
+    room[along] = room[along] - step / unit * (length - 1);
+    if (!always_divides(unit, step) || !always_at_most(0, room[along])) return std::nullopt;
     return step / unit * stride;
   };
 
   for (size_t axis = 0; axis < position.steps.size(); ++axis) {
-    const int64_t step = position.steps[axis];
+    const Dim& step = position.steps[axis];
     if (step == 0) continue;
-    const int64_t length = domain.axes[axis].size;
+    const Dim& length = domain.axes[axis].size;
     if (const auto mapped_step = map_step(step, length)) {
       mapped.steps[axis] = *mapped_step;
       continue;
     }
     const auto& [size, stride, unit] = map.axes[axis_of(step)];
-    const int64_t period = size * unit / step;
-    if (step % unit != 0 || size * unit % step != 0 || period >= length || length % period != 0)
+    const Dim period = size * unit / step;
+    if (!always_divides(unit, step) || !always_divides(step, size * unit) ||
+        !always_at_most(2, period) || !always_at_most(period + 1, length) ||
+        !always_divides(period, length)) {
       return {};
+    }
     return Split{axis, period};
   }
   for (const auto& [statement, step, length] : position.terms) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <compare>
 #include <optional>
 #include <variant>
 #include <vector>
@@ -15,18 +14,16 @@ struct Position {
   // A statement whose value is from 0 up to `length`, such as an index that was loaded.
   struct Term {
     int statement;
-    int64_t step;
-    int64_t length;
-
-    auto operator<=>(const Term&) const = default;
+    graph::Dim step;
+    graph::Dim length;
   };
 
-  int64_t offset = 0;
-  graph::Ints steps;  // one for each axis of the domain
+  graph::Dim offset;
+  graph::Shape steps;  // one for each axis of the domain
   std::vector<Term> terms;
-
-  auto operator<=>(const Position&) const = default;
 };
+
+bool always_equal(const Position& a, const Position& b);
 
 // The position that counts along the kept axes, the reduced ones, or both.
 Position counting(const Domain& domain, bool kept, bool reduced);
@@ -34,21 +31,21 @@ Position counting(const Domain& domain, bool kept, bool reduced);
 // A function from row-major positions in some shape to positions elsewhere.
 struct StridedMap {
   struct Axis {
-    int64_t size;
-    int64_t stride;
-    int64_t unit;  // the row-major stride
+    graph::Dim size;
+    graph::Dim stride;
+    graph::Dim unit;  // the row-major stride
   };
 
-  StridedMap(const graph::Ints& sizes, const graph::Ints& strides, int64_t offset);
+  StridedMap(const graph::Shape& sizes, const graph::Shape& strides, graph::Dim offset);
 
   std::vector<Axis> axes;  // as few as can be, innermost first
-  int64_t offset;
+  graph::Dim offset;
 };
 
 // A request to make two axes out of one of the domain.
 struct Split {
   size_t axis;
-  int64_t inner_size;
+  graph::Dim inner_size;
 };
 
 // Applies a map without division, if that can be done. If it takes a finer domain, says which.

@@ -2,8 +2,10 @@
 
 #include "runtime/graph/functions.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/plan/merging.h"
 #include "runtime/plan/padding.h"
 #include "runtime/plan/splitting.h"
+#include "runtime/plan/windows.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -36,9 +38,14 @@ Graph prepare(Graph graph, const Target& target) {
     if (!is_library_call(node.op)) return kind_of(node.op) == OpKind::Function;
     return target.find(node.op) != nullptr && node.find(kDeclined) == nullptr;
   });
-  if (target.pads_products) graph = rewrite(graph, pad_product);
-  if (target.splits_reductions) graph = rewrite(graph, split_reduction);
-  return merge_duplicates(graph);
+  // Each of these looks at other ops, so one pass serves them all.
+  graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
+    std::optional<Value> better = write_through_window(g, node, inputs);
+    if (!better && target.pads_products) better = pad_product(g, node, inputs);
+    if (!better && target.splits_reductions) better = split_reduction(g, node, inputs);
+    return better;
+  });
+  return merge_near_duplicates(graph);
 }
 
 }  // namespace torch_ort::runtime::plan

@@ -1,8 +1,10 @@
 #include "runtime/plan/splitting.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -13,16 +15,31 @@ using namespace graph;
 int64_t count_pieces(const Node& node, Value x) {
   constexpr int64_t kMostPieces = 512;
   const Ints& axes = node.attribute<Ints>("axes");
-  const int64_t rows = element_count(node.type);
-  const int64_t length = element_count(x.type()) / rows;
-  if (axes != axis_range(x.rank() - std::ssize(axes), x.rank())) {
-    // This is likely to be a column reduction, in which a block takes many rows.
-    const int64_t pieces = std::min({kMostPieces, (1 << 16) / rows, length / 64});
-    return pieces >= 8 && rows * length >= 1 << 18 ? pieces : 1;
-  }
+  const Dim rows = numel(node.type);
+  const Dim length = product(permuted(x.shape(), axes));
+  // In a column reduction, which this is then likely to be, a block takes many rows.
+  const bool by_columns = axes != axis_range(x.rank() - std::ssize(axes), x.rank());
+  const int64_t most_rows = by_columns ? 1 << 16 : 1 << 14;
+  const int64_t shortest_piece = by_columns ? 64 : 2048;
+  int64_t fewest = by_columns ? 8 : 4;
   // A long last axis is the case of softmax and its kin, which are better off in one kernel.
-  const int64_t pieces = std::min({kMostPieces, (1 << 14) / rows, length / 2048});
-  return pieces >= (axes.size() == 1 ? 128 : 4) ? pieces : 1;
+  if (!by_columns && axes.size() == 1) fewest = 128;
+  if (!reaches(length, fewest * shortest_piece) || (by_columns && !reaches(x.numel(), 1 << 18))) {
+    return 1;
+  }
+  const int64_t pieces =
+      std::min({kMostPieces, most_rows / guess(rows), guess(length) / shortest_piece});
+  return pieces >= fewest && !reaches(rows * pieces, most_rows + 1) ? pieces : 1;
+}
+
+// `x`, made longer along an axis with elements that do not change the reduction.
+Value lengthen(Op op, Value x, int64_t axis, const Dim& size) {
+  const Value positions = iota(x.builder(), size);
+  const Value last = x.builder().size(x.size(axis) - 1);
+  const Value repeated = gather(x, minimum(positions, last), axis);
+  if (op != Op::ReduceSum && op != Op::ReduceProd) return repeated;
+  return where(along_axis(positions <= last, axis, x.rank()), repeated,
+               op == Op::ReduceSum ? 0 : 1);
 }
 
 int64_t largest_divisor(int64_t number, int64_t limit) {
@@ -38,7 +55,7 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
   if (kind_of(node.op) != OpKind::Reduction || node.op == Op::ArgMax || node.op == Op::ArgMin) {
     return std::nullopt;
   }
-  const Value x = inputs[0];
+  Value x = inputs[0];
   int64_t pieces = count_pieces(node, x);
   if (pieces == 1) return std::nullopt;
 
@@ -46,16 +63,26 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
   Ints first;
   Ints second;
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const int64_t size = x.size(axis).number();
+    const Dim size = x.size(axis);
     if (node.type.shape[axis] == size) {
-      shape.emplace_back(size);
+      shape.push_back(size);
       continue;
     }
-    const int64_t outer = largest_divisor(size, pieces);
-    pieces = outer == size ? pieces / outer : 1;
     second.push_back(std::ssize(shape));
     first.push_back(std::ssize(shape) + 1);
-    shape.insert(shape.end(), {outer, size / outer});
+    if (pieces == 1) {
+      shape.insert(shape.end(), {1, size});
+    } else if (!reaches(size, pieces + 1)) {
+      shape.insert(shape.end(), {size, 1});
+      pieces /= guess(size);
+    } else if (const auto fixed = steady(size)) {
+      const int64_t outer = largest_divisor(*fixed, std::exchange(pieces, 1));
+      shape.insert(shape.end(), {outer, *fixed / outer});
+    } else {
+      // A size that moves has no divisor to rely on.
+      shape.insert(shape.end(), {pieces, max(divide_up(size, pieces), 2)});
+      x = lengthen(node.op, x, axis, shape.back() * std::exchange(pieces, 1));
+    }
   }
   return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second),
                  node.type.shape);

@@ -28,7 +28,7 @@ struct LibraryOp {
   Layout layout = Layout::RowMajor;  // of its result
   bool allocates_result = false;     // as opposed to writing where it is told to
   // Its multiplications and additions, if those are what it costs.
-  int64_t (*flops)(const graph::Graph&, const graph::Node&) = nullptr;
+  graph::Dim (*flops)(const graph::Graph&, const graph::Node&) = nullptr;
   // For a function that the library covers in part: the attributes that say how it runs this node,
   // or nothing to have the node inlined.
   std::function<std::optional<graph::Attributes>(const graph::Graph&, const graph::Node&,
@@ -67,6 +67,11 @@ constexpr bool is_library_call(graph::Op op) {
   using enum graph::OpKind;
   const bool is_generated = op == graph::Op::StridedWrite || op == graph::Op::Philox;
   return kind_of(op) == Library || (kind_of(op) == Function && !is_generated);
+}
+
+// Whether a value is written piece by piece, each piece by a pointwise kernel.
+constexpr bool is_assembly(graph::Op op) {
+  return op == graph::Op::Concat || op == graph::Op::StridedWrite;
 }
 
 }  // namespace torch_ort::runtime::plan

@@ -8,16 +8,16 @@ namespace {
 using namespace graph;
 using Kind = Statement::Kind;
 
-int64_t bytes_moved(const Body& body) {
+Dim bytes_moved(const Body& body) {
   const auto& axes = body.domain.axes;
   const auto bytes_at = [&](const Position& position, uint64_t varies, DType dtype) {
-    int64_t bytes = graph::info(dtype).bytes;
+    Dim bytes = graph::info(dtype).bytes;
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       if (position.steps[axis] != 0 || (varies >> axis & 1) != 0) bytes *= axes[axis].size;
     }
     return bytes;
   };
-  int64_t bytes = 0;
+  Dim bytes = 0;
   for (const Statement& load : body.statements) {
     if (load.kind == Kind::Load) bytes += bytes_at(load.position, load.varies, load.dtype);
   }
@@ -35,7 +35,7 @@ Part part_of(const Body& body, std::unique_ptr<Routine> routine) {
     part.reads.push_back(load.buffer);
     // A pointwise body loads an element before it stores it, and touches it at no other point.
     for (const Store& store : body.stores) {
-      if (body.domain.reduces() || load.position != store.position) {
+      if (body.domain.reduces() || !always_equal(load.position, store.position)) {
         part.crossing.emplace(load.buffer, store.buffer);
       }
     }
@@ -83,10 +83,12 @@ class TaskMaker {
     return part_of(body, target_.generate(body, /*status=*/graph_.size()));
   }
 
-  Part copy(ValueId value, Placement to) const {
-    const Ints sizes = sizes_of(graph_[value]);
-    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {{value, std::move(to)}});
+  Part copy(const Write& write) const {
+    const Shape& sizes = graph_[write.value].type.shape;
+    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {write});
   }
+
+  bool is_in_place(ValueId id) const { return placements_[id].buffer != id; }
 
   void add_kernel(int index, const Group& group) {
     std::vector<Write> writes;
@@ -101,17 +103,17 @@ class TaskMaker {
     Placement piece = placements_[id];
     Parts parts;
     for (const ValueId input : graph_[id].inputs) {
-      parts.push_back(copy(input, piece));
-      piece.offset += graph_[input].type.shape[axis].number() * piece.strides[axis];
+      parts.push_back(copy({input, piece}));
+      piece.offset += graph_[input].type.shape[axis] * piece.strides[axis];
     }
     tasks_.emplace_back(std::move(parts));
   }
 
   void add_strided_write(ValueId id) {
     const Node& node = graph_[id];
-    tasks_.emplace_back(alone(copy(node.inputs[0], placements_[id])));
-    tasks_.emplace_back(
-        alone(copy(node.inputs[1], {id, to_ints(node.sizes[0]), node.sizes[1][0].number()})));
+    if (!is_in_place(id)) tasks_.emplace_back(alone(copy({node.inputs[0], placements_[id]})));
+    const StridedMap part(graph_[node.inputs[1]].type.shape, node.sizes[0], node.sizes[1][0]);
+    tasks_.emplace_back(alone(copy({node.inputs[1], placements_[id], part, node.type.shape})));
   }
 
   TensorView view(ValueId id) const { return {graph_[id].type, placements_[id]}; }
@@ -123,7 +125,7 @@ class TaskMaker {
 
   void add_library_call(ValueId id) {
     const Node& node = graph_[id];
-    LibraryCall call{node, {}, {{0, view(id)}}};
+    LibraryCall call{node, {}, {{0, view(id)}}, is_in_place(id)};
     for (const ValueId input : node.inputs) call.operands.push_back(view(input));
     if (node.op == Op::Attention && node.find("dropout") != nullptr) {
       call.draw = {scalar_index(node.inputs.end()[-2]), scalar_index(node.inputs.back())};

@@ -12,7 +12,7 @@ namespace torch_ort::runtime::plan {
 // One fused body, as the target runs it.
 struct Part {
   std::unique_ptr<Routine> routine;
-  int64_t bytes = 0;  // that it loads and stores, with each element counted once
+  graph::Dim bytes;  // that it loads and stores, with each element counted once
   std::vector<BufferId> reads;
   std::vector<BufferId> writes;
   // The pairs of a buffer that is read and one that is written which must not be the same memory.
@@ -28,6 +28,7 @@ struct LibraryCall {
   graph::Node node;
   std::vector<TensorView> operands;
   std::map<size_t, TensorView> results;  // by index: the first, and the extra ones that are needed
+  bool is_in_place = false;              // its first result is in the memory of its first operand
   // Which scalars are the seed and the offset of its dropout. The host hands them to ATen.
   std::optional<std::pair<size_t, size_t>> draw;
 };

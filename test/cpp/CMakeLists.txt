@@ -5,6 +5,7 @@ file(GLOB onnxruntime_library "${onnxruntime_root}/capi/libonnxruntime.so.*")
 # The graph and the planner, without PyTorch.
 add_executable(core_test "${CMAKE_CURRENT_SOURCE_DIR}/graph_test.cpp"
                          "${CMAKE_CURRENT_SOURCE_DIR}/plan_test.cpp"
+                         "${CMAKE_CURRENT_SOURCE_DIR}/size_table_test.cpp"
                          "${CMAKE_CURRENT_SOURCE_DIR}/host_driver_test.cpp"
                          "${CMAKE_CURRENT_SOURCE_DIR}/disk_cache_test.cpp"
                          "${CMAKE_CURRENT_SOURCE_DIR}/environment_test.cpp")

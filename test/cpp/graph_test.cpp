@@ -73,5 +73,17 @@ TEST(LruCache, DropsTheLeastRecentlyUsed) {
   EXPECT_EQ(*cache.find(1), 10);
 }
 
+TEST(LruCache, KeepsWithinItsBytes) {
+  runtime::LruCache<int, int> cache(10, 100);
+  cache.insert(1, 10, 60);
+  cache.insert(2, 20, 30);
+  cache.insert(3, 30, 30);
+  EXPECT_EQ(cache.find(1), nullptr);
+  EXPECT_NE(cache.find(2), nullptr);
+  cache.insert(4, 40, 500);
+  EXPECT_EQ(cache.find(2), nullptr);
+  EXPECT_EQ(*cache.find(4), 40);
+}
+
 }  // namespace
 }  // namespace torch_ort::graph

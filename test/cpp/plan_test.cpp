@@ -4,6 +4,7 @@
 
 #include "runtime/cuda/kernel/launches.h"
 #include "runtime/graph/ops.h"
+#include "runtime/plan/scratch.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
@@ -29,7 +30,7 @@ bool mentions(const KernelPlan& plan, const std::string& text) {
 TEST(Plan, FusesWithoutScratchMemory) {
   const KernelPlan plan = plan_add_div_argmax(DType::Float32, {16384, 8192});
   EXPECT_EQ(plan.steps.size(), 1);
-  EXPECT_LE(plan.memory.scratch_bytes, 256);
+  EXPECT_LE(assign_scratch(plan.memory, {}).bytes, 256);
 }
 
 TEST(Plan, LoadsSixteenBytesAtATime) {
@@ -65,7 +66,7 @@ TEST(Plan, ReusesScratchMemory) {
   const KernelPlan plan = make_plan(std::move(g).finish());
   EXPECT_EQ(plan.steps.size(), 20);
   EXPECT_EQ(plan.sources.size(), 1);
-  EXPECT_LT(plan.memory.scratch_bytes, 3 * 256 * 256 * 4);
+  EXPECT_LT(assign_scratch(plan.memory, {}).bytes, 3 * 256 * 256 * 4);
 }
 
 }  // namespace

@@ -20,9 +20,14 @@ def note_fallback(name: str) -> None:
     ops.note_fallback(name)
 
 
+def is_mutation(node: fx.Node) -> bool:
+    """Whether the node is how a functional graph hands an input its new value."""
+    return node.target is torch.ops.aten.copy_.default
+
+
 def is_fallback(node: fx.Node) -> bool:
     """Whether PyTorch computes something here that no one else counts, as the device would."""
-    if not isinstance(node.target, OpOverload) or is_view(node):
+    if not isinstance(node.target, OpOverload) or is_view(node) or is_mutation(node):
         return False
     tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)]
     devices = {tensor.device.type for tensor in tensors}
@@ -71,6 +76,9 @@ class Partitioner:
     def _add(self, node: fx.Node) -> None:
         if node in self._segment.members or self._segment.try_add(node):
             return
+        if is_mutation(node) and not node.users and self._segment.try_mutate(node):
+            self._lowered.add(node)
+            return
         if node.target is DROPOUT_ATTENTION_BACKWARD and node.args[9] != 0:
             raise NotImplementedError(
                 f"torch_ort cannot compile this call of {node.target.name()}, which needs "
@@ -103,11 +111,9 @@ class Partitioner:
             member
             for member in segment.members
             if tensors_of(member)
-            and any(
-                user not in segment.members and not self._is_size(user) for user in member.users
-            )
+            and any(user not in self._lowered and not self._is_size(user) for user in member.users)
         ]
-        if not returned:
+        if not returned and not segment.mutations:
             return
         inputs = [self._copies[node] for node in segment.inputs]
         run = runner(segment.compile(returned, self._executor, self._freeze))

@@ -54,6 +54,8 @@ class Segment:
         self.members: dict[fx.Node, Any] = {}
         self._symbols = symbols
         self._input_handles: dict[fx.Node, int] = {}
+        # Each input that it changes, with the handle of its new value.
+        self.mutations: dict[fx.Node, int] = {}
 
     def try_add(self, node: fx.Node) -> bool:
         if not isinstance(node.target, OpOverload) or not ops.has_rule(node.target.name()):
@@ -62,6 +64,17 @@ class Segment:
             self._add(node, node.target.name())
         except NotLowerable:
             return False
+        return True
+
+    def try_mutate(self, node: fx.Node) -> bool:
+        """Takes a `copy_` into an input. These come last in a graph, after all that reads it."""
+        target = node.all_input_nodes[0]
+        try:
+            self.memory_order(example_of(target))
+            self._add(node, "aten::copy")
+        except NotLowerable:
+            return False
+        self.mutations[target] = self.members.pop(node)
         return True
 
     def handle(self, node: fx.Node) -> Any:
@@ -88,6 +101,9 @@ class Segment:
                 bases.append(base)
                 self.lowering.output(self.members[base], self.memory_order(example_of(base)))
             returns.append((bases.index(base), *self._view(example_of(node), example_of(base))))
+        for target, handle in self.mutations.items():
+            order = self.memory_order(example_of(target))
+            self.lowering.overwrite(self.inputs.index(target), handle, order)
         return classes.CompiledGraph(self.lowering, tuple(returns), self.device, executor, freeze)
 
     def memory_order(self, tensor: torch.Tensor) -> list[int]:

@@ -6,6 +6,8 @@
 #include <limits>
 #include <unordered_map>
 
+#include "runtime/graph/size_queries.h"
+
 namespace torch_ort::runtime::cuda {
 namespace {
 
@@ -27,7 +29,7 @@ struct KernelRoutine final : plan::Routine {
 
   bool can_join(const plan::Routine& first, size_t count) const override {
     return count < largest_batch(code) && code_of(first).source == code.source &&
-           code_of(first).geometry.threads_x == code.geometry.threads_x;
+           always_equal(code_of(first).grid.threads_x, code.grid.threads_x);
   }
 
   size_t hash() const override { return std::hash<std::string>()(code.name); }
@@ -44,14 +46,14 @@ std::pair<std::string, Launch> launch_of(const plan::Parts& parts) {
   const KernelCode& first = KernelRoutine::code_of(*parts.front().routine);
   if (parts.size() == 1) {
     return {fmt::format("{}\nKERNEL({}, Args)\n", first.source, first.name),
-            {0, first.geometry, first.words}};
+            {0, first.grid, first.words}};
   }
   const size_t capacity = parts.size() <= kSmallBatch ? kSmallBatch : largest_batch(first);
-  Launch launch{0, first.geometry, {}};
-  launch.geometry.blocks = 0;
+  Launch launch{0, first.grid, {}};
+  launch.grid.blocks = 0;
   for (const plan::Part& part : parts) {
-    launch.words.push_back({{}, launch.geometry.blocks});
-    launch.geometry.blocks += KernelRoutine::code_of(*part.routine).geometry.blocks;
+    launch.words.push_back({{}, launch.grid.blocks});
+    launch.grid.blocks += KernelRoutine::code_of(*part.routine).grid.blocks;
   }
   launch.words.resize(capacity, {{}, std::numeric_limits<int64_t>::max()});
   for (const plan::Part& part : parts) {
@@ -84,6 +86,20 @@ KernelPlan::KernelPlan(plan::Plan planned) : plan::Plan(std::move(planned)) {
     launches.push_back(std::move(launch));
     step = plan::Parts();  // the launch has all that is needed of them
   }
+}
+
+size_t KernelPlan::bytes_held() const {
+  size_t bytes = memory.buffers.size() * sizeof(plan::Buffer) + steps.size() * sizeof(plan::Task);
+  for (const std::string& source : sources) bytes += source.size();
+  for (const Launch& launch : launches)
+    bytes += sizeof(Launch) + launch.words.capacity() * sizeof(Word);
+  for (const plan::Task& step : steps) {
+    const auto* call = std::get_if<plan::LibraryCall>(&step);
+    if (call == nullptr) continue;
+    // Each view of a tensor has sizes and strides, much like the node.
+    bytes += graph::bytes_held(call->node) * (1 + call->operands.size() + call->results.size());
+  }
+  return bytes;
 }
 
 }  // namespace torch_ort::runtime::cuda

@@ -14,13 +14,15 @@ plan::Target gpu_target(std::vector<plan::LibraryOp> library);
 
 struct Launch {
   size_t kernel;  // in KernelPlan::sources
-  Geometry geometry;
+  Grid grid;
   std::vector<Word> words;
 };
 
 struct KernelPlan : plan::Plan {
   // `planned` must have been made for gpu_target().
   explicit KernelPlan(plan::Plan planned);
+
+  size_t bytes_held() const;
 
   std::vector<std::string> sources;
   std::vector<Launch> launches;  // one for each step that is not a library call

@@ -1,13 +1,15 @@
 #include "runtime/cuda/kernel/schedule.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
+
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
 
 using namespace plan;
+using graph::Dim;
 
 constexpr int64_t kBlockThreads = 256;
 constexpr int64_t kWideBlockThreads = 1024;
@@ -20,9 +22,6 @@ struct MemoryAccess {
   const Position* position;
   int64_t item_bytes;
 };
-
-int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-int64_t power_of_two(int64_t least) { return static_cast<int64_t>(std::bit_ceil<uint64_t>(least)); }
 
 // A pointwise kernel lists its stores first, and a reduction its loads.
 std::vector<MemoryAccess> accesses_of(const Body& body) {
@@ -46,14 +45,14 @@ std::vector<size_t> axis_order(const std::vector<MemoryAccess>& accesses) {
   const auto fixed_axes = [](const MemoryAccess& access) {
     return std::count(access.position->steps.begin(), access.position->steps.end(), 0);
   };
-  const graph::Ints& steps =
+  const graph::Shape& steps =
       std::min_element(accesses.begin(), accesses.end(), [&](const auto& a, const auto& b) {
         return fixed_axes(a) < fixed_axes(b);
       })->position->steps;
   std::vector<size_t> order;
   for (size_t axis = 0; axis < steps.size(); ++axis) order.push_back(axis);
   const auto rank = [&](size_t axis) {
-    return steps[axis] == 0 ? std::numeric_limits<int64_t>::max() : steps[axis];
+    return steps[axis] == 0 ? std::numeric_limits<int64_t>::max() : guess(steps[axis]);
   };
   std::stable_sort(order.begin(), order.end(),
                    [&](size_t a, size_t b) { return rank(a) > rank(b); });
@@ -67,53 +66,59 @@ int64_t choose_lanes(const Body& body, const std::vector<MemoryAccess>& accesses
   }
   // Each choice is another kernel to compile, so there are few.
   for (const int64_t candidate : {std::min(lanes, kMaxLanes), std::min<int64_t>(lanes, 4)}) {
-    if (body.domain.axes[inner].size % candidate == 0) return candidate;
+    if (always_divides(candidate, body.domain.axes[inner].size)) return candidate;
   }
   return 1;
 }
 
 bool needs_wide_indices(const Body& body) {
-  int64_t furthest = body.domain.total();
+  Dim furthest = body.domain.total();
   const auto reach = [&](const Position& position) {
-    int64_t last = position.offset;
+    Dim last = position.offset;
     for (size_t axis = 0; axis < position.steps.size(); ++axis) {
       last += position.steps[axis] * (body.domain.axes[axis].size - 1);
     }
     for (const Position::Term& term : position.terms) last += term.step * (term.length - 1);
-    furthest = std::max(furthest, last);
+    furthest = max(furthest, last);
   };
   for (const Statement& statement : body.statements) reach(statement.position);
   for (const Store& store : body.stores) reach(store.position);
-  return furthest > std::numeric_limits<int32_t>::max();
+  return !always_at_most(furthest, std::numeric_limits<int32_t>::max());
 }
 
-Geometry rows_geometry(const Domain& domain, int64_t lanes) {
+// With fewer long rows under way at once, a later pass finds them in the cache.
+int64_t count_threads(const Domain& domain, Schedule::Family family) {
+  const bool is_wide = family == Schedule::Family::Rows && domain.rows() != 1 &&
+                       reaches(domain.columns(), 32 * kWideBlockThreads);
+  return is_wide ? kWideBlockThreads : kBlockThreads;
+}
+
+Grid rows_grid(const Domain& domain, int64_t lanes, int64_t threads) {
   // One block shape for all full reductions lets those of many tensors share a launch.
-  if (domain.rows() == 1) return {1, kBlockThreads, 1};
-  // With fewer long rows under way at once, a later pass finds them in the cache.
-  if (domain.columns() >= 32 * kWideBlockThreads) return {domain.rows(), kWideBlockThreads, 1};
+  if (domain.rows() == 1 || threads == kWideBlockThreads) return {domain.rows(), threads, 1};
   // About four vectors for each thread, but a whole warp as soon as there is work for one.
-  const int64_t vectors = domain.columns() / lanes;
-  const int64_t team = std::min(power_of_two(vectors),
-                                std::clamp(power_of_two(vectors / 4), kWarpThreads, kBlockThreads));
-  return {divide_up(domain.rows(), kBlockThreads / team), team, kBlockThreads / team};
+  const Dim vectors = domain.columns() / lanes;
+  const Dim team =
+      min(min(power_of_two(vectors), threads), max(power_of_two(vectors / 4), kWarpThreads));
+  return {divide_up(domain.rows(), threads / team), team, threads / team};
 }
 
 // A block is as narrow as it takes to have enough of them, while it reads whole sectors and each
 // thread has a few columns.
-Geometry columns_geometry(const Domain& domain, int64_t lanes) {
-  const int64_t vectors = domain.rows() / lanes;
-  const int64_t narrowest = std::min(power_of_two(vectors), lanes == 1 ? int64_t{16} : 4);
-  const int64_t width =
-      std::min(kBlockThreads, std::max({narrowest, power_of_two(vectors / kEnoughBlocks),
-                                        kBlockThreads / power_of_two(domain.columns() / 4)}));
-  return {divide_up(vectors, width), width, kBlockThreads / width};
+Grid columns_grid(const Domain& domain, int64_t lanes, int64_t threads) {
+  const Dim vectors = domain.rows() / lanes;
+  const Dim narrowest = min(power_of_two(vectors), lanes == 1 ? 16 : 4);
+  const Dim width = min(threads, max(max(narrowest, power_of_two(vectors / kEnoughBlocks)),
+                                     threads / power_of_two(domain.columns() / 4)));
+  return {divide_up(vectors, width), width, threads / width};
 }
 
-Geometry geometry_for(const Domain& domain, Schedule::Family family, int64_t lanes) {
-  if (family == Schedule::Family::Rows) return rows_geometry(domain, lanes);
-  if (family == Schedule::Family::Columns) return columns_geometry(domain, lanes);
-  return {divide_up(domain.total() / lanes, kBlockThreads), kBlockThreads, 1};
+Grid grid_for(const Domain& domain, const Schedule& schedule) {
+  const int64_t lanes = schedule.lanes;
+  const int64_t threads = schedule.threads;
+  if (schedule.family == Schedule::Family::Rows) return rows_grid(domain, lanes, threads);
+  if (schedule.family == Schedule::Family::Columns) return columns_grid(domain, lanes, threads);
+  return {divide_up(domain.total() / lanes, threads), threads, 1};
 }
 
 // Room for each thread's accumulators: numbers of up to 64 bits, and perhaps their indices.
@@ -123,21 +128,46 @@ int64_t shared_bytes(const Body& body, const Schedule& schedule) {
     return statement.op == graph::Op::ArgMax || statement.op == graph::Op::ArgMin;
   });
   const int64_t each = schedule.family == Schedule::Family::Columns ? schedule.lanes : 1;
-  return schedule.geometry.threads_x * schedule.geometry.threads_y * each * (has_index ? 16 : 8);
+  return schedule.threads * each * (has_index ? 16 : 8);
 }
 
 // Unrolling costs time to compile, so it is kept for long loops with little work in each turn.
 int64_t choose_unrolling(const Body& body, const Schedule& schedule) {
   constexpr int64_t kFewestElements = int64_t{1} << 20;
   constexpr int64_t kMostStatements = 1024;
-  const Geometry& geometry = schedule.geometry;
+  if (schedule.family == Schedule::Family::Pointwise) return 1;
+  const Grid& grid = schedule.grid;
   const bool by_rows = schedule.family == Schedule::Family::Rows;
-  const int64_t turns =
-      body.domain.columns() / (by_rows ? geometry.threads_x * schedule.lanes : geometry.threads_y);
+  const Dim turns =
+      body.domain.columns() / (by_rows ? grid.threads_x * schedule.lanes : grid.threads_y);
   const int64_t unrolled = schedule.lanes == 1 ? 8 : 4;
-  const bool pays = body.domain.total() >= kFewestElements && turns >= unrolled &&
-                    std::ssize(body.statements) * schedule.lanes * unrolled <= kMostStatements;
+  const bool pays = std::ssize(body.statements) * schedule.lanes * unrolled <= kMostStatements &&
+                    reaches(body.domain.total(), kFewestElements) && reaches(turns, unrolled);
   return pays ? unrolled : 1;
+}
+
+bool is_vector(const Body& body, const Position& position, size_t inner, int64_t lanes) {
+  if (position.steps.empty() || position.steps[inner] != 1) return false;
+  const auto is_aligned = [&](const Position::Term& term) {
+    return (body.statements[term.statement].varies >> inner & 1) == 0 &&
+           always_divides(lanes, term.step);
+  };
+  for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+    if (axis != inner && !always_divides(lanes, position.steps[axis])) return false;
+  }
+  return std::ranges::all_of(position.terms, is_aligned) && always_divides(lanes, position.offset);
+}
+
+std::set<const Position*> find_vectors(const Body& body, size_t inner, int64_t lanes) {
+  std::set<const Position*> vectors;
+  const auto consider = [&](const Position& position) {
+    if (is_vector(body, position, inner, lanes)) vectors.insert(&position);
+  };
+  for (const Statement& statement : body.statements) {
+    if (statement.kind != Statement::Kind::Index) consider(statement.position);
+  }
+  for (const Store& store : body.stores) consider(store.position);
+  return vectors;
 }
 
 }  // namespace
@@ -145,18 +175,6 @@ int64_t choose_unrolling(const Body& body, const Schedule& schedule) {
 std::optional<size_t> Schedule::inner_axis() const {
   const auto& axes = family == Family::Rows ? reduced : kept;
   return axes.empty() ? std::nullopt : std::optional(axes.back());
-}
-
-bool Schedule::is_vector(const Body& body, const Position& position) const {
-  const auto inner = inner_axis();
-  if (lanes == 1 || !inner || position.steps[*inner] != 1 || position.offset % lanes != 0)
-    return false;
-  for (size_t axis = 0; axis < position.steps.size(); ++axis) {
-    if (axis != *inner && position.steps[axis] % lanes != 0) return false;
-  }
-  return std::all_of(position.terms.begin(), position.terms.end(), [&](const Position::Term& term) {
-    return term.step % lanes == 0 && (body.statements[term.statement].varies >> *inner & 1) == 0;
-  });
 }
 
 Schedule make_schedule(const Body& body) {
@@ -171,9 +189,11 @@ Schedule make_schedule(const Body& body) {
     schedule.family = by_rows ? Schedule::Family::Rows : Schedule::Family::Columns;
   }
   if (!order.empty()) schedule.lanes = choose_lanes(body, accesses, order.back());
+  if (schedule.lanes > 1) schedule.vectors = find_vectors(body, order.back(), schedule.lanes);
   schedule.wide_indices = needs_wide_indices(body);
-  schedule.geometry = geometry_for(body.domain, schedule.family, schedule.lanes);
-  schedule.geometry.shared_bytes = shared_bytes(body, schedule);
+  schedule.threads = count_threads(body.domain, schedule.family);
+  schedule.grid = grid_for(body.domain, schedule);
+  schedule.grid.shared_bytes = shared_bytes(body, schedule);
   schedule.unrolled = choose_unrolling(body, schedule);
   return schedule;
 }

@@ -54,13 +54,12 @@ class Printer {
     code_.source = fmt::format(
         "using index_t = {};\nconstexpr int kThreads = {}, kLanes = {}, kUnrolled = {};\n\n"
         "struct Args {{\n{}}};\n\nDEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
-        schedule_.wide_indices ? "u64" : "unsigned",
-        schedule_.geometry.threads_x * schedule_.geometry.threads_y, schedule_.lanes,
+        schedule_.wide_indices ? "u64" : "unsigned", schedule_.threads, schedule_.lanes,
         schedule_.unrolled, fields_, row_.text);
     constexpr std::array kFamilies{"pointwise", "rows", "columns"};
     code_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
                              std::hash<std::string>()(code_.source) & 0xffffff);
-    code_.geometry = schedule_.geometry;
+    code_.grid = schedule_.grid;
     return std::move(code_);
   }
 
@@ -75,13 +74,13 @@ class Printer {
     std::string text;
   };
 
-  std::string field(std::string_view type, Word word) {
+  std::string field(std::string_view type, const Word& word) {
     fields_ += fmt::format("  {} f{};\n", type, code_.words.size());
     code_.words.push_back(word);
     return fmt::format("a.f{}", code_.words.size() - 1);
   }
 
-  std::string size(int64_t number) {
+  std::string size(const graph::Dim& number) {
     return fmt::format("index_t({})", field("i64", {{}, number}));
   }
 
@@ -99,7 +98,7 @@ class Printer {
   std::string terms(const Position& position, bool of_vector) {
     std::vector<std::string> terms;
     for (size_t axis = 0; axis < position.steps.size(); ++axis) {
-      const int64_t step = position.steps[axis];
+      const graph::Dim& step = position.steps[axis];
       if (step == 0) continue;
       const bool is_inner = axis == schedule_.inner_axis();
       const std::string coordinate =
@@ -115,7 +114,7 @@ class Printer {
   std::string address(BufferId buffer, DType dtype, const Position& position) {
     const std::string pointer = field(fmt::format("{}*", memory_type(dtype)),
                                       {buffer, position.offset * graph::info(dtype).bytes});
-    return fmt::format("{} + ({})", pointer, terms(position, schedule_.is_vector(body_, position)));
+    return fmt::format("{} + ({})", pointer, terms(position, schedule_.is_vector(position)));
   }
 
   static std::string name(int statement) { return fmt::format("v{}", statement); }
@@ -125,15 +124,15 @@ class Printer {
       case Kind::Load: return address(statement.buffer, statement.dtype, statement.position);
       case Kind::Random: {
         const std::string offset = size(statement.position.offset);
-        return fmt::format(
-            "{}, {}, {} + {}", name(statement.operands[0]), name(statement.operands[1]), offset,
-            terms(statement.position, schedule_.is_vector(body_, statement.position)));
+        return fmt::format("{}, {}, {} + {}", name(statement.operands[0]),
+                           name(statement.operands[1]), offset,
+                           terms(statement.position, schedule_.is_vector(statement.position)));
       }
       case Kind::Index: {
         const std::string offset = size(statement.position.offset);
         return offset + " + " + terms(statement.position, false);
       }
-      case Kind::Parameter: return field("i64", {{}, std::get<int64_t>(statement.number)});
+      case Kind::Parameter: return field("i64", {{}, statement.size});
       case Kind::Literal: return literal(statement.number, statement.dtype);
       default: break;
     }
@@ -166,7 +165,7 @@ class Printer {
       const char* load = body_.domain.reduces() ? "load_constant" : "load";
       const char* fetch = statement.kind == Kind::Load ? load : "uniform";
       value = fmt::format("{}<1>({}).lanes[0]", fetch, formula);
-      if (schedule_.is_vector(body_, statement.position)) {
+      if (schedule_.is_vector(statement.position)) {
         if (is_first || is_in_loop)
           outer.line("const auto w{} = {}<kLanes>({});", id, fetch, formula);
         value = fmt::format("w{}.lanes[lane]", id);
@@ -182,7 +181,7 @@ class Printer {
     const DType dtype = body_.statements[store.statement].dtype;
     const std::string target = address(store.buffer, dtype, store.position);
     const std::string value = fmt::format("{}({})", memory_type(dtype), name(store.statement));
-    if (schedule_.is_vector(body_, store.position)) {
+    if (schedule_.is_vector(store.position)) {
       const size_t id = stores_;
       vector_.line("Vector<{}, kLanes> out{};", memory_type(dtype), id);
       lane_.line("out{}.lanes[lane] = {};", id, value);

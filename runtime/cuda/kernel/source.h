@@ -11,7 +11,7 @@ namespace torch_ort::runtime::cuda {
 // Eight bytes of a kernel's parameters: a number, or an address that many bytes into a buffer.
 struct Word {
   std::optional<plan::BufferId> buffer;
-  int64_t value = 0;
+  graph::Dim value;
 };
 
 // The code for one body. Its text holds no sizes: those are among the words.
@@ -19,7 +19,7 @@ struct KernelCode {
   std::string name;    // for profiles: its family, and a hash of its source
   std::string source;  // defines `Args`, and `run(const Args&, unsigned block)`
   std::vector<Word> words;
-  Geometry geometry;
+  Grid grid;
 };
 
 // A failed check sets its int32 in the `status` buffer.

@@ -1,0 +1,73 @@
+// LSTM and GRU layers, and their gradients.
+
+#include "runtime/library/recurrence.h"
+
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/cat.h>
+#include <ATen/ops/linear.h>
+#include <ATen/ops/matmul.h>
+#include <ATen/ops/stack.h>
+#include <ATen/ops/tanh.h>
+#include <ATen/ops/where.h>
+#include <ATen/ops/zeros_like.h>
+
+#include "runtime/library/family.h"
+
+namespace torch_ort::runtime::library {
+namespace {
+
+using at::Tensor;
+using graph::Op;
+
+struct TensorOps {
+  static int64_t length(const Tensor& x) { return x.size(0); }
+  static Tensor steps(const Tensor& x, int64_t first, int64_t count) {
+    return x.narrow(0, first, count);
+  }
+  static Tensor at(const Tensor& x, int64_t step) { return x.select(0, step); }
+  static Tensor append(const Tensor& a, const Tensor& b) { return at::cat({a, b}); }
+  static Tensor join(at::TensorList parts) { return at::cat(parts, -1); }
+  static Tensor zeros_like(const Tensor& x) { return at::zeros_like(x); }
+  static Tensor sigmoid(const Tensor& x) { return x.sigmoid(); }
+  static Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+    return at::linear(x, weight, bias);
+  }
+  static Tensor summed(const Tensor& x) { return x.sum(at::IntArrayRef{0, 1}); }
+  static Tensor summed_outer(const Tensor& a, const Tensor& b) {
+    return a.flatten(0, 1).t().mm(b.flatten(0, 1));
+  }
+  static Tensor stack(at::TensorList steps) { return at::stack(steps); }
+  static Tensors split(const Tensor& x, int64_t count) { return x.chunk(count, -1); }
+};
+
+// The backward pass computes the gates again, and then two products for each weight.
+graph::Dim flops(const graph::Graph& graph, const graph::Node& node) {
+  const graph::Shape& input = graph[node.inputs[0]].type.shape;
+  const graph::Dim weights = numel(graph[node.inputs[2]].type) + numel(graph[node.inputs[3]].type);
+  return input[0] * input[1] * weights * (node.op == Op::Recurrence ? 2 : 6);
+}
+
+Tensors run(Call& call) {
+  const RecurrentLayer layer = RecurrentLayer::of(call.node, call.operands);
+  if (call.node.op == Op::Recurrence) return {recurrent_states(layer)};
+  return recurrent_gradients(layer, call.operands.end()[-2], call.operands.back());
+}
+
+}  // namespace
+
+Tensor recurrent_states(const RecurrentLayer& layer) {
+  return graph::Recurrent<Tensor, TensorOps>(layer).states();
+}
+
+Tensors recurrent_gradients(const RecurrentLayer& layer, const Tensor& states, const Tensor& grad) {
+  return graph::Recurrent<Tensor, TensorOps>(layer).gradients(states, grad);
+}
+
+Family recurrences() {
+  const auto entry = [](Op op) {
+    return Entry{{op, Layout::RowMajor, /*allocates_result=*/true, flops}, run};
+  };
+  return {entry(Op::Recurrence), entry(Op::RecurrenceGrad)};
+}
+
+}  // namespace torch_ort::runtime::library

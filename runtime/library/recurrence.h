@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "runtime/graph/recurrence.h"
+
+namespace torch_ort::runtime::library {
+
+using RecurrentLayer = graph::RecurrentLayer<at::Tensor>;
+
+// These loop over ATen's ops, on any device, and can be differentiated.
+at::Tensor recurrent_states(const RecurrentLayer& layer);
+std::vector<at::Tensor> recurrent_gradients(const RecurrentLayer& layer, const at::Tensor& states,
+                                            const at::Tensor& grad);
+
+}  // namespace torch_ort::runtime::library

@@ -1,0 +1,93 @@
+#include "runtime/plan/scratch.h"
+
+#include <map>
+#include <set>
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+constexpr int64_t kAlignment = 256;  // what cuBLAS and cuDNN like best
+
+int64_t padded(int64_t bytes) { return (bytes / kAlignment + 1) * kAlignment; }
+
+// Hands out the smallest gap that is large enough, or else grows.
+class Arena {
+ public:
+  int64_t allocate(int64_t length) {
+    const auto fit = by_length_.lower_bound({length, 0});
+    if (fit == by_length_.end()) {
+      const int64_t start = take_gap_before(end_);
+      end_ = start + length;
+      return start;
+    }
+    const auto [available, start] = *fit;
+    remove_gap(by_start_.find(start));
+    if (available > length) add_gap(start + length, available - length);
+    return start;
+  }
+
+  void free(int64_t start, int64_t length) {
+    int64_t end = start + length;
+    if (const auto next = by_start_.find(end); next != by_start_.end()) {
+      end += next->second;
+      remove_gap(next);
+    }
+    start = take_gap_before(start);
+    add_gap(start, end - start);
+  }
+
+  int64_t end() const { return end_; }
+
+ private:
+  using Gaps = std::map<int64_t, int64_t>;
+
+  void add_gap(int64_t start, int64_t length) {
+    by_start_.emplace(start, length);
+    by_length_.emplace(length, start);
+  }
+
+  void remove_gap(Gaps::iterator gap) {
+    by_length_.erase({gap->second, gap->first});
+    by_start_.erase(gap);
+  }
+
+  // Removes the gap that ends at `end` and returns its start, or returns `end` if there is none.
+  int64_t take_gap_before(int64_t end) {
+    auto gap = by_start_.lower_bound(end);
+    if (gap == by_start_.begin()) return end;
+    const auto [start, length] = *--gap;
+    if (start + length != end) return end;
+    remove_gap(gap);
+    return start;
+  }
+
+  Gaps by_start_;
+  std::set<std::pair<int64_t, int64_t>> by_length_;
+  int64_t end_ = 0;
+};
+
+}  // namespace
+
+Scratch assign_scratch(const Memory& memory, std::span<const int64_t> values) {
+  const auto is_scratch = [&](BufferId id) {
+    return memory.buffers[id].home == Buffer::Home::Scratch;
+  };
+  const auto length = [&](BufferId id) {
+    return padded(memory.buffers[id].bytes.evaluate(values));
+  };
+  Scratch scratch{graph::Ints(memory.buffers.size())};
+  Arena arena;
+  arena.allocate(padded(memory.header_bytes()));
+  for (size_t step = 0; step < memory.first_used.size(); ++step) {
+    for (const BufferId id : memory.first_used[step]) {
+      if (is_scratch(id)) scratch.offsets[id] = arena.allocate(length(id));
+    }
+    for (const BufferId id : memory.last_used[step]) {
+      if (is_scratch(id)) arena.free(scratch.offsets[id], length(id));
+    }
+  }
+  scratch.bytes = arena.end();
+  return scratch;
+}
+
+}  // namespace torch_ort::runtime::plan
