@@ -128,6 +128,7 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
       .def("output", &FxLowering::output)
+      .def("output_with_gaps", &FxLowering::output_with_gaps)
       .def("overwrite", &FxLowering::overwrite)
       .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
                         std::vector<std::string> outputs, c10::IValue symbols,

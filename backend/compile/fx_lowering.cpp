@@ -9,6 +9,7 @@
 #include "backend/ops/dispatch.h"
 #include "runtime/aten_memory.h"
 #include "runtime/aten_types.h"
+#include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {
 
@@ -159,6 +160,15 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
 
 void FxLowering::output(int64_t handle, std::vector<int64_t> order) {
   g_.output(transpose({g_, static_cast<ValueId>(handle)}, std::move(order)));
+  ++output_count_;
+}
+
+void FxLowering::output_with_gaps(int64_t handle, const c10::IValue& strides) {
+  const Value x{g_, static_cast<ValueId>(handle)};
+  const Shape steps = parse_shape(strides);
+  Dim extent = 1;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) extent += (x.size(axis) - 1) * steps[axis];
+  g_.output(write_strided(full(g_, {x.dtype(), {max(extent, 0)}}, 0), x, steps, 0));
   ++output_count_;
 }
 

@@ -35,8 +35,10 @@ class FxLowering : public torch::CustomClassHolder {
                                            const c10::IValue& result_types);
   // The output's memory holds the value with its axes in this order.
   void output(int64_t handle, std::vector<int64_t> order);
+  // The output's memory holds the value at these strides, and zeros in between.
+  void output_with_gaps(int64_t handle, const c10::IValue& strides);
 
-  // The same, for an output that is to become the contents of the input at this index.
+  // Like `output`, for one that is to become the contents of the input at this index.
   void overwrite(int64_t input, int64_t handle, std::vector<int64_t> order);
 
   const std::vector<Mutation>& mutations() const { return mutations_; }

@@ -25,9 +25,9 @@ int64_t literal_bits(const Node& node) {
 }
 
 // The sizes keep the thousands of slices of one tensor apart. Those of an FX graph have no values.
-Ints key_of(const Node& node, const Values& inputs) {
+Ints key_of(const Node& node, const std::vector<ValueId>& first_twin) {
   Ints key{static_cast<int64_t>(node.op), literal_bits(node)};
-  for (const Value input : inputs) key.push_back(input.id());
+  for (const ValueId input : node.inputs) key.push_back(first_twin[input]);
   const auto add = [&](const Shape& sizes) {
     for (const Dim& size : sizes) {
       if (has_value(size)) key.push_back(guess(size));
@@ -80,17 +80,33 @@ Rewriter bind_symbols(Shape symbols) {
   };
 }
 
-Graph merge_duplicates(const Graph& graph, const MergePolicy& accepts) {
-  std::map<Ints, std::vector<std::pair<ValueId, Value>>> seen;
+std::vector<ValueId> find_twins(const Graph& graph) {
+  std::map<Ints, std::vector<ValueId>> latest;
+  std::vector<ValueId> twins(graph.size());
+  std::vector<ValueId> first_twin(graph.size());
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    twins[id] = first_twin[id] = id;
+    if (node.op == Op::Input || node.op == Op::Scalar) continue;
+    std::vector<ValueId>& candidates = latest[key_of(node, first_twin)];
+    const auto same = std::ranges::find_if(
+        candidates, [&](ValueId candidate) { return same_computation(graph[candidate], node); });
+    if (same == candidates.end()) {
+      candidates.push_back(id);
+    } else {
+      twins[id] = std::exchange(*same, id);
+      first_twin[id] = first_twin[twins[id]];
+    }
+  }
+  return twins;
+}
+
+Graph merge_duplicates(const Graph& graph) {
+  const std::vector<ValueId> twins = find_twins(graph);
+  std::vector<std::optional<Value>> values(graph.size());
   return rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
-    const auto id = static_cast<ValueId>(&node - graph.nodes.data());
-    auto& candidates = seen[key_of(node, inputs)];
-    const auto same = std::ranges::find_if(candidates, [&](const auto& candidate) {
-      return same_computation(graph[candidate.first], node);
-    });
-    if (same == candidates.end()) return candidates.emplace_back(id, g.copy(node, inputs)).second;
-    if (accepts && !accepts(same->first, id)) *same = {id, g.copy(node, inputs)};
-    return same->second;
+    const ValueId id = id_of(node, graph);
+    return values[id] = twins[id] == id ? g.copy(node, inputs) : values[twins[id]];
   });
 }
 

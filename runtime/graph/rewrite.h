@@ -20,10 +20,15 @@ Graph rewrite(const Graph& graph, const Rewriter& rewriter);
 // A rewriter that gives each symbol its value.
 Rewriter bind_symbols(Shape symbols);
 
-// Whether the first value is to stand in for the second, a later one that computes the same.
-using MergePolicy = std::function<bool(ValueId, ValueId)>;
+// For each node, the latest one before it that computes the same, or else the node itself.
+std::vector<ValueId> find_twins(const Graph& graph);
 
-// Computes each repeated expression once, unless the policy says otherwise.
-Graph merge_duplicates(const Graph& graph, const MergePolicy& accepts = {});
+// Computes each repeated expression once.
+Graph merge_duplicates(const Graph& graph);
+
+// The id of a node that `rewrite` hands to its rewriter.
+inline ValueId id_of(const Node& node, const Graph& graph) {
+  return static_cast<ValueId>(&node - graph.nodes.data());
+}
 
 }  // namespace torch_ort::graph

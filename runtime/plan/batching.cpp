@@ -1,6 +1,7 @@
 #include "runtime/plan/batching.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <unordered_map>
 
 #include "runtime/graph/size_queries.h"
@@ -20,7 +21,11 @@ constexpr std::ptrdiff_t kReach = 16;
 class Batcher {
  public:
   Batcher(const Graph& graph, const std::vector<Placement>& placements)
-      : graph_(graph), is_output_(graph.size()), written_(graph.size()), read_(graph.size()) {
+      : graph_(graph),
+        is_output_(graph.size()),
+        begun_(graph.size(), SIZE_MAX),
+        written_(graph.size()),
+        read_(graph.size()) {
     for (const ValueId output : graph.outputs) is_output_[placements[output].buffer] = true;
   }
 
@@ -41,7 +46,10 @@ class Batcher {
     for (Part& part : parts) {
       const size_t step = step_for(part, earliest);
       for (const BufferId id : part.reads) read_[id] = std::max(read_[id], step + 1);
-      for (const BufferId id : part.writes) written_[id] = std::max(written_[id], step + 1);
+      for (const BufferId id : part.writes) {
+        begun_[id] = std::min(begun_[id], step);
+        written_[id] = std::max(written_[id], step + 1);
+      }
       std::get<Parts>(steps_[step]).push_back(std::move(part));
     }
   }
@@ -55,20 +63,21 @@ class Batcher {
   };
 
   // An output that is written over an input takes no new memory.
-  Demand demand_of(const Part& part) const {
+  Demand demand_of(const Part& part, size_t step) const {
     Demand demand;
     for (const BufferId id : part.writes) {
       if (graph_[id].op == Op::Input) return {};
-      if (written_[id] != 0) continue;
+      if (begun_[id] <= step) continue;
       demand.total += nbytes(graph_[id].type);
       if (!is_output_[id]) demand.early += nbytes(graph_[id].type);
     }
     return demand;
   }
 
-  bool try_join(size_t step, const Part& part, Demand demand) {
+  bool try_join(size_t step, const Part& part) {
     const Parts& batch = std::get<Parts>(steps_[step]);
     if (!part.routine->can_join(*batch.front().routine, batch.size())) return false;
+    Demand demand = demand_of(part, step);
     if (demand.total == 0) return true;
     if (step + 1 == steps_.size()) demand.early = 0;
     const Demand sum{demands_[step].early + demand.early, demands_[step].total + demand.total};
@@ -78,14 +87,13 @@ class Batcher {
   }
 
   size_t step_for(const Part& part, size_t earliest) {
-    const Demand demand = demand_of(part);
     std::vector<size_t>& alike = steps_by_routine_[part.routine->hash()];
     const auto recent = alike.end() - std::min(kReach, std::ssize(alike));
     for (auto step = std::lower_bound(recent, alike.end(), earliest); step != alike.end(); ++step) {
-      if (try_join(*step, part, demand)) return *step;
+      if (try_join(*step, part)) return *step;
     }
+    demands_.push_back({0, demand_of(part, steps_.size()).total});
     steps_.emplace_back(Parts{});
-    demands_.push_back({0, demand.total});
     return alike.emplace_back(steps_.size() - 1);
   }
 
@@ -95,6 +103,7 @@ class Batcher {
   std::vector<Demand> demands_;
   std::unordered_map<size_t, std::vector<size_t>> steps_by_routine_;
   size_t after_last_call_ = 0;
+  std::vector<size_t> begun_;  // the first step that writes each buffer
   // One past the last step that wrote each buffer, and one past the last that read it.
   std::vector<size_t> written_;
   std::vector<size_t> read_;

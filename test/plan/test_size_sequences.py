@@ -1,8 +1,8 @@
 """Random programs, each run through a sequence of sizes, against the CPU.
 
 A program's choices come from its seed and never from a size, so that its trace keeps one structure
-and later sizes are bound to earlier plans. A guard that is missing shows as a wrong value. The values
-are small integers, so the results are exact. TORCH_ORT_TEST_PROGRAMS sets how many programs run.
+and later sizes are bound to earlier plans. A guard that is missing shows as a wrong value. The
+values are small integers, so the results are exact. TORCH_ORT_TEST_PROGRAMS sets how many run.
 """
 
 import os
@@ -73,14 +73,21 @@ def random_write(rng, x, offset):
     along = x.movedim(axis, 0)
     place = offset % max(len(along), 1)
     index = torch.arange(place, len(along), 2, device=x.device)
+    # An index into an empty tensor is left to PyTorch's kernel, which knows when that is an error.
+    has_elements = x.numel() > 0
     rng.choice(
         [
             lambda: x.add_(2),
             lambda: along[place:].fill_(value),
             lambda: along[place : place + 1].copy_(along[:1] % 5),
             lambda: along[1:].copy_(along[:-1].clone()),
-            lambda: x.index_copy_(axis, index, along[: len(index)].movedim(0, axis) + 1),
-            lambda: along.index_put_((index,), along[-1:].clone(), accumulate=True),
+            lambda: (
+                has_elements
+                and x.index_copy_(axis, index, along[: len(index)].movedim(0, axis) + 1)
+            ),
+            lambda: (
+                has_elements and along.index_put_((index,), along[-1:].clone(), accumulate=True)
+            ),
         ]
     )()
 

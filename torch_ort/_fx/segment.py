@@ -1,5 +1,6 @@
 """A run of FX nodes that becomes one graph."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -99,7 +100,7 @@ class Segment:
                 base = base.all_input_nodes[0]
             if base not in bases:
                 bases.append(base)
-                self.lowering.output(self.members[base], self.memory_order(example_of(base)))
+                self._output(self.members[base], example_of(base))
             returns.append((bases.index(base), *self._view(example_of(node), example_of(base))))
         for target, handle in self.mutations.items():
             order = self.memory_order(example_of(target))
@@ -107,16 +108,28 @@ class Segment:
         return classes.CompiledGraph(self.lowering, tuple(returns), self.device, executor, freeze)
 
     def memory_order(self, tensor: torch.Tensor) -> list[int]:
-        """The axes from outermost to innermost. The tensor must be dense."""
-        sizes = [self._symbols.example(size) for size in tensor.shape]
-        strides = [self._symbols.example(stride) for stride in tensor.stride()]
+        """The axes from outermost to innermost. No two elements may share their memory."""
+        sizes, strides = self._example_layout(tensor)
         order = sorted(range(tensor.dim()), key=lambda axis: -strides[axis])
-        expected = 1
+        extent = 1
         for axis in reversed(order):
-            if sizes[axis] != 1 and strides[axis] != expected and 0 not in sizes:
-                raise NotLowerable("a result with gaps in its memory")
-            expected *= sizes[axis]
+            if sizes[axis] != 1 and strides[axis] < extent and 0 not in sizes:
+                raise NotLowerable("a result whose elements overlap")
+            extent += (sizes[axis] - 1) * strides[axis]
         return order
+
+    def _example_layout(self, tensor: torch.Tensor) -> tuple[list[int], list[int]]:
+        example = self._symbols.example
+        return [example(size) for size in tensor.shape], [example(n) for n in tensor.stride()]
+
+    def _output(self, handle: int, tensor: torch.Tensor) -> None:
+        """The changed copy of a view, which stands for a write, has the view's gaps."""
+        sizes, strides = self._example_layout(tensor)
+        extent = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+        if 0 in sizes or extent == math.prod(sizes):
+            self.lowering.output(handle, self.memory_order(tensor))
+        else:
+            self.lowering.output_with_gaps(handle, self._symbols.encode_all(tensor.stride()))
 
     def _add(self, node: fx.Node, name: str) -> None:
         results = tensors_of(node)
