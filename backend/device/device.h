@@ -20,9 +20,15 @@ inline Tape& tape_of(const at::Tensor& tensor) { return tape_of(tensor.device().
 
 // Hold one while PyTorch's kernels work on the memory that materialize() gives for a device.
 struct NativeWork {
-  explicit NativeWork(c10::Device device)
-      : stream(device.is_privateuseone() ? tape_of(device.index()).engine().memory
-                                         : c10::Device(c10::kCPU)) {}
+  explicit NativeWork(c10::Device device) : stream(memory_of(device)) {}
+
+  // Leaving a stream that is being captured would fail in CUDA's words, so that is refused first.
+  static c10::Device memory_of(c10::Device device) {
+    if (!device.is_privateuseone()) return c10::kCPU;
+    const Engine& engine = tape_of(device.index()).engine();
+    engine.executor->check_not_capturing();
+    return engine.memory;
+  }
 
   runtime::PlainDispatch plain;
   runtime::OnDefaultStream stream;

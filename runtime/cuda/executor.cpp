@@ -2,6 +2,7 @@
 
 #include <ATen/Context.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/ScopeExit.h>
 
 #include <algorithm>
 #include <cstring>
@@ -35,10 +36,24 @@ struct Context : Configuration {
       : Configuration(std::move(configuration)), kernels(*driver, compilers, cache_dir) {}
 
   // Runs share the scratch memory, so each waits for the last, which may be on another stream.
-  void follow_last_run() {
+  // The user may destroy a stream of their own, so it is the end of a run on one that is kept.
+  [[nodiscard]] auto take_turn() {
     const c10::Stream current = current_stream(memory);
-    if (last_stream) order_streams(*last_stream, current);
-    last_stream = current;
+    const c10::Stream standard(c10::Stream::DEFAULT, current.device());
+    if (end_on_side_stream) {
+      end_on_side_stream->block(current);
+    } else {
+      order_streams(standard, current);
+    }
+    end_on_side_stream.reset();
+    return c10::make_scope_exit([this, current, standard] {
+      try {
+        if (current != standard) end_on_side_stream.emplace(memory.type()).record(current);
+      } catch (const c10::Error& error) {
+        // Only a broken context fails here, and then so does every later call.
+        TORCH_WARN(error.what_without_backtrace());
+      }
+    });
   }
 
   void resize_scratch(int64_t bytes) {
@@ -57,7 +72,7 @@ struct Context : Configuration {
   std::mutex mutex;
   KernelCache kernels;
   c10::Storage scratch;
-  std::optional<c10::Stream> last_stream;
+  std::optional<c10::Event> end_on_side_stream;
 };
 
 struct LoadedPlan {
@@ -102,7 +117,7 @@ class BoundProgram final : public Program {
     const PlainDispatch plain;
     const c10::DeviceGuard device(context_.memory);
     context_.driver->check_not_capturing();
-    context_.follow_last_run();
+    const auto turn = context_.take_turn();
     char* scratch = context_.reserve_scratch(scratch_.bytes);
     upload_header(bindings, scratch);
     issue_steps(bindings, scratch);
@@ -254,7 +269,7 @@ class FusingExecutor final : public Executor {
 
   void empty_cache() override {
     const std::lock_guard lock(context_.mutex);
-    context_.follow_last_run();
+    const auto turn = context_.take_turn();
     context_.resize_scratch(0);
     context_.driver->empty_cache();
   }

@@ -197,13 +197,15 @@ def test_checkpointing_keeps_only_the_inputs_of_the_blocks(fused_device):
     assert plain >= 12 * activation and saving <= 5 * activation
 
 
-@pytest.mark.parametrize("rows", [512, 8], ids=["large activations", "large gradients"])
-def test_accumulating_takes_no_more_memory_for_more_batches(fused_device, rows):
+@pytest.mark.parametrize(
+    ("rows", "width"), [(512, 128), (8, 2048)], ids=["large activations", "large gradients"]
+)
+def test_accumulating_takes_no_more_memory_for_more_batches(fused_device, rows, width):
     def peak(batches):
-        model = nn.Sequential(nn.Linear(128, 512), nn.Tanh(), nn.Linear(512, 1)).to(fused_device)
+        model = nn.Sequential(nn.Linear(width, 512), nn.Tanh(), nn.Linear(512, 1)).to(fused_device)
         with torch_ort.explain() as report:
             for _ in range(batches):
-                model(torch.randn(rows, 128).to(fused_device)).square().mean().backward()
+                model(torch.randn(rows, width).to(fused_device)).square().mean().backward()
             model[0].weight.grad.cpu()
         return peak_of(report)
 

@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import signal
+import sys
 import time
 
 import psutil
@@ -84,8 +85,32 @@ def test_an_optimizer_that_does_nothing_fails_the_check(name):
     assert len(wrong) > 20 and all("update of" in fault for fault in wrong)
 
 
+def test_an_optimizer_without_its_weight_decay_fails_the_check(monkeypatch):
+    real = sys.modules["torch.optim.adam"].adam
+    models = []
+
+    def adam(weights, *lists, weight_decay, **settings):
+        is_faulty = models and weights[0] is next(models[0].parameters())
+        real(weights, *lists, weight_decay=0 if is_faulty else weight_decay, **settings)
+
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "adam", adam)
+    wrong = faults_with(lambda model: models.append(model) or model, "bert_train")
+    assert len(wrong) > 20 and all("update of" in fault for fault in wrong)
+
+
+def test_wrong_running_statistics_fail_the_check():
+    def wrap(model):
+        model.bn1.momentum = 0.2
+        return model
+
+    wrong = [fault.partition(" is off")[0] for fault in faults_with(wrap, "resnet_train")]
+    names = "bn1.running_mean", "bn1.running_var"
+    assert wrong == [f"step {step}, buffer {name}" for step in (0, 7) for name in names]
+
+
+@pytest.mark.parametrize("half", [False, True], ids=["float32", "bfloat16"])
 @pytest.mark.parametrize("name", ["add_div_argmax", "bert_infer", "resnet_infer", "vit_infer"])
-def test_a_stale_input_fails_the_check(name):
+def test_a_stale_input_fails_the_check(name, half):
     """It comes late, as a fault of a replay would."""
 
     def wrap(model):
@@ -97,7 +122,7 @@ def test_a_stale_input_fails_the_check(name):
 
         return run
 
-    [fault] = faults_with(wrap, name)
+    [fault] = faults_with(wrap, name, half)
     assert fault.startswith("step 11, answer is off")
 
 
@@ -151,9 +176,11 @@ def test_the_means_leave_out_what_would_flatter():
     ]
     assert report.speeds(dict(results)).splitlines()[-8:] == [
         "| bert_infer | 8.00 | 4.00 | 2.00 | 1.00 | 0.50 |",
-        "| vit_infer | 2.00 | 0.50 | peer timed out | 2.00 | 0.50 |",
+        "| vit_infer | 2.00 | 0.50 | peer timed out | 2.00 without Inductor | "
+        "0.50 without Inductor |",
         "| lstm_train | 0.50 | in eager | in eager | 0.50 | in eager |",
-        "| tabular_train | 2.00 | 1.00 | peer failed | 2.00 | 1.00 |",
+        "| tabular_train | 2.00 | 1.00 | peer failed | 2.00 without Inductor | "
+        "1.00 without Inductor |",
         "| **inference** | 4.00 (2) | 1.41 (2) | 2.00 (1) | 1.41 (2) | 0.50 (2) |",
         "| without its best row | 2.00 (1) | 0.50 (1) |  | 1.00 (1) | 0.50 (1) |",
         "| **training** | 1.00 (2) | 1.00 (1) |  | 1.00 (2) | 1.00 (1) |",
@@ -214,20 +241,21 @@ def test_the_gpu_run_names_each_failure_and_outlives_a_crash(tmp_path, monkeypat
     run, part = run_of(tmp_path, "tests")
     run_part(run, part, 600)
     rows = map(json.loads, (tmp_path / "results.jsonl").read_text().splitlines())
-    assert {row["name"].rpartition("::")[2]: row["status"] for row in rows} == {
-        "test_fails": "failed",
-        "test_crashes": "failed",
-        "test_hangs": "failed",
-        "test_passes": "passed",
-        "the command as a whole": "failed",
-    }
+    assert sorted((row["name"].rpartition("::")[2], row["status"]) for row in rows) == [
+        ("test_crashes", "failed"),
+        ("test_fails", "failed"),
+        ("test_hangs", "failed"),
+        ("test_passes", "passed"),
+        ("the command as a whole", "failed"),
+    ]
     assert "assert 1 + 1 == 3" in (tmp_path / "failures.txt").read_text()
     assert "test_fails`: assert (1 + 1) == 3" in (tmp_path / "report.md").read_text()
     assert not run.results.is_green
 
 
 def test_a_part_that_runs_out_of_time_keeps_its_rows_and_leaves_no_process(tmp_path, monkeypatch):
-    def slow(_run, _part):
+    def slow(_run, part):
+        part.planned = ["never reached"]
         script = 'sleep 600 & echo "{\\"name\\": \\"$!\\", \\"status\\": \\"passed\\"}" >"$0"; wait'
         return parts.rows_of(
             parts.follow(lambda path: ["sh", "-c", script, path]), lambda x: Row(**x)
@@ -236,7 +264,8 @@ def test_a_part_that_runs_out_of_time_keeps_its_rows_and_leaves_no_process(tmp_p
     monkeypatch.setitem(parts.PARTS, "slow", (slow, 0))
     run, part = run_of(tmp_path, "slow")
     run_part(run, part, 3)
-    [row] = part.rows
+    row, missing = part.rows
+    assert (missing.name, missing.status) == ("never reached", "failed")
     assert (part.state, run.results.is_green) == ("out of time", False)
     assert "| slow | out of time |" in (tmp_path / "report.md").read_text()
     sleeper = int(row.name)

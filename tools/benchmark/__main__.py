@@ -67,14 +67,14 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def answers_are_right(options: argparse.Namespace, contenders: list[str]) -> bool:
-    rows = []
+    verdicts = []
     arguments = options.workload, contenders, Machine.at_hand(), options.jobs, options.timeout
     for verdict in check_answers(*arguments):
         print(f"{verdict.check}: {verdict.detail}", file=sys.stderr)
-        outcome = "right" if verdict.passed else "WRONG"
-        rows.append([str(verdict.check), outcome, verdict.detail.strip().rpartition("\n")[2]])
-    print(report.markdown(["answers", "are", ""], rows), end="\n\n", flush=True)
-    return all(outcome == "right" for _, outcome, _ in rows)
+        verdicts.append(verdict)
+    rows = (verdict.cells() for verdict in verdicts)
+    print(report.markdown(["answers", ""], rows), end="\n\n", flush=True)
+    return all(verdict.passed for verdict in verdicts)
 
 
 def race(options: argparse.Namespace, contenders: list[str]) -> bool:

@@ -6,6 +6,7 @@ rounding error, and the bound grows by a multiple of the difference that this ma
 """
 
 import dataclasses
+import gc
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ SCALES = (1.0, 0.8, 1.2)
 CHECKED_TRAINING_STEPS = (0, TRAINING_STEPS - 1)
 NOISE_FACTOR = 3
 UPDATE_TOLERANCE = 1e-3
+# In place of an optimizer's own, if it has one, whose effect would be less than a rounding error.
+WEIGHT_DECAY = 10.0
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class UpdateCheck:
         self.gradients: Tensors = {}
 
     def before(self, optimizer: Any, *_: object) -> None:
+        for group in optimizer.param_groups:
+            group["weight_decay"] = group["weight_decay"] and WEIGHT_DECAY
         self.gradients = on_cpu({name: x.grad for name, x in self.weights.items()})
         self.start = on_cpu(self.weights)
         self.optimizer, self.state = optimizer, on_cpu(optimizer.state_dict())
@@ -121,12 +126,13 @@ class Run:
     """A workload, built without dropout and with its weights nudged by a given share."""
 
     def __init__(self, workload: Workload, setup: Setup, nudge: float = 0) -> None:
-        self.workload, self.weights = workload, Tensors()
+        self.workload, self.weights, self.buffers = workload, Tensors(), Tensors()
 
         @torch.no_grad()
         def prepare(model: Any) -> Any:
             if isinstance(model, torch.nn.Module):
                 self.weights = dict(model.named_parameters())
+                self.buffers = dict(model.named_buffers())
                 for layer in model.modules():
                     if isinstance(layer, torch.nn.Dropout):
                         layer.p = 0.0
@@ -152,10 +158,13 @@ class Run:
 
     def _training_answers(self, updates: Comparison | None) -> Iterator[tuple[str, Tensors]]:
         first = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        first_buffers = {name: buffer.clone() for name, buffer in self.buffers.items()}
         for index in CHECKED_TRAINING_STEPS if updates is None else range(TRAINING_STEPS):
             with torch.no_grad():
                 for name, weight in self.weights.items():
                     weight.mul_(0).add_(first[name], alpha=SCALES[index % len(SCALES)])
+                for name, buffer in self.buffers.items():
+                    buffer.copy_(first_buffers[name])
             if index not in CHECKED_TRAINING_STEPS:
                 self.step.run()
                 continue
@@ -165,7 +174,8 @@ class Run:
             if updates is not None:
                 check.compare()
             gradients = {f"gradient of {name}": x for name, x in check.gradients.items()}
-            yield f"step {index}", {"loss": loss, **gradients}
+            buffers = {f"buffer {name}": on_cpu(x) for name, x in self.buffers.items()}
+            yield f"step {index}", {"loss": loss, **gradients, **buffers}
 
 
 class Reference:
@@ -174,6 +184,7 @@ class Reference:
     def __init__(self, workload: Workload, eager: Setup) -> None:
         self.workload = workload
         self.answers = dict(Run(workload, eager).answers())
+        gc.collect()  # a Run and its model refer to each other
         precision = BFLOAT16 if eager.half else FLOAT32
         self.bounds = {
             step: _bounds(self.answers[step], nudged, precision)

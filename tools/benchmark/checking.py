@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import math
 import time
 import traceback
@@ -15,6 +16,8 @@ from benchmark.answers import Reference
 from benchmark.contenders import LABELS, Machine, set_up
 from benchmark.job import Failure, Job
 from benchmark.workloads import WORKLOADS
+
+MOST_UNDECIDED = 0.25  # as a share of the tensors
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,10 @@ class Verdict:
     passed: bool
     detail: str
 
+    def cells(self) -> list[str]:
+        gist = self.detail.strip().rpartition("\n")[2]
+        return [str(self.check), f"{'right' if self.passed else 'WRONG'}: {gist}"]
+
 
 def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
     import torch_ort
@@ -50,6 +57,9 @@ def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
     )
     if is_ours and stats["graphs_run"] == 0:
         wrong.insert(0, "it ran no graph")
+    # Rounding in bfloat16 swamps many gradients of a deep network, so there it is only reported.
+    if not check.half and comparison.undecided >= MOST_UNDECIDED * comparison.tensors:
+        wrong.append(f"zeros would pass for {comparison.undecided} of {comparison.tensors} tensors")
     if wrong:
         return Verdict(check, False, "\n".join([*wrong[:20], f"{len(wrong)} faults; {wrong[0]}"]))
     detail = (
@@ -60,7 +70,7 @@ def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
 
 
 def verdicts(checks: Sequence[Check], machine: Machine, threads: int) -> Iterator[Verdict]:
-    """The checks are of one workload."""
+    """The checks are of one workload and one precision."""
     import torch_ort  # noqa: F401  # before the first backward(), as the device needs
 
     torch.set_num_threads(threads)
@@ -68,14 +78,13 @@ def verdicts(checks: Sequence[Check], machine: Machine, threads: int) -> Iterato
     if machine.executor == "cuda-host":
         torch.backends.mkldnn.set_flags(False)  # on most processors, it has no bfloat16 LSTM
     workload = WORKLOADS[checks[0].workload]
-    references = {}
-    for half in {check.half for check in checks}:
-        with set_up("eager", workload, machine, half) as eager:
-            references[half] = Reference(workload, eager)
+    with set_up("eager", workload, machine, checks[0].half) as eager:
+        reference = Reference(workload, eager)
     for check in checks:
+        gc.collect()
         torch.cuda.empty_cache()  # other workloads share the GPU
         try:
-            yield judge(references[check.half], check, machine)
+            yield judge(reference, check, machine)
         except Exception:
             yield Verdict(check, False, traceback.format_exc())
 
@@ -94,13 +103,24 @@ def check_answers(
     workloads: Sequence[str], contenders: Sequence[str], machine: Machine, jobs: int, seconds: float
 ) -> Iterator[Verdict]:
     """Yields each verdict as it comes. `seconds` is the limit for one."""
-    waiting = [checks for name in workloads if (checks := checks_of(name, contenders, machine))]
+    waiting = [
+        checks
+        for name in workloads
+        for half in (False, True)
+        if (checks := [each for each in checks_of(name, contenders, machine) if each.half == half])
+    ]
     running: dict[Job, tuple[list[Check], float]] = {}
     threads = math.ceil(torch.get_num_threads() / jobs)
+
+    def fits(new: list[Check]) -> bool:
+        firsts = [new[0], *(checks[0] for checks, _ in running.values())]
+        gib = sum(WORKLOADS[each.workload].gpu_gib * (1.5 if each.half else 2.5) for each in firsts)
+        return not running or machine.has_room_for(gib)
+
     with contextlib.ExitStack() as cleanup:
         while waiting or running:
-            while waiting and len(running) < jobs:
-                checks = waiting.pop(0)
+            while len(running) < jobs and (checks := next(filter(fits, waiting), [])):
+                waiting.remove(checks)
                 job = Job(functools.partial(verdicts, checks, machine, threads))
                 cleanup.callback(job.close)
                 running[job] = checks, time.monotonic() + seconds

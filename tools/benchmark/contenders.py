@@ -34,6 +34,11 @@ class Machine:
     def at_hand() -> "Machine":
         return GPU if torch.cuda.is_available() else CPU
 
+    def has_room_for(self, gpu_gib: float) -> bool:
+        if self.native != "cuda":
+            return True
+        return bool(gpu_gib * 2**30 <= 0.9 * torch.cuda.get_device_properties(0).total_memory)
+
     def can_run(self, contender: str, workload: Workload) -> bool:
         if contender == "onnx":
             return self.native == "cpu" and workload.exports

@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 
 CACHES = "TORCH_ORT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"
+# Left to itself, glibc moves these with what a process has freed, and eager PyTorch then takes up
+# to three times as long in one process as in another, for its page faults.
+STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
 LOG_TAIL = 6000  # characters
 
 
@@ -61,7 +65,8 @@ class Job:
         # CUDA does not survive a fork.
         context = multiprocessing.get_context("spawn")
         self._process = context.Process(target=_serve, args=(work, far_end, self.folder, cold))
-        self._process.start()
+        with mock.patch.dict(os.environ, STEADY_MALLOC):
+            self._process.start()
         far_end.close()
 
     def receive(self, seconds: float) -> Any:

@@ -12,7 +12,6 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 import psutil
-import torch
 
 from benchmark.contenders import OURS, Machine
 from benchmark.job import Failure, Job
@@ -101,7 +100,7 @@ class Race:
             if self.machine.native != "cuda":
                 return len(begun) < self.jobs
             needed = sum(WORKLOADS[each].gpu_gib * len(entries[each]) for each in (*begun, name))
-            return bool(needed * 2**30 <= 0.9 * torch.cuda.get_device_properties(0).total_memory)
+            return self.machine.has_room_for(needed)
 
         return next((entry for entry in waiting if fits(entry[0])), None)
 

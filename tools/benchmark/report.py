@@ -95,6 +95,13 @@ class Speed:
         failures = (each for name in self.others if isinstance(each := row.get(name), Failure))
         return next((f"peer {failure.how}" for failure in failures), "")
 
+    def text(self, name: str, row: Row) -> str:
+        speed = self.of(name, row)
+        if isinstance(speed, str):
+            return speed
+        absent = [LABELS[each] for each in self.others if isinstance(row.get(each), Failure)]
+        return f"{speed:.2f}" + (f" without {' and '.join(absent)}" if absent else "")
+
     def mean(self, results: Results, group: str, without_best: bool) -> str:
         speeds = (
             self.of(name, row) for name, row in results.items() if WORKLOADS[name].group == group
@@ -114,13 +121,8 @@ SPEEDS = {
 
 
 def speeds(results: Results) -> str:
-    def text(speed: float | str) -> str:
-        return speed if isinstance(speed, str) else f"{speed:.2f}"
-
     columns = SPEEDS.values()
-    rows = [
-        [name, *(text(each.of(name, row)) for each in columns)] for name, row in results.items()
-    ]
+    rows = [[name, *(each.text(name, row) for each in columns)] for name, row in results.items()]
     for group in ("inference", "training"):
         for label, without_best in ((f"**{group}**", False), ("without its best row", True)):
             means = [each.mean(results, group, without_best) for each in columns]

@@ -85,7 +85,9 @@ def _image_training(model: Any, setup: Setup) -> Step:
 def _inference(model: Any, example: torch.Tensor, setup: Setup, pick: Wrap = lambda x: x) -> Step:
     run = setup.wrap(model.to(setup.device, setup.dtype).eval())
     example = example.to(setup.device, setup.dtype if example.is_floating_point() else None)
-    examples = itertools.cycle([example.roll(shift, -1) for shift in range(4)])
+    # Shifting an image hardly changes the answer of a network that pools.
+    scales = (1.0, 1.25, 1.5, 1.75) if example.is_floating_point() else (1, 1, 1, 1)
+    examples = itertools.cycle([example.roll(i, -1) * scale for i, scale in enumerate(scales)])
     return Step(torch.no_grad()(lambda: pick(run(next(examples))).cpu()))
 
 
@@ -239,6 +241,8 @@ def llama_chat(setup: Setup, static_cache: bool = False) -> Step:
     run = setup.wrap(model.to(setup.device, setup.dtype).eval())
     longest = setup.pick(320, 1024, 1024)
     cache = hf.StaticCache(config, max_cache_len=longest) if static_cache else hf.DynamicCache()
+    if static_cache:  # a cache that is made inside a compiled call keeps Inductor from CUDA graphs
+        cache.early_initialization(1, heads // 4, width // heads, setup.dtype, setup.device)
     text, position = setup.tokens(1, longest), 0
 
     @torch.no_grad()

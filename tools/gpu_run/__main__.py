@@ -80,6 +80,8 @@ def run_part(run: Run, part: Part, seconds: float) -> None:
         part.state = "finished" if part.rows else "had nothing to run"
     except OutOfTime:
         part.state = "out of time"
+        for name in part.missing():
+            run.results.add(part, Row(name, "failed", "It had not ended when the time was up."))
     except Exception:
         part.state = "broke off"
         run.results.add(part, Row("the part itself", "failed", traceback.format_exc()))

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 from benchmark import report
-from benchmark.checking import check_answers
+from benchmark.checking import check_answers, checks_of
 from benchmark.contenders import LABELS, OURS, Machine
 from benchmark.job import LOG_TAIL, Failure, Job, signal_family
 from benchmark.race import Race
@@ -37,8 +37,12 @@ SANITIZED = [
     "test/integrations/test_models.py",
 ]
 BANDWIDTH_TARGET = 0.8
-# Those that take longest to compile start first.
-SLOW_FIRST = ("llama_chat", "llama_chat_static", "efficientnet_train", "resnet_train", "gpt2_train")
+CROWDED_WARM_UPS = (
+    "These warm-ups shared the cores, and Inductor's had few threads each, so they cannot be "
+    "compared. `python -m benchmark --workload NAME` warms each contender up alone."
+)
+# Those that need most memory or take longest to compile start first.
+SLOW_FIRST = ("gpt2_train", "llama_chat", "llama_chat_static", "efficientnet_train", "resnet_train")
 # A rehearsal takes every step, but on few cases where there are many alike.
 REHEARSED_RACE = ("bert_ragged", "tabular_train")
 REHEARSED_TESTS = ["test/lazy/test_checks.py", "-k", "host"]
@@ -98,38 +102,40 @@ class Run:
         names = self.chosen or (in_rehearsal if self.is_rehearsal else WORKLOADS)
         return [name for name in dict.fromkeys([*SLOW_FIRST, *WORKLOADS]) if name in names]
 
-    def answers(self, _part: Part) -> Rows:
+    def answers(self, part: Part) -> Rows:
         names = self.workloads(list(WORKLOADS))
-        for verdict in check_answers(names, OURS, self.machine, min(CORES, 10), seconds=240):
+        part.planned = [str(each) for name in names for each in checks_of(name, OURS, self.machine)]
+        verdicts = []
+        for verdict in check_answers(names, OURS, self.machine, CORES, seconds=240):
+            verdicts.append(verdict)
+            part.tables = report.markdown(["answers", ""], (each.cells() for each in verdicts))
             yield Row(str(verdict.check), "passed" if verdict.passed else "failed", verdict.detail)
 
-    def _pytest(self, tool: Sequence[str], arguments: Sequence[str]) -> Rows:
-        pytest = [
-            *tool,
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            "-p",
-            "no:cacheprovider",
-        ]
+    def _pytest(self, tool: Sequence[str], arguments: Sequence[str], **settings: str) -> Rows:
+        pytest = [*tool, sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider"]
+        # Under "loadgroup", a test that kills its worker would be given to the next one too.
+        pytest += ["--dist=load", "--max-worker-restart=100"]
         pytest += ["-p", "gpu_run.pytest_plugin", "--continue-on-collection-errors", *arguments]
-        return rows_of(follow(lambda path: [*pytest, f"--outcomes={path}"]), lambda x: Row(**x))
+        lines = follow(lambda path: [*pytest, f"--outcomes={path}"], **settings)
+        return rows_of(lines, lambda x: Row(**x))
 
     def tests(self, _part: Part) -> Rows:
         # The tests of other libraries need downloads.
         chosen = ["-m", "gpu", "--ignore", "test/integrations/test_libraries.py"]
-        workers = [f"-n{max(2, CORES - 2)}", "--dist=loadgroup", "--max-worker-restart=100"]
-        return self._pytest([], [*workers, *(REHEARSED_TESTS if self.is_rehearsal else chosen)])
+        if self.is_rehearsal:
+            yield from self._pytest([], ["--collect-only", *chosen])
+            chosen = REHEARSED_TESTS
+        yield from self._pytest([], [f"-n{max(2, CORES - 2)}", *chosen])
 
     def race(self, part: Part) -> Rows:
         timed: report.Results = {}
         # g++ would take minutes over kernels that NVRTC compiles in seconds.
         race = Race(self.machine, CORES + CORES // 4, seconds=240, cold=not self.is_rehearsal)
-        for name, row in race.run(self.workloads(REHEARSED_RACE), list(LABELS)):
+        names = self.workloads(REHEARSED_RACE)
+        part.planned = [f"{name}, {LABELS['device']}" for name in names]
+        for name, row in race.run(names, list(LABELS)):
             timed[name] = row
-            part.tables = report.summary(timed)
+            part.tables = f"{report.summary(timed)}\n\n{CROWDED_WARM_UPS}"
             for contender, outcome in row.items():
                 label = f"{name}, {LABELS[contender]}"
                 if isinstance(outcome, Failure):
@@ -169,6 +175,7 @@ class Run:
 
         suite = [sys.executable, "-m", "op_suite", "--executor", self.machine.executor]
         suite += ["--dtype", "float32", "--test", "values", "--samples", "3"]
+        suite += [] if self.is_rehearsal else ["--seconds", "60"]
         suite += REHEARSED_OPS if self.is_rehearsal else []
         plugin = str(ROOT / "torch_ort/device_plugin.py")
         return rows_of(
@@ -176,11 +183,15 @@ class Run:
         )
 
     def sanitizer(self, _part: Part) -> Rows:
+        # The tool sees an overrun only if each tensor is an allocation, which rules out captures.
+        settings = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1", "TORCH_ORT_NO_CAPTURE": "1"}
+        common = ["-n1", "-k", "not replayed"]
         if self.is_rehearsal:  # the tool refuses a program that never reaches a GPU
-            yield from self._pytest([], REHEARSED_TESTS)
+            yield from self._pytest([], [*common, *REHEARSED_TESTS], **settings)
         elif tool := shutil.which("compute-sanitizer"):
-            command = [tool, "--error-exitcode=1", "--report-api-errors=no"]
-            yield from self._pytest(command, ["-m", "gpu", *SANITIZED])
+            log = str(self.results.folder).replace("%", "%%") + "/sanitizer.%p.log"
+            command = [tool, "--error-exitcode=1", "--report-api-errors=no", "--log-file", log]
+            yield from self._pytest(command, [*common, "-m", "gpu", *SANITIZED], **settings)
         else:
             yield Row(
                 "compute-sanitizer", "failed", "It is not on the PATH; the CUDA Toolkit has it."
@@ -189,9 +200,9 @@ class Run:
 
 # The most valuable first, each with its seconds. It also gets what those before it have left.
 PARTS: dict[str, tuple[Callable[[Run, Part], Rows], int]] = {
-    "answers": (Run.answers, 110),
-    "tests": (Run.tests, 130),
-    "race": (Run.race, 300),
+    "answers": (Run.answers, 150),
+    "tests": (Run.tests, 120),
+    "race": (Run.race, 310),
     "profiles": (Run.profiles, 150),
     "ops": (Run.ops, 180),
     "sanitizer": (Run.sanitizer, 210),

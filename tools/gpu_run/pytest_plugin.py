@@ -14,7 +14,7 @@ import torch
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--outcomes", help="a file to which a line of JSON is added for each test")
-    parser.addoption("--seconds-per-test", type=float, default=100)
+    parser.addoption("--seconds-per-test", type=float, default=60)
 
 
 class Reporter:

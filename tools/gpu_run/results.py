@@ -30,6 +30,11 @@ class Part:
     seconds: float = 0
     rows: list[Row] = field(default_factory=list)
     tables: str = ""
+    planned: list[str] = field(default_factory=list)  # the names of rows, where those are known
+
+    def missing(self) -> list[str]:
+        reported = {row.name for row in self.rows}
+        return [name for name in self.planned if name not in reported]
 
 
 class Results:

@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from op_suite import report
 from op_suite.outcome import KINDS, Case, Outcome, run_case
-from op_suite.pool import run_all
+from op_suite.pool import SECONDS_PER_TASK, run_all
 from op_suite.selection import Selection, load_tests
 
 DTYPES = "float32 float64 float16 bfloat16 int64 int32 uint8 bool complex64"
@@ -41,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--every", type=int, metavar="N", help="a fixed slice: about one entry in N")
     add("--processes", type=int, default=os.cpu_count(), metavar="N")
+    add("--seconds", type=float, default=SECONDS_PER_TASK, metavar="N", help="for each test")
     add("--json", type=Path, metavar="FILE", help="write every outcome here")
     add("--jsonl", type=Path, metavar="FILE", help="add each outcome here as it comes, a line each")
     return parser.parse_args()
@@ -95,7 +96,13 @@ def main() -> int:
 
     outcomes = []
     run = functools.partial(run_case, selection)
-    results = run_all(run, cases, options.processes, lambda case, how: Outcome(case, "failed", how))
+    results = run_all(
+        run,
+        cases,
+        options.processes,
+        lambda case, how: Outcome(case, "failed", how),
+        options.seconds,
+    )
     for outcome in tqdm(results, total=len(cases), mininterval=0.2 if sys.stderr.isatty() else 30):
         outcomes.append(outcome)
         if options.jsonl:

@@ -26,8 +26,8 @@ class Worker(Generic[Task, Result]):
         self.process.start()
         far_end.close()
 
-    def begin(self, task: Task) -> None:
-        self.task, self.deadline = task, time.monotonic() + SECONDS_PER_TASK
+    def begin(self, task: Task, seconds: float) -> None:
+        self.task, self.deadline = task, time.monotonic() + seconds
         self.connection.send(task)
 
     def stop(self) -> None:
@@ -40,13 +40,14 @@ def run_all(
     tasks: Sequence[Task],
     processes: int,
     on_crash: Callable[[Task, str], Result],
+    seconds: float = SECONDS_PER_TASK,
 ) -> Iterator[Result]:
     """Yields each task's result as it arrives."""
     waiting = list(reversed(tasks))
     busy: dict[object, Worker[Task, Result]] = {}
 
     def assign(worker: Worker[Task, Result]) -> None:
-        worker.begin(waiting.pop())
+        worker.begin(waiting.pop(), seconds)
         busy[worker.connection] = worker
 
     while waiting or busy:
