@@ -2,7 +2,8 @@
 
 #include <ATen/ops/empty_strided.h>
 
-#include <unordered_map>
+#include <algorithm>
+#include <tuple>
 
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
@@ -45,6 +46,25 @@ at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
   return at::empty_strided(x.sizes(), strides, x.options()).copy_(x);
 }
 
+// Which tensors have memory in common with another. Separate storages can, as from NumPy.
+std::vector<bool> find_overlaps(const std::vector<at::Tensor>& tensors) {
+  std::vector<std::tuple<int64_t, int64_t, size_t>> ranges;
+  for (const at::Tensor& x : tensors) {
+    const Window window(x);
+    const auto start = reinterpret_cast<int64_t>(window.start);
+    ranges.emplace_back(start, start + window.count * x.element_size(), ranges.size());
+  }
+  std::ranges::sort(ranges);
+  std::vector<bool> overlaps(tensors.size());
+  int64_t furthest_end = 0;
+  size_t furthest = 0;
+  for (const auto& [start, end, index] : ranges) {
+    if (start < furthest_end) overlaps[index] = overlaps[furthest] = true;
+    if (end > furthest_end) std::tie(furthest_end, furthest) = std::pair(end, index);
+  }
+  return overlaps;
+}
+
 }  // namespace
 
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
@@ -55,7 +75,7 @@ CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
       engine_(choose_engine(device, executor)),
       plans_(engine_, lowering->finish(), lowering->ops()),
       early_checks_(EarlyChecks::of(engine_, plans_.graph())),
-      seen_(freeze ? plans_.graph().inputs.size() : 0) {
+      stamps_(freeze ? plans_.graph().inputs.size() : 0) {
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
     returns_.push_back({static_cast<size_t>(fields[0].toInt()), fields[1].toScalarType(),
@@ -77,15 +97,14 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
 runtime::Donations CompiledGraph::offer_inputs(const std::vector<at::Tensor>& inputs,
                                                const std::vector<at::Tensor>& operands) const {
   if (mutations_.empty()) return {};
-  std::unordered_map<const void*, int> users;
-  for (const at::Tensor& x : operands) ++users[x.storage().data()];
+  const std::vector<bool> is_shared = find_overlaps(operands);
   runtime::Donations offered;
   for (const auto& [input, output, order] : mutations_) {
     const at::Tensor& x = operands[input];
     const c10::Storage& own = inputs[input].is_privateuseone()
                                   ? lazy_storage(inputs[input]).buffer()
                                   : inputs[input].storage();
-    if (x.numel() != 0 && x.storage().is_alias_of(own) && users[x.storage().data()] == 1 &&
+    if (x.numel() != 0 && x.storage().is_alias_of(own) && !is_shared[input] &&
         Window(x).start == x.const_data_ptr() && Window(x).count == x.numel() &&
         runtime::has_strides(x, strides_in_order(x.sizes(), order))) {
       offered.push_back({input, output});
@@ -100,16 +119,9 @@ uint64_t CompiledGraph::stamp_of(size_t index, const at::Tensor& input, const at
     LazyStorage& storage = lazy_storage(input);
     return operand.storage().is_alias_of(storage.buffer()) ? storage.stamp() : 0;
   }
-  if (seen_.empty() || input.is_inference() || !operand.is_same(input)) return 0;
+  if (stamps_.empty() || input.is_inference() || !operand.is_same(input)) return 0;
   const std::lock_guard lock(mutex_);
-  Seen& seen = seen_[index];
-  if (!seen.tensor || seen.tensor->_unsafe_get_target() != input.unsafeGetTensorImpl() ||
-      seen.version != input._version()) {
-    seen.tensor.emplace(input.getIntrusivePtr());
-    seen.version = input._version();
-    seen.stamp = new_stamp();
-  }
-  return seen.stamp;
+  return stamps_[index].of(input);
 }
 
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,

@@ -10,6 +10,7 @@
 #include "backend/compile/early_checks.h"
 #include "backend/compile/fx_lowering.h"
 #include "backend/compile/graph_plans.h"
+#include "backend/compile/native_stamps.h"
 
 namespace torch_ort::backend {
 
@@ -19,7 +20,7 @@ class CompiledGraph : public torch::CustomClassHolder {
   // Each of `returns` is (base, dtype, sizes, strides, offset, the strides of the base): a view of
   // one of the inputs or, counting on from those, of one of the lowering's outputs. An empty
   // `executor` means the default for the device. With `freeze`, cpu and cuda tensors count as
-  // unchanged while their versions are.
+  // unchanged until an op writes them.
   CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& returns,
                 c10::Device device, const std::string& executor, bool freeze);
 
@@ -33,13 +34,6 @@ class CompiledGraph : public torch::CustomClassHolder {
     graph::Shape strides;
     graph::Dim offset;
     graph::Shape base_strides;
-  };
-
-  // The last cpu or cuda tensor that came as some input.
-  struct Seen {
-    std::optional<c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>> tensor;
-    int64_t version = 0;
-    uint64_t stamp = 0;
   };
 
   uint64_t stamp_of(size_t index, const at::Tensor& input, const at::Tensor& operand);
@@ -56,7 +50,7 @@ class CompiledGraph : public torch::CustomClassHolder {
   GraphPlans plans_;
   std::unique_ptr<EarlyChecks> early_checks_;
   std::mutex mutex_;
-  std::vector<Seen> seen_;  // empty without `freeze`
+  std::vector<NativeStamp> stamps_;  // empty without `freeze`
 };
 
 }  // namespace torch_ort::backend

@@ -80,16 +80,31 @@ def test_a_change_thaws(change, compiled):
     assert count("graphs_specialized") == 2
 
 
+def fused_step(model):
+    for weight in model.parameters():
+        weight.grad = torch.ones_like(weight)
+    torch.optim.AdamW(model.parameters(), 0.01, fused=True).step()
+
+
+def track_statistics(model):
+    model.train()(torch.linspace(-1, 9, 256).view(2, 8, 4, 4))
+    model.eval()
+
+
+NATIVE_CHANGES = CHANGES | {"a fused optimizer": fused_step, "batch norm": track_statistics}
+
+
 @pytest.mark.parametrize("freeze", [False, True])
-def test_cpu_tensors_freeze_only_on_request(freeze):
+@pytest.mark.parametrize("change", NATIVE_CHANGES)
+def test_cpu_tensors_freeze_only_on_request(change, freeze):
     options = {"executor": "cpu", "freeze": freeze}
     twins = Twins("cpu", lambda model: torch.compile(model, backend="ort", options=options))
     twins.compare(runs=5)
     assert count("graphs_specialized") == freeze
-    for change in ("in place", "a new tensor") if freeze else CHANGES:
-        for model in (twins.model, twins.reference):
-            CHANGES[change](model)
-        twins.compare(runs=15)
+    for model in (twins.model, twins.reference):
+        NATIVE_CHANGES[change](model)
+    twins.compare(runs=15)
+    assert count("graphs_specialized") == 2 * freeze
 
 
 def test_deterministic_algorithms_keep_the_same_rounding():
