@@ -439,7 +439,7 @@ sorting:
   isin.Tensor_Scalar:
     {promote: Exact, unused: [assume_unique], rule: (elements == test_element) ^ invert}
   histc:
-    when: floating(self) && bins > 0 && min.toDouble() <= max.toDouble()
+    when: not_bool(self) && bins > 0 && min.toDouble() <= max.toDouble()
     shape: sized(bins, self.scalar_type())
     rule: histogram(call, self, min, max)
 

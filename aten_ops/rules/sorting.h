@@ -103,8 +103,14 @@ inline Value is_among(Value elements, Value test_elements, bool invert) {
 }
 
 // Equal bounds stand for those of the data, and if those are equal too they move apart by 1.
+// Integers are taken as on a GPU, where their bounds are cut to integers too.
 inline Value histogram(const Call& call, Value input, Value given_low, Value given_high) {
-  const Value x = flatten(widen(input));
+  const bool is_whole = !is_floating(input.dtype());
+  if (is_whole) {
+    given_low = cast(given_low, DType::Int64);
+    given_high = cast(given_high, DType::Int64);
+  }
+  const Value x = flatten(is_whole ? cast(input, DType::Float64) : widen(input));
   const Value from_data = cast(given_low, x.dtype()) == cast(given_high, x.dtype());
   const Value least = where(from_data, reduce(Op::ReduceMin, x, {0}), cast(given_low, x.dtype()));
   const Value greatest =

@@ -96,3 +96,16 @@ def test_a_distilbert_layer_is_at_most_14_steps(fused_device):
         return count("kernel_launches") + count("library_calls")
 
     assert 0 < steps(3) - steps(1) <= 2 * 14
+
+
+def test_a_mixture_of_experts(device):
+    widths = {"hidden_size": 32, "intermediate_size": 64, "vocab_size": 100}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(**widths, **heads, num_hidden_layers=2, num_local_experts=4)
+    model, inputs = (
+        transformers.MixtralForCausalLM(config),
+        {"input_ids": torch.randint(100, (2, 7))},
+    )
+    expected = logits(model, inputs)
+    assert_close(logits(model.to(device), inputs), expected)
+    assert count("fallbacks") == {}

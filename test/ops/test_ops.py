@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_lowered_like_cpu, assert_raises_like_cpu
+from support import assert_lowered_like_cpu, assert_raises_like_cpu, count
+from torch.testing import assert_close
 
 
 @pytest.fixture
@@ -317,6 +318,14 @@ CASES = {
         randn(2, 1, 5, 7),
     ),
 }
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int32, torch.int64])
+@pytest.mark.parametrize("bounds", [(0, 7), (0, 0), (2, 5)])
+def test_histc_takes_integers_as_a_gpu_does(device, dtype, bounds):
+    x = torch.randint(9, (50,), dtype=dtype)
+    assert_close(x.to(device).histc(8, *bounds).cpu(), x.double().histc(8, *bounds).to(dtype))
+    assert count("fallbacks") == {}
 
 
 @pytest.mark.parametrize("name", CASES)
