@@ -119,6 +119,17 @@ void ModelWriter::write_constant(const Node& node, const std::string& name) {
   }
 }
 
+// ONNX Runtime cannot expand bfloat16. No rewrite can mend that for an empty tensor, which the
+// builder always makes in this way.
+void ModelWriter::write_wide_expand(const Node& node, const std::string& name) {
+  const std::string wide = fresh_name();
+  const std::string expanded = fresh_name();
+  set_attribute(add_node("Cast", {name_of_value(node.inputs[0])}, wide), "to",
+                info(DType::Float32).onnx_code);
+  add_node("Expand", {wide, sizes(node.type.shape, false)}, expanded);
+  set_attribute(add_node("Cast", {expanded}, name), "to", info(node.type.dtype).onnx_code);
+}
+
 // Turns sizes, and the attributes that ONNX wants as tensors, into inputs.
 void ModelWriter::write_node(ValueId id) {
   const Node& node = graph_[id];
@@ -193,6 +204,8 @@ void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
       write_custom(*maker);
     } else if (node.op == Op::Constant) {
       write_constant(node, name_of_value(id));
+    } else if (node.op == Op::Expand && node.type.dtype == DType::BFloat16) {
+      write_wide_expand(node, name_of_value(id));
     } else if (node.op == Op::Size) {
       add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));
     } else if (kind_of(node.op) != OpKind::Leaf) {

@@ -49,6 +49,7 @@ class ModelWriter {
  private:
   void write_constant(const Node& node, const std::string& name);
   void write_custom(const CustomNode& node);
+  void write_wide_expand(const Node& node, const std::string& name);
   void write_node(ValueId id);
 
   const Graph& graph_;

@@ -169,6 +169,15 @@ def test_a_custom_op_runs_between_two_graphs(executor):
     assert (count("graphs_run"), count("fallbacks")) == (2, {"torch_ort_test::twice": 1})
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int8, torch.bool])
+def test_an_empty_result_of_a_narrow_type(target, dtype):
+    where, compile_for_it = target
+    x = torch.ones(3, 2, dtype=dtype)
+    empty, whole = compile_for_it(lambda x: (x[:0] * x[0], x * x))(x.to(where))
+    assert_close((empty.cpu(), whole.cpu()), (x[:0], x))
+    assert count("fallbacks") == {}
+
+
 def test_a_view_of_an_input_is_not_copied(target):
     where, compile_for_it = target
     x = torch.rand(4, 4).to(where)
