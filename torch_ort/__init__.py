@@ -52,6 +52,7 @@ class Stats(TypedDict):
     ops_recorded: int
     graphs_run: int
     graphs_lowered: int
+    graphs_bound: int
     graphs_compiled: int
     graphs_specialized: int
     graphs_replayed: int

@@ -60,17 +60,15 @@ inline Value scaled(Value x, Value alpha) {
   return widen(x) * cast(alpha, compute_type(x.dtype()));
 }
 
-// Only a flag for each slice is scattered, so the rest fuses with its neighbours.
 inline Value index_fill(const Call& call, Value input, int64_t dim, Value index, Value value) {
-  Builder& g = call.builder();
   const Value x = at_least_1d(input);
   const int64_t axis = wrap_axis(dim, x.rank());
   const Check check = call.check(Check::Kind::Index, "index is out of bounds for dimension");
   const Value safe = wrapped_index(flatten(index), x.size(axis), check);
-  const Value named = scatter(full(g, {DType::Bool, {x.size(axis)}}, 0), safe,
-                              full(g, {DType::Bool, safe.shape()}, 1), 0);
-  return reshape(where(along_axis(named, axis, x.rank()), cast(value, x.dtype()), x),
-                 input.shape());
+  Shape slices = x.shape();
+  slices[axis] = safe.numel();
+  const Value filling = expand(cast(value, x.dtype()), slices);
+  return reshape(scatter(x, along_axis(safe, axis, x.rank()), filling, axis), input.shape());
 }
 
 inline Value put(const Call& call, Value x, Value index, Value source, bool accumulate) {

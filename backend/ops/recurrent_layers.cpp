@@ -49,7 +49,11 @@ struct Recurrence : torch::autograd::Function<Recurrence> {
                         const Tensor& b_ih, const Tensor& b_hh, const OptionalTensor& active,
                         bool is_lstm, bool reverse) {
     static const auto op = own_op<decltype(plain_states)>("torch_ort::recurrence");
-    Tensor states = op.call(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse);
+    // A dispatch mode, such as a FLOP counter, is shown ops that it knows.
+    Tensor states =
+        c10::impl::dispatch_mode_enabled()
+            ? plain_states(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse)
+            : op.call(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse);
     context->save_for_backward(
         {input, state, w_ih, w_hh, b_ih, b_hh, active.value_or(Tensor()), states});
     context->saved_data["is_lstm"] = is_lstm;
@@ -75,6 +79,9 @@ struct Recurrence : torch::autograd::Function<Recurrence> {
   }
 };
 
+// A checkpoint must take the same way again, so this ignores the dispatch modes of the moment.
+bool is_wrapped(const Tensor& x) { return x.key_set().has_any(at::kTensorSubclassLike); }
+
 // The arguments that all forms of lstm() and gru() have.
 struct Network {
   bool is_covered(const Tensor& input, int64_t batch) const;
@@ -97,8 +104,8 @@ struct Network {
 // PyTorch's own code also raises the errors, so this is false for sizes that do not fit.
 bool Network::is_covered(const Tensor& input, int64_t batch) const {
   const auto is_plain = [&](const Tensor& x) {
-    return !at::isTensorSubclassLike(x) && !x._fw_grad(0).defined() &&
-           x.device() == input.device() && x.is_floating_point() && x.numel() != 0 &&
+    return !is_wrapped(x) && !x._fw_grad(0).defined() && x.device() == input.device() &&
+           x.is_floating_point() && x.numel() != 0 &&
            (x.dtype() == input.dtype() || at::autocast::is_autocast_enabled(kOrt));
   };
   if (!input.is_privateuseone() || !is_plain(input) || !std::ranges::all_of(states, is_plain) ||
@@ -124,8 +131,9 @@ bool Network::is_covered(const Tensor& input, int64_t batch) const {
 
 // Half types are computed in float32, since a state would gather their rounding errors.
 Tensors Network::run(Tensor x, const OptionalTensor& active) const {
+  const bool is_cast = at::autocast::is_autocast_enabled(kOrt) && x.scalar_type() != at::kDouble;
+  const at::ScalarType dtype = is_cast ? at::autocast::get_autocast_dtype(kOrt) : x.scalar_type();
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const at::ScalarType dtype = states[0].scalar_type();
   const auto wide = [&](const Tensor& tensor) {
     return tensor.to(at::promote_types(dtype, at::kFloat));
   };
@@ -166,7 +174,7 @@ Tensors run_padded(const Network& network, const Tensor& input, bool batch_first
 Tensors run_packed(const Network& network, const Tensor& data, const Tensor& batch_sizes) {
   const bool are_sizes = batch_sizes.is_cpu() && batch_sizes.dim() == 1 &&
                          batch_sizes.numel() != 0 && batch_sizes.scalar_type() == at::kLong &&
-                         !at::isTensorSubclassLike(batch_sizes);
+                         !is_wrapped(batch_sizes);
   if (!are_sizes || data.dim() != 2 || !network.is_covered(data, batch_sizes[0].item<int64_t>()))
     return {};
   const Tensor active =

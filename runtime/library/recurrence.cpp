@@ -34,7 +34,7 @@ struct TensorOps {
   }
   static Tensor summed(const Tensor& x) { return x.sum(at::IntArrayRef{0, 1}); }
   static Tensor summed_outer(const Tensor& a, const Tensor& b) {
-    return a.flatten(0, 1).t().mm(b.flatten(0, 1));
+    return a.reshape({-1, a.size(2)}).t().mm(b.reshape({-1, b.size(2)}));
   }
   static Tensor stack(at::TensorList steps) { return at::stack(steps); }
   static Tensors split(const Tensor& x, int64_t count) { return x.chunk(count, -1); }

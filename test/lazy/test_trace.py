@@ -22,7 +22,7 @@ def test_new_scalars_reuse_the_graph(device):
     assert (count("graphs_run"), count("graphs_lowered"), count("graphs_compiled")) == (2, 0, 0)
 
 
-def test_new_sizes_are_lowered_but_not_compiled(device):
+def test_new_sizes_are_not_compiled(device, executor):
     def compute(x):
         return (x[1:, 4:] * 2).t().softmax(0).mean(1)
 
@@ -31,7 +31,8 @@ def test_new_sizes_are_lowered_but_not_compiled(device):
     for shape in [(11, 36), (43, 804)]:
         x = torch.rand(shape)
         assert_close(compute(x.to(device)).cpu(), compute(x))
-    assert (count("graphs_lowered"), count("graphs_compiled")) == (2, 0)
+    lowered = 2 if executor == "cpu" else 1  # the planner's second plan serves all sizes
+    assert (count("graphs_lowered"), count("graphs_compiled")) == (lowered, 0)
 
 
 def test_only_referenced_values_get_memory(device):

@@ -10,6 +10,8 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
+from torch.utils.flop_counter import FlopCounterMode
 
 import torch_ort
 
@@ -83,6 +85,37 @@ def test_half_precision_keeps_its_dtype(fused_device, kind):
     model, x = kind(4, 6).bfloat16(), torch.randn(30, 2, 4).bfloat16()
     expected = copy.deepcopy(model).float()(x.float())[0].bfloat16()
     assert_close(model.to(fused_device)(x.to(fused_device))[0].cpu(), expected)
+
+
+@KINDS
+def test_autocast_gives_its_dtype(device, kind):
+    model, x = kind(4, 6), torch.randn(5, 2, 4)
+    expected = model(x)[0].bfloat16()
+    with torch.autocast("ort", torch.bfloat16):
+        actual = model.to(device)(x.to(device))[0]
+    assert_close(actual.cpu(), expected, rtol=0, atol=0.02)
+
+
+@KINDS
+def test_a_batch_of_gradients(fused_device, kind):
+    def jacobian(model, x):
+        return torch.autograd.functional.jacobian(lambda x: model(x)[0], x, vectorize=True).cpu()
+
+    model, x = kind(4, 5), torch.randn(3, 2, 4)
+    expected = jacobian(model, x)
+    assert_close(jacobian(model.to(fused_device), x.to(fused_device)), expected)
+
+
+@KINDS
+def test_a_checkpoint_is_computed_again_under_a_dispatch_mode(fused_device, kind):
+    model, x = kind(4, 5), torch.randn(3, 2, 4)
+    [expected] = torch.autograd.grad(model(x)[0].sum(), model.weight_hh_l0)
+    model.to(fused_device)
+    y = checkpoint(lambda x: model(x)[0], x.to(fused_device), use_reentrant=False).sum()
+    with FlopCounterMode(display=False) as counter:
+        y.backward()
+    assert_close(model.weight_hh_l0.grad.cpu(), expected)
+    assert counter.get_total_flops() > 0
 
 
 def test_dropout_acts_between_layers_and_only_in_training(fused_device):

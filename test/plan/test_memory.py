@@ -78,6 +78,10 @@ def scatter(cache, new, index):
     cache[0].scatter_(1, index.expand(8, 1, 16), new)
 
 
+def fill_at_index(cache, new, index):
+    cache.index_fill_(2, index, 3)
+
+
 def read_then_write(cache, new, index):
     before = cache[0, :, :4] * 2
     cache[0, :, 1:2] = new
@@ -86,7 +90,7 @@ def read_then_write(cache, new, index):
 
 WRITES = [
     *(write_row, write_slice, add_to_slice, shift, swap, copy_at_index, copy_at_index_of_view),
-    *(put, put_apart, accumulate, scatter, read_then_write),
+    *(put, put_apart, accumulate, scatter, fill_at_index, read_then_write),
 ]
 
 
@@ -152,6 +156,27 @@ def test_a_compiled_graph_updates_an_input_in_any_layout(executor, layout):
     compiled = torch.compile(update, backend="ort", options={"executor": executor})
     assert_close(run(compiled, "cuda" if executor == "cuda" else "cpu"), run(update, "cpu"))
     assert count("fallbacks") == {}
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda-host"])
+def test_a_compiled_write_spares_another_storage_on_the_same_memory(name):
+    torch._dynamo.reset()
+    add = torch.compile(lambda x, y: x.add_(y * 2), backend="ort", options={"executor": name})
+    numbers = torch.arange(5000.0).numpy()
+    add(torch.from_numpy(numbers[16:4112]), torch.from_numpy(numbers[:4096]))
+    assert_close(torch.from_numpy(numbers[16:4112]), 3 * torch.arange(4096.0) + 16)
+
+
+@pytest.mark.parametrize("reads_gaps", [False, True])
+def test_a_compiled_result_keeps_its_gaps(reads_gaps):
+    def program(a, b):
+        changed = torch.slice_scatter((a * 2)[:, ::2], b[:1, ::2], 0, 0, 1)
+        return changed.as_strided((2, 2), (2, 1)) + 1 if reads_gaps else changed
+
+    torch._dynamo.reset()
+    a, b = torch.randn(2, 4, 6)
+    assert_close(torch.compile(program, backend="ort")(a, b), program(a, b), check_stride=True)
+    assert count("fallbacks") == ({"aten::slice_scatter": 1} if reads_gaps else {})
 
 
 def test_a_compiled_graph_that_raises_leaves_its_input_as_it_was(device):

@@ -58,7 +58,7 @@ def test_no_two_modules_need_each_other():
             continue
         module = Path(name).with_suffix("")
         needs.setdefault(module, set()).update({Path(x).with_suffix("") for x in others} - {module})
-    assert set(graphlib.TopologicalSorter(needs).static_order()) == set(needs)
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(needs)  # or it raises
 
 
 def test_the_graph_the_planner_and_the_rules_know_nothing_of_pytorch():

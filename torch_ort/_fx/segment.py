@@ -38,6 +38,11 @@ def is_random(node: fx.Node) -> bool:
     return torch.Tag.nondeterministic_seeded in node.target.tags
 
 
+def can_read_gaps(graph: fx.Graph) -> bool:
+    readers = torch.ops.aten.as_strided.default, torch.ops.aten.as_strided_scatter.default
+    return any(graph.find_nodes(op="call_function", target=op, sort=False) for op in readers)
+
+
 def schema_arguments(node: fx.Node) -> Iterable[Any]:
     """A node's arguments in the order of its schema, with the defaults filled in."""
     assert isinstance(node.target, OpOverload)
@@ -122,14 +127,17 @@ class Segment:
         example = self._symbols.example
         return [example(size) for size in tensor.shape], [example(n) for n in tensor.stride()]
 
-    def _output(self, handle: int, tensor: torch.Tensor) -> None:
+    def _has_gaps(self, tensor: torch.Tensor) -> bool:
         """The changed copy of a view, which stands for a write, has the view's gaps."""
         sizes, strides = self._example_layout(tensor)
         extent = 1 + sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-        if 0 in sizes or extent == math.prod(sizes):
-            self.lowering.output(handle, self.memory_order(tensor))
-        else:
+        return 0 not in sizes and extent != math.prod(sizes)
+
+    def _output(self, handle: int, tensor: torch.Tensor) -> None:
+        if self._has_gaps(tensor):
             self.lowering.output_with_gaps(handle, self._symbols.encode_all(tensor.stride()))
+        else:
+            self.lowering.output(handle, self.memory_order(tensor))
 
     def _add(self, node: fx.Node, name: str) -> None:
         results = tensors_of(node)
@@ -140,6 +148,8 @@ class Segment:
             self._symbols.encode_all([*result.stride(), result.storage_offset()])  # or raises
             if not is_view(node):
                 self.memory_order(result)
+                if self._has_gaps(result) and can_read_gaps(node.graph):
+                    raise NotLowerable("a result with gaps in its memory")
         operands = tuple(self._operand(argument, device) for argument in schema_arguments(node))
         value = example_of(node)
         values = [value] if isinstance(value, torch.Tensor) else value
