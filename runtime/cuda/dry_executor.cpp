@@ -18,8 +18,6 @@ using namespace graph;
 
 constexpr int64_t kMostSmallElements = 1 << 16;
 
-bool is_small(const TensorType& type) { return element_count(type) <= kMostSmallElements; }
-
 int64_t processor_nanoseconds() {
   timespec now{};
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &now);
@@ -53,10 +51,40 @@ void count_steps(const KernelPlan& plan, const Kernels& /*kernels*/, Pass /*pass
   dry_totals().library_calls += plan.cost.library_calls;
 }
 
+// The parts of a graph that give some of its outputs. All sizes share them: to copy the whole graph
+// for each would empty the processor's caches, and so slow the work that is on the clock.
+class Subgraphs {
+ public:
+  explicit Subgraphs(const Graph& whole) : whole_(whole) {}
+
+  const Graph& whole() const { return whole_; }
+
+  const Graph& giving(const std::vector<size_t>& outputs) {
+    const std::lock_guard lock(mutex_);
+    const auto [entry, is_new] = parts_.try_emplace(outputs, whole_);
+    Graph& part = entry->second;
+    if (is_new) {
+      part.outputs.clear();
+      for (const size_t output : outputs) part.outputs.push_back(whole_.outputs[output]);
+      prune(part);
+    }
+    return part;
+  }
+
+ private:
+  const Graph& whole_;
+  std::mutex mutex_;
+  std::map<std::vector<size_t>, Graph> parts_;
+};
+
 // Computes those outputs of a graph that are cheap, and whose inputs are real.
 class RealValues {
  public:
-  RealValues(Executor& reference, Graph graph) : reference_(reference), graph_(std::move(graph)) {}
+  RealValues(Executor& reference, std::shared_ptr<Subgraphs> parts, Ints sizes)
+      : reference_(reference),
+        parts_(std::move(parts)),
+        graph_(parts_->whole()),
+        sizes_(std::move(sizes)) {}
 
   void compute(const Bindings& bindings) {
     const std::vector<size_t> chosen = choose_outputs(bindings);
@@ -64,7 +92,7 @@ class RealValues {
     std::vector<c10::DataPtr> results;
     std::vector<void*> addresses;
     for (const size_t output : chosen) {
-      results.push_back(c10::GetAllocator(c10::kCPU)->allocate(byte_count(type_of(output))));
+      results.push_back(c10::GetAllocator(c10::kCPU)->allocate(bytes(type_of(output))));
       addresses.push_back(results.back().get());
     }
     if (!chosen.empty()) {
@@ -76,15 +104,23 @@ class RealValues {
       const TensorType& type = type_of(output);
       DryMemory::get().set_real(bindings.outputs[output], is_real);
       if (is_real) {
-        std::memcpy(bindings.outputs[output], *result++, byte_count(type));
+        std::memcpy(bindings.outputs[output], *result++, bytes(type));
       } else if (is_small(type)) {
-        std::memset(bindings.outputs[output], 0, byte_count(type));
+        std::memset(bindings.outputs[output], 0, bytes(type));
       }
     }
   }
 
  private:
   const TensorType& type_of(size_t output) const { return graph_[graph_.outputs[output]].type; }
+
+  int64_t elements(const TensorType& type) const {
+    int64_t count = 1;
+    for (const Dim& size : type.shape) count *= size.evaluate(sizes_);
+    return count;
+  }
+  int64_t bytes(const TensorType& type) const { return elements(type) * info(type.dtype).bytes; }
+  bool is_small(const TensorType& type) const { return elements(type) <= kMostSmallElements; }
 
   std::vector<size_t> choose_outputs(const Bindings& bindings) const {
     std::vector<bool> is_real(graph_.size());
@@ -112,28 +148,21 @@ class RealValues {
 
   Program& program_for(const std::vector<size_t>& chosen) {
     std::unique_ptr<Program>& program = programs_[chosen];
-    if (!program) {
-      Graph part = graph_;
-      part.outputs.clear();
-      for (const size_t output : chosen) part.outputs.push_back(graph_.outputs[output]);
-      prune(part);
-      program = reference_.compile(part, {});
-    }
+    if (!program) program = reference_.compile(evaluate(parts_->giving(chosen), sizes_), {});
     return *program;
   }
 
   Executor& reference_;
-  Graph graph_;
+  std::shared_ptr<Subgraphs> parts_;
+  const Graph& graph_;
+  Ints sizes_;
   std::map<std::vector<size_t>, std::unique_ptr<Program>> programs_;
 };
 
 class DryProgram final : public Program {
  public:
-  DryProgram(std::unique_ptr<Program> planned, Executor& reference, const Graph& graph, Ints sizes)
-      : planned_(std::move(planned)),
-        reference_(reference),
-        graph_(graph),
-        sizes_(std::move(sizes)) {}
+  DryProgram(std::unique_ptr<Program> planned, std::unique_ptr<RealValues> values)
+      : planned_(std::move(planned)), values_(std::move(values)) {}
   DryProgram(const DryProgram&) = delete;
   DryProgram& operator=(const DryProgram&) = delete;
 
@@ -153,15 +182,11 @@ class DryProgram final : public Program {
     planned_->run(bindings);
     const auto timer = count_as_computing();
     const std::lock_guard lock(mutex_);
-    if (!values_) values_ = std::make_unique<RealValues>(reference_, evaluate(graph_, sizes_));
     values_->compute(bindings);
   }
 
  private:
   std::unique_ptr<Program> planned_;
-  Executor& reference_;
-  const Graph& graph_;
-  Ints sizes_;
   std::mutex mutex_;
   std::unique_ptr<RealValues> values_;
 };
@@ -170,17 +195,20 @@ class GeneralDryProgram final : public GeneralProgram {
  public:
   GeneralDryProgram(std::unique_ptr<GeneralProgram> planned, Executor& reference,
                     const Graph& graph)
-      : planned_(std::move(planned)), reference_(reference), graph_(graph) {}
+      : planned_(std::move(planned)),
+        reference_(reference),
+        parts_(std::make_shared<Subgraphs>(graph)) {}
 
   std::unique_ptr<Program> bind(const Ints& values) const override {
-    return std::make_unique<DryProgram>(planned_->bind(values), reference_, graph_, values);
+    return std::make_unique<DryProgram>(planned_->bind(values),
+                                        std::make_unique<RealValues>(reference_, parts_, values));
   }
   size_t bytes_held() const override { return planned_->bytes_held(); }
 
  private:
   std::unique_ptr<GeneralProgram> planned_;
   Executor& reference_;
-  const Graph& graph_;
+  std::shared_ptr<Subgraphs> parts_;
 };
 
 class DryExecutor final : public Executor {

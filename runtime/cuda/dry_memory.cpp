@@ -2,6 +2,9 @@
 
 #include <c10/core/impl/alloc_cpu.h>
 
+#include <algorithm>
+#include <bit>
+
 namespace torch_ort::runtime::cuda {
 
 DryMemory& DryMemory::get() {
@@ -10,8 +13,9 @@ DryMemory& DryMemory::get() {
 }
 
 c10::DataPtr DryMemory::allocate(size_t bytes) {
-  constexpr size_t kGranule = 512;
-  const size_t size = std::max<size_t>((bytes + kGranule - 1) / kGranule, 1) * kGranule;
+  // A GPU's allocator serves a length that creeps up from the blocks that it has, and so must this.
+  const size_t granule = std::max<size_t>(std::bit_floor(bytes) / 2, 512);
+  const size_t size = std::max<size_t>((bytes + granule - 1) / granule, 1) * granule;
   const std::lock_guard lock(mutex_);
   std::set<char*>& spare = free_[size];
   char* address = spare.empty() ? static_cast<char*>(c10::alloc_cpu(size))
