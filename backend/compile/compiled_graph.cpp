@@ -124,6 +124,19 @@ uint64_t CompiledGraph::stamp_of(size_t index, const at::Tensor& input, const at
   return stamps_[index].of(input);
 }
 
+// An input that the graph did not write in place gets its new contents from an output.
+void CompiledGraph::finish_mutations(const std::vector<at::Tensor>& inputs,
+                                     const std::vector<c10::Storage>& outputs) const {
+  for (const auto& [index, output, order] : mutations_) {
+    const at::Tensor& input = inputs[index];
+    if (input.is_privateuseone()) lazy_storage(input).note_change();
+    if (!outputs[output]) continue;
+    const runtime::PlainDispatch plain;
+    input.copy_(runtime::tensor_on(outputs[output], input.dtype(), input.sizes(),
+                                   strides_in_order(input.sizes(), order)));
+  }
+}
+
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
                                                  const std::vector<int64_t>& symbols) {
   check_not_in_bad_fork();
@@ -172,14 +185,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
       if (output) output = adopt_buffer(device_.index(), std::move(output));
     }
   }
-  for (const auto& [index, output, order] : mutations_) {
-    const at::Tensor& input = inputs[index];
-    if (input.is_privateuseone()) lazy_storage(input).note_change();
-    if (!outputs[output]) continue;
-    const runtime::PlainDispatch plain;
-    input.copy_(runtime::tensor_on(outputs[output], input.dtype(), input.sizes(),
-                                   strides_in_order(input.sizes(), order)));
-  }
+  finish_mutations(inputs, outputs);
   return std::move(outputs);
 }
 

@@ -39,6 +39,8 @@ class CompiledGraph : public torch::CustomClassHolder {
   uint64_t stamp_of(size_t index, const at::Tensor& input, const at::Tensor& operand);
   std::vector<c10::Storage> compute(const std::vector<at::Tensor>& inputs,
                                     const std::vector<int64_t>& symbols);
+  void finish_mutations(const std::vector<at::Tensor>& inputs,
+                        const std::vector<c10::Storage>& outputs) const;
   at::Tensor in_engine_memory(const at::Tensor& input) const;
   runtime::Donations offer_inputs(const std::vector<at::Tensor>& inputs,
                                   const std::vector<at::Tensor>& operands) const;
