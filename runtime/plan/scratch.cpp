@@ -7,6 +7,7 @@ namespace torch_ort::runtime::plan {
 namespace {
 
 constexpr int64_t kAlignment = 256;  // what cuBLAS and cuDNN like best
+constexpr int64_t kLargeBytes = 1 << 20;
 
 int64_t padded(int64_t bytes) { return (bytes / kAlignment + 1) * kAlignment; }
 
@@ -75,18 +76,27 @@ Scratch assign_scratch(const Memory& memory, std::span<const int64_t> values) {
   const auto length = [&](BufferId id) {
     return padded(memory.buffers[id].bytes.evaluate(values));
   };
+  // A small buffer in the gap that a large one has left would keep the next large one out.
+  Arena small;
+  Arena large;
+  const auto arena = [&](BufferId id) -> Arena& {
+    return length(id) < kLargeBytes ? small : large;
+  };
   Scratch scratch{graph::Ints(memory.buffers.size())};
-  Arena arena;
-  arena.allocate(padded(memory.header_bytes()));
+  small.allocate(padded(memory.header_bytes()));
+  std::vector<BufferId> in_large;
   for (size_t step = 0; step < memory.first_used.size(); ++step) {
     for (const BufferId id : memory.first_used[step]) {
-      if (is_scratch(id)) scratch.offsets[id] = arena.allocate(length(id));
+      if (!is_scratch(id)) continue;
+      scratch.offsets[id] = arena(id).allocate(length(id));
+      if (&arena(id) == &large) in_large.push_back(id);
     }
     for (const BufferId id : memory.last_used[step]) {
-      if (is_scratch(id)) arena.free(scratch.offsets[id], length(id));
+      if (is_scratch(id)) arena(id).free(scratch.offsets[id], length(id));
     }
   }
-  scratch.bytes = arena.end();
+  for (const BufferId id : in_large) scratch.offsets[id] += small.end();
+  scratch.bytes = small.end() + large.end();
   return scratch;
 }
 
