@@ -210,6 +210,9 @@ def _bounds(answers: Tensors, nudged: Tensors, precision: Precision) -> dict[str
         if not x.is_floating_point():
             return 0
         noise = distance(nudged[name], x)
+        if name.endswith("running_mean"):  # it may be 0 but for rounding at the scale of its data
+            spread = norm(answers[name.removesuffix("mean") + "var"].sqrt())
+            return NOISE_FACTOR * noise + precision.answer * sizes[name] + precision.nudge * spread
         if name not in gradients:
             return NOISE_FACTOR * noise + precision.answer * sizes[name]
         # A gradient that is zero but for rounding, as a key bias's is, only has to be as small.
