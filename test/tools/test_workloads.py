@@ -49,7 +49,9 @@ def test_through_torch_compile(executor, device, name):
 
 
 @pytest.mark.parametrize("name", [name for name, each in WORKLOADS.items() if each.compiles])
-def test_traced_as_for_a_gpu(name):
+def test_traced_as_for_a_gpu(name, monkeypatch):
+    # A cache remembers its device, and only inside the trace is that cuda.
+    monkeypatch.setattr("transformers.StaticCache.early_initialization", lambda *_: None)
     with fake_cuda():
         assert_like_eager(name, "cpu", "cuda")
 
