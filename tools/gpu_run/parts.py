@@ -114,8 +114,9 @@ class Run:
     def _pytest(self, tool: Sequence[str], arguments: Sequence[str], **settings: str) -> Rows:
         pytest = [*tool, sys.executable, "-m", "pytest", "-q", "--tb=short", "-pno:cacheprovider"]
         # Under "loadgroup", a test that kills its worker would be given to the next one too.
-        pytest += ["--dist=load", "--max-worker-restart=100"]
+        pytest += ["-p", "xdist.plugin", "--dist=load", "--max-worker-restart=100"]
         pytest += ["-p", "gpu_run.pytest_plugin", "--continue-on-collection-errors", *arguments]
+        settings["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # the host's own may be broken, or meddle
         lines = follow(lambda path: [*pytest, f"--outcomes={path}"], **settings)
         return rows_of(lines, lambda x: Row(**x))
 
