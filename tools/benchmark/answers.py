@@ -206,17 +206,19 @@ def _bounds(answers: Tensors, nudged: Tensors, precision: Precision) -> dict[str
     gradients = [name for name in answers if name.startswith("gradient")]
     largest = max((sizes[name] / math.sqrt(answers[name].numel()) for name in gradients), default=0)
 
+    def floor(name: str, noise: float) -> float:
+        """For a tensor that is zero but for rounding, and so only has to be as small."""
+        if name.endswith("running_mean"):  # it rounds at the scale of its data
+            return precision.nudge * norm(answers[name.removesuffix("mean") + "var"].sqrt())
+        if name in gradients and 2 * noise >= sizes[name]:  # as a key bias's gradient is
+            return precision.nudge * largest * math.sqrt(answers[name].numel())
+        return 0
+
     def bound(name: str, x: torch.Tensor) -> float:
         if not x.is_floating_point():
             return 0
         noise = distance(nudged[name], x)
-        if name.endswith("running_mean"):  # it may be 0 but for rounding at the scale of its data
-            spread = norm(answers[name.removesuffix("mean") + "var"].sqrt())
-            return NOISE_FACTOR * noise + precision.answer * sizes[name] + precision.nudge * spread
-        if name not in gradients:
-            return NOISE_FACTOR * noise + precision.answer * sizes[name]
-        # A gradient that is zero but for rounding, as a key bias's is, only has to be as small.
-        floor = precision.nudge * largest * math.sqrt(x.numel()) if 2 * noise >= sizes[name] else 0
-        return NOISE_FACTOR * noise + precision.gradient * sizes[name] + floor
+        share = precision.gradient if name in gradients else precision.answer
+        return NOISE_FACTOR * noise + share * sizes[name] + floor(name, noise)
 
     return {name: bound(name, x) for name, x in answers.items()}
