@@ -36,6 +36,7 @@ struct Operator {
   size_t arity;           // without out arguments
   std::vector<Parameter> parameters;
   bool is_random;  // its rule gets a seed and an offset after the arguments
+  bool is_layer;   // it applies a weight, so a trace is best cut after it
   Rule rule;
   // Whether the rule covers these arguments. If not, PyTorch computes the op or raises its error.
   bool (*covers)(Arguments);

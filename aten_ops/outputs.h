@@ -10,6 +10,7 @@
 #include "aten_ops/indexing_shapes.h"
 #include "aten_ops/layer_shapes.h"
 #include "aten_ops/operator.h"
+#include "aten_ops/product_shapes.h"
 #include "aten_ops/spatial_shapes.h"
 #include "aten_ops/torch_version.h"
 

@@ -102,7 +102,8 @@ def operator_entry(row: Row) -> str:
     infer = f"infer_{row.identifier}" if inference(row) else "nullptr"
     return (
         f'      {{"{row.function.namespace}::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
-        f"{str(row.random).lower()}, lower_{row.identifier}, {covers}, {infer}}},\n"
+        f"{str(row.random).lower()}, {str(row.layer).lower()}, "
+        f"lower_{row.identifier}, {covers}, {infer}}},\n"
     )
 
 

@@ -12,6 +12,7 @@
 #   lift     float arguments that become inputs of the graph, as scalars do.
 #   optional tensor arguments that may be missing, although the schema does not say so.
 #   random   true if the rule draws from Call::uniform.
+#   layer    true if the op applies a weight. The device prefers to cut a trace after such an op.
 #   schema   for an op of our own, which is defined as torch_ort::<name>.
 #   unused   arguments that rightly appear in no expression.
 
@@ -719,8 +720,8 @@ loss:
                         weighted((self - target) / maximum((1 - self) * self, 1e-12F), weight), reduction)
 
 linear:
-  mm: &matmul {when: "floating(self, mat2)", rule: "matmul(self, mat2)"}
-  bmm: *matmul
+  bmm: &matmul {when: "floating(self, mat2)", rule: "matmul(self, mat2)"}
+  mm: {<<: *matmul, layer: true}
   dot:
     when: floating(self, tensor) && self.dim() == 1 && self.sizes() == tensor.sizes()
     shape: reduced(self, {}, false)
@@ -746,6 +747,7 @@ linear:
     shape: plus_bias(self, {batch1.size(1), batch2.size(2)})
     rule: add_bias(summed_products(batch1, batch2), self, beta, alpha)
   addmm:
+    layer: true
     when: floating(self, mat1, mat2) && mat1.dim() == 2 && mat2.dim() == 2 &&
           broadcasts_to(self, {mat1.size(0), mat2.size(1)})
     fixed: {beta: [0]}
@@ -754,6 +756,32 @@ linear:
     when: floating(self, batch1, batch2)
     fixed: {beta: [0]}
     rule: add_product(call, self, batch1, batch2, beta, alpha)
+  _int_mm: {layer: true, shape: "int8_product(self, mat2)", rule: "int_matmul(self, mat2)"}
+  _weight_int8pack_mm:
+    layer: true
+    shape: product_with_int8(self, mat2, scales)
+    rule: scaled_int8_product(self, mat2, scales)
+  _convert_weight_to_int4pack:
+    shape: packed_int4(self, innerKTiles)
+    rule: pack_int4(self, call.result().shape)
+  _weight_int4pack_mm:
+    layer: true
+    shape: product_with_int4(self, mat2, qGroupSize, qScaleAndZeros)
+    rule: int4_matmul(self, mat2, qScaleAndZeros, qGroupSize)
+  _grouped_mm:
+    layer: true
+    when: '!is_given(bias) && out_dtype.value_or(self.scalar_type()) == self.scalar_type()'
+    shape: grouped_product(self, mat2, offs)
+    rule: grouped_product(call, self, mat2, offs)
+  # These stand for the ops of Transformers that have the same arguments.
+  experts_mm:
+    schema: (Tensor input, Tensor weight, Tensor offs) -> Tensor
+    shape: grouped_product(input, weight, offs)
+    rule: grouped_product(call, input, weight, offs)
+  experts_mm_backward:
+    schema: (Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)
+    shape: grouped_gradients(input, weight, offs, grad_output)
+    rule: grouped_gradients(call, input, weight, offs, grad_output)
 
 attention:
   # Despite its name, PyTorch sends the fused attention of every device but CUDA and XPU here.
@@ -833,6 +861,7 @@ normalization:
 
 convolution:
   convolution: &convolution
+    layer: true
     when: not_double(input)
     shape: convolution_result(input, weight, bias,
                               {stride, padding, dilation, transposed, output_padding, groups})
@@ -858,23 +887,27 @@ convolution:
 pooling:
   max_pool2d_with_indices:
     when: floating(self)
-    rule: max_pool(call, self, 2, kernel_size, stride, padding, dilation, ceil_mode)
+    rule: max_pool_images(call, self,
+                          pooling_attributes(2, kernel_size, stride, padding, dilation, ceil_mode))
   max_pool3d_with_indices:
     shape: with_indices(pooled(self, 3, {kernel_size, stride, padding, dilation}, ceil_mode))
-    rule: max_pool(call, self, 3, kernel_size, stride, padding, dilation, ceil_mode)
+    rule: max_pool_volumes(call, self,
+                           pooling_attributes(3, kernel_size, stride, padding, dilation, ceil_mode))
   adaptive_max_pool2d:
     {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 2)"}
   adaptive_max_pool3d:
     {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 3)"}
-  max_pool2d_with_indices_backward: &max_pool_backward
+  max_pool2d_with_indices_backward:
+    when: floating(grad_output, self)
+    rule: max_pool_images_backward(call, grad_output, indices,
+                                   pooling_attributes(2, kernel_size, stride, padding, dilation, ceil_mode))
+  max_pool3d_with_indices_backward:
     when: floating(grad_output, self)
     unused: [kernel_size, stride, padding, dilation, ceil_mode]  # the indices say it all
-    rule: unpool(call, grad_output, indices, 2, "add")
-  max_pool3d_with_indices_backward:
-    <<: *max_pool_backward
     shape: gradient_of(self, grad_output, unpooled(grad_output, indices, last_sizes(grad_output, 3), 3))
     rule: unpool(call, grad_output, indices, 3, "add")
-  adaptive_max_pool2d_backward: {<<: *max_pool_backward, unused: []}
+  adaptive_max_pool2d_backward:
+    {when: "floating(grad_output, self)", rule: 'unpool(call, grad_output, indices, 2, "add")'}
   adaptive_max_pool3d_backward:
     {when: "floating(grad_output, self)", rule: 'unpool(call, grad_output, indices, 3, "add")'}
   max_unpool2d:

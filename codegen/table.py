@@ -39,6 +39,7 @@ class Row:
     shape: str | None = None
     schema: str | None = None
     random: bool = False
+    layer: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
     optional: list[str] = field(default_factory=list)

@@ -14,6 +14,7 @@ struct Counters {
   std::atomic<int64_t> graphs_compiled;
   std::atomic<int64_t> graphs_specialized;
   std::atomic<int64_t> graphs_replayed;
+  std::atomic<int64_t> launches_updated;
   std::atomic<int64_t> kernels_compiled;
   std::atomic<int64_t> kernel_launches;
   std::atomic<int64_t> kernel_bytes;

@@ -56,6 +56,7 @@ class Stats(TypedDict):
     graphs_compiled: int
     graphs_specialized: int
     graphs_replayed: int
+    launches_updated: int
     kernels_compiled: int
     kernel_launches: int
     kernel_bytes: int

@@ -1,7 +1,9 @@
 #pragma once
 
 #include "aten_ops/rule.h"
+#include "runtime/graph/products.h"
 #include "runtime/graph/simplify.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::aten_ops {
 
@@ -24,6 +26,44 @@ inline Value add_product(const Call& call, Value bias, Value a, Value b, Value b
 inline Value summed_products(Value a, Value b) {
   const Dim inner = a.size(0) * a.size(2);
   return matmul(reshape(swap_axes(a, 0, 1), {a.size(1), inner}), reshape(b, {inner, b.size(2)}));
+}
+
+// With a few rows the weight is widened as it is read. With more it is stored first, and is scaled
+// beforehand, since float16 could not hold the unscaled sums.
+inline Value scaled_int8_product(Value x, Value weight, Value scales) {
+  constexpr int64_t kFewRows = 8;
+  const Value columns = swap_axes(cast(weight, DType::Float32), 0, 1);
+  if (has_value(x.size(0)) && always_at_most(x.size(0), kFewRows)) {
+    return matmul(widen(x), columns) * widen(scales);
+  }
+  return matmul(x, cast(columns * widen(scales), x.dtype()));
+}
+
+// As in a slice, an end may lie past the axis.
+inline Value checked_ends(const Call& call, Value ends, const Dim& size) {
+  const Value indices = iota(call.builder(), ends.size(0));
+  const Value starts = where(indices == 0, 0, gather(ends, maximum(indices - 1, 0), 0));
+  const Check check = call.check(Check::Kind::Runtime, "the offsets are negative or decrease");
+  return guard(~any(ends < starts, {0}), minimum(ends, size_like(ends, size)), 0, check);
+}
+
+// Rows past the last group, which PyTorch leaves as they were in memory, are zeros.
+inline Value grouped_product(const Call& call, Value a, Value b, std::optional<Value> offsets) {
+  if (!offsets) return matmul(a, b);
+  if (a.rank() == 3) {
+    return swap_axes(grouped_product(call, swap_axes(b, 0, 1), swap_axes(a, 1, 2), offsets), 0, 1);
+  }
+  const Value ends = checked_ends(call, *offsets, a.size(b.rank() == 3 ? 0 : 1));
+  const Value products = grouped_matmul(a, b, ends);
+  if (b.rank() == 2) return products;
+  const Value last = cast(narrow(ends, 0, ends.size(0) - 1, 1), DType::Int64);
+  return where(coordinates(call.builder(), products.shape(), 0) < last, products, 0);
+}
+
+inline Values grouped_gradients(const Call& call, Value x, Value weight, Value offsets,
+                                Value grad) {
+  return {grouped_product(call, grad, swap_axes(weight, 1, 2), offsets),
+          grouped_product(call, swap_axes(x, 0, 1), grad, offsets)};
 }
 
 inline Value cross(Value a, Value b, int64_t dim) {

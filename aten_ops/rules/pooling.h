@@ -2,61 +2,47 @@
 
 #include "aten_ops/rules/convolution.h"
 #include "aten_ops/rules/indexing.h"
+#include "runtime/graph/functions.h"
+#include "runtime/graph/pooling.h"
 
 namespace torch_ort::aten_ops {
 
-// The coordinates that each window covers along one axis, as (windows, kernel). A tap that falls
-// in the padding repeats the window's nearest real one, which cannot change a maximum.
-inline Value window_taps(Builder& g, const Dim& size, const Dim& windows, int64_t kernel,
-                         const Window& window, int64_t axis) {
-  const int64_t dilation = window.dilation[axis];
-  const Value origin = unsqueeze(iota(g, windows), 1) * window.stride[axis] - window.padding[axis];
-  const Value first = (maximum(-origin, 0) + (dilation - 1)) / dilation;
-  const Value last = (g.size(size - 1) - origin) / dilation;
-  const Value taps = origin + minimum(maximum(iota(g, kernel), first), last) * dilation;
-  return within(taps, size);
-}
-
-// Each window's first maximum, or its last NaN, and the position of that in its plane or volume.
-// There are taps for each of the last axes.
-inline Values maxima_of_windows(const Call& call, Value x, const Values& taps) {
-  const int64_t axes = std::ssize(taps);
-  Value positions = taps[0];
-  for (int64_t axis = 1; axis < axes; ++axis) {
-    const Value outer = reshape(positions, {positions.size(0), 1, positions.size(1), 1});
-    positions = reshape(outer * size_like(outer, x.size(axis - axes)) + unsqueeze(taps[axis], 1),
-                        {outer.size(0) * taps[axis].size(0), outer.size(2) * taps[axis].size(1)});
-  }
-  const Value values = gather(as_rows(x, axes), positions, 1);
-  const Value peak = reduce(Op::ReduceMax, values, {2});
-  const Value rank =
-      where(is_nan(values), -positions, where(values == peak, positions, highest(DType::Int32)));
-  const Value found = abs(reduce(Op::ReduceMin, cast(rank, DType::Int32), {2}));
-  return {reshape(peak, call.result().shape), reshape(found, call.result().shape)};
-}
-
-inline Values max_pool(const Call& call, Value x, int64_t axes, const Ints& kernel_size,
-                       const Ints& stride, const Ints& padding, const Ints& dilation,
-                       bool ceil_mode) {
+inline Attributes pooling_attributes(int64_t axes, const Ints& kernel_size, const Ints& stride,
+                                     const Ints& padding, const Ints& dilation, bool ceil_mode) {
   const Ints kernel = per_axis(kernel_size, axes);
-  const Window window(axes, stride.empty() ? kernel : stride, padding, dilation);
-  const Shape& result = call.result().shape;
-  Values taps;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    taps.push_back(window_taps(call.builder(), x.size(axis - axes), result.end()[axis - axes],
-                               kernel[axis], window, axis));
-  }
-  Values results = maxima_of_windows(call, x, taps);
-  if (axes != 2) return results;
-  // Images have a tuned kernel, and the indices vanish from the graph unless backward needs them.
-  const Value batch = x.rank() == 3 ? unsqueeze(x, 0) : x;
-  const Shape pooled{batch.size(0), batch.size(1), result.end()[-2], result.back()};
-  Attributes attributes = window.attributes();
+  Attributes attributes =
+      Window(axes, stride.empty() ? kernel : stride, padding, dilation).attributes();
   attributes.insert(attributes.end(),
                     {{"kernel_shape", kernel}, {"ceil_mode", int64_t{ceil_mode}}});
-  results[0] =
-      reshape(call.builder().add(Op::MaxPool, {batch}, {x.dtype(), pooled}, attributes), result);
-  return results;
+  return attributes;
+}
+
+inline Shape as_batch(Shape images) {
+  if (images.size() == 3) images.insert(images.begin(), 1);
+  return images;
+}
+
+// The indices vanish from the graph unless backward needs them.
+inline Values max_pool_images(const Call& call, Value x, const Attributes& pooling) {
+  const Shape& shape = call.result().shape;
+  const Value maxima = call.builder().add(Op::MaxPoolWithIndices, {reshape(x, as_batch(x.shape()))},
+                                          {x.dtype(), as_batch(shape)}, pooling);
+  return {reshape(maxima, shape), reshape(extra(maxima, 1, {DType::Int64, maxima.shape()}), shape)};
+}
+
+inline Values max_pool_volumes(const Call& call, Value x, const Attributes& pooling) {
+  return maxima_of_windows(x, window_taps(x, call.result().shape, pooling), call.result().shape);
+}
+
+inline Value max_pool_images_backward(const Call& call, Value grad, Value indices,
+                                      const Attributes& pooling) {
+  const Shape shape = as_batch(call.result().shape);
+  const Check check = call.check(Check::Kind::Runtime, "Found an invalid max index");
+  const Value safe = checked_index(indices, shape[2] * shape[3], check);
+  const Shape pooled = as_batch(grad.shape());
+  return reshape(call.builder().add(Op::MaxPoolGrad, {reshape(grad, pooled), reshape(safe, pooled)},
+                                    {grad.dtype(), shape}, pooling),
+                 call.result().shape);
 }
 
 // Puts or adds values at their positions in each plane or volume of a result of zeros.
@@ -172,7 +158,7 @@ inline Values adaptive_max_pool(const Call& call, Value x, int64_t axes) {
     const auto [begin, end, longest] = covering(g, call.result().shape.end()[axis], x.size(axis));
     taps.push_back(minimum(unsqueeze(begin, 1) + iota(g, longest), unsqueeze(end - 1, 1)));
   }
-  return maxima_of_windows(call, x, taps);
+  return maxima_of_windows(x, taps, call.result().shape);
 }
 
 }  // namespace torch_ort::aten_ops

@@ -59,10 +59,24 @@ Engine make_ort_engine(const std::string& name, const runtime::Options& options)
               {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
 }
 
+// The options that cuda and cuda-host share, and those of one of them.
+runtime::cuda::Choices read_choices(const std::string& executor, const runtime::Options& options,
+                                    std::vector<std::string> names) {
+  const auto is_on = [&](const char* name, const char* usual, const char* other) {
+    names.emplace_back(name);
+    return is_switched(options, name, usual, other);
+  };
+  const runtime::cuda::Choices choices{
+      .updates_replays = !is_on("replays", "updated", "fixed"),
+      .generates_thin_products = !is_on("thin_products", "generated", "library")};
+  check_option_names(executor, options, names);
+  return choices;
+}
+
 Engine make_gpu_engine(const std::string& name, c10::DeviceIndex gpu,
                        const runtime::Options& options) {
   namespace cuda = runtime::cuda;
-  check_option_names(name, options, {});
+  const cuda::Choices choices = read_choices(name, options, {});
   TORCH_CHECK(gpu < gpu_count(), "the executor 'cuda' needs GPU ", int{gpu}, ", but PyTorch sees ",
               gpu_count(), "; 'cuda-host' runs the same kernels without one");
   at::globalContext().lazyInitDevice(c10::kCUDA);
@@ -74,12 +88,14 @@ Engine make_gpu_engine(const std::string& name, c10::DeviceIndex gpu,
                                .compilers = {compiler},
                                .cache_dir = settings().cache_dir,
                                .memory = memory,
-                               .captures = !settings().no_capture})};
+                               .captures = !settings().no_capture,
+                               .choices = choices})};
 }
 
 Engine make_host_engine(const std::string& name, const runtime::Options& options) {
   namespace cuda = runtime::cuda;
-  check_option_names(name, options, {"nvrtc", "captures", "run"});
+  const cuda::Choices choices =
+      read_choices(name, options, {"nvrtc", "captures", "updates", "run"});
   if (is_switched(options, "run", "real", "dry")) {
     TORCH_CHECK_VALUE(options.size() == 1, "a dry run takes no other option");
     return {name, c10::kCPU,
@@ -90,12 +106,14 @@ Engine make_host_engine(const std::string& name, const runtime::Options& options
   if (options.contains("nvrtc") && !options.at("nvrtc").empty()) {
     compilers.push_back(cuda::nvrtc_compiler(options.at("nvrtc")));
   }
-  const bool captures_fail = is_switched(options, "captures", "succeed", "fail");
+  const cuda::Failures failures{is_switched(options, "captures", "succeed", "fail"),
+                                is_switched(options, "updates", "succeed", "fail")};
   return {name, c10::kCPU,
-          cuda::make_executor({.driver = cuda::make_host_driver(captures_fail),
+          cuda::make_executor({.driver = cuda::make_host_driver(failures),
                                .compilers = std::move(compilers),
                                .cache_dir = settings().cache_dir,
-                               .captures = !settings().no_capture})};
+                               .captures = !settings().no_capture,
+                               .choices = choices})};
 }
 
 Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {

@@ -22,6 +22,7 @@ constexpr std::array kCounters{
     std::pair{"graphs_compiled", &Counters::graphs_compiled},
     std::pair{"graphs_specialized", &Counters::graphs_specialized},
     std::pair{"graphs_replayed", &Counters::graphs_replayed},
+    std::pair{"launches_updated", &Counters::launches_updated},
     std::pair{"kernels_compiled", &Counters::kernels_compiled},
     std::pair{"kernel_launches", &Counters::kernel_launches},
     std::pair{"kernel_bytes", &Counters::kernel_bytes},

@@ -19,6 +19,9 @@ namespace {
 // so that it runs the plans that a GPU would.
 constexpr size_t kLongestTrace = 2048;
 constexpr size_t kFirstGpuTrace = 128;
+// A cut stores every tensor that is alive, such as a widened weight or repeated heads. Few are
+// alive once a layer has returned, so in a trace with layers a cut waits this many ops for that.
+constexpr size_t kLongestWait = 64;
 constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
 // With fewer bytes in inputs that are no longer needed, they are freed after the run.
@@ -53,6 +56,7 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
   Locked locked(mutex_);
+  if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
   size_t known_slots = trace_.slots().size();
   if (!trace_.append(call)) {
     cut(locked, "a storage was used in a second dtype");
@@ -67,9 +71,8 @@ bool Tape::record(const OpCall& call) {
   } else if (any_is_shared(std::span(trace_.slots()).subspan(known_slots))) {
     restart(locked, "an op used memory that is shared with a cpu or cuda tensor");
     raise_faults(call.results);
-  } else if (trace_.op_count() >= next_cut_) {
-    next_cut_ = std::min(2 * next_cut_, kLongestTrace);
-    cut(locked, "the trace reached its length limit");
+  } else if (trace_.op_count() >= next_cut_ + (trace_.has_layers() ? kLongestWait : 0)) {
+    cut_for_length(locked);
   }
   return true;
 }
@@ -122,6 +125,11 @@ void Tape::note_held(size_t bytes) {
   if (trace_.op_count() == 0) return;
   held_bytes_ += bytes;
   if (held_bytes_ > kMaxHeldBytes) cut(locked, "pending ops held too much memory");
+}
+
+void Tape::cut_for_length(Locked& locked) {
+  next_cut_ = std::min(2 * next_cut_, kLongestTrace);
+  cut(locked, "the trace reached its length limit");
 }
 
 void Tape::restart(Locked& locked, std::string_view reason) {

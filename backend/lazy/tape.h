@@ -61,6 +61,7 @@ class Tape {
   };
 
   const c10::Storage& buffer_of(LazyStorage& storage);
+  void cut_for_length(Locked& locked);
   void restart(Locked& locked, std::string_view reason);
   void cut(Locked& locked, std::string_view reason);
   SpentInputs spent_inputs(const Source& source, Locked& locked);

@@ -49,6 +49,7 @@ bool Trace::append(const OpCall& call) {
     if (result.numel() != 0) slots_[lazy_storage(result).slot].written = true;
   }
   ++op_count_;
+  if (op.is_layer) ops_to_last_layer_ = op_count_;
   return true;
 }
 
@@ -146,7 +147,7 @@ void Trace::clear() {
   integers_.clear();
   scalars_.clear();
   slots_.clear();
-  op_count_ = 0;
+  op_count_ = ops_to_last_layer_ = 0;
 }
 
 }  // namespace torch_ort::backend

@@ -69,6 +69,8 @@ class Trace {
   void clear();
 
   size_t op_count() const { return op_count_; }
+  bool has_layers() const { return ops_to_last_layer_ != 0; }
+  bool ends_with_layer() const { return has_layers() && ops_to_last_layer_ == op_count_; }
   std::vector<Slot>& slots() { return slots_; }
   const std::vector<int64_t>& words() const { return words_; }
   const std::vector<int64_t>& integers() const { return integers_; }
@@ -93,6 +95,7 @@ class Trace {
   std::vector<int64_t> scalars_;
   std::vector<Slot> slots_;
   size_t op_count_ = 0;
+  size_t ops_to_last_layer_ = 0;
 };
 
 // Whether a trace can describe this tensor.

@@ -40,15 +40,19 @@ class DryDriver final : public Driver {
   std::unique_ptr<Capture> capture(Work work) override {
     struct Nothing final : Capture {
       void replay() override {}
+      void update(size_t /*launch*/, const Geometry& /*geometry*/,
+                  std::span<const int64_t> /*changes*/) override {}
     };
     work();
     return std::make_unique<Nothing>();
   }
 };
 
-void count_steps(const KernelPlan& plan, const Kernels& /*kernels*/, Pass /*pass*/) {
-  dry_totals().launches += plan.cost.launches;
-  dry_totals().library_calls += plan.cost.library_calls;
+void count_steps(const KernelPlan& /*plan*/, const Kernels& /*kernels*/, const Piece& piece,
+                 Pass& /*pass*/) {
+  const auto launches = static_cast<int64_t>(piece.end_launch - piece.first_launch);
+  dry_totals().launches += launches;
+  dry_totals().library_calls += static_cast<int64_t>(piece.end_step - piece.first_step) - launches;
 }
 
 // The parts of a graph that give some of its outputs. All sizes share them: to copy the whole graph

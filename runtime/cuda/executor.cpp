@@ -6,12 +6,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <mutex>
 
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
+#include "runtime/cuda/replays.h"
 #include "runtime/library/library.h"
-#include "runtime/math_settings.h"
 #include "runtime/plan/scratch.h"
 #include "runtime/streams.h"
 
@@ -20,11 +21,6 @@ namespace {
 
 using plan::Buffer;
 
-// A plan is captured once it has run this often, and has more steps than a replay costs.
-constexpr int64_t kRunsUntilHot = 3;
-constexpr size_t kFewestStepsToCapture = 3;
-constexpr size_t kCapturesPerPlan = 16;
-constexpr int64_t kMostFailedCaptures = 3;
 // A run that frees its inputs on the way is not replayed, so it has to save at least this, and this
 // part of all that it uses.
 constexpr int64_t kLeastSaving = 16 << 20;
@@ -76,20 +72,25 @@ struct Context : Configuration {
 };
 
 struct LoadedPlan {
-  KernelPlan plan;
-  Kernels kernels;
+  LoadedPlan(Context& context, KernelPlan planned)
+      : plan(std::move(planned)), kernels(context.kernels.get(plan.sources)) {
+    for (const Piece& piece : plan.pieces) replays.emplace_back(context, plan, kernels, piece);
+  }
+
+  const KernelPlan plan;
+  const Kernels kernels;
+  std::deque<Replays> replays;  // one for each piece
 };
 
 class BoundProgram final : public Program {
  public:
-  BoundProgram(Context& context, std::shared_ptr<const LoadedPlan> loaded, graph::Ints sizes)
+  BoundProgram(Context& context, std::shared_ptr<LoadedPlan> loaded, graph::Ints sizes)
       : context_(context),
         loaded_(std::move(loaded)),
         plan_(loaded_->plan),
         sizes_(std::move(sizes)),
         scratch_(plan::assign_scratch(plan_.memory, sizes_)),
-        may_capture_(context.captures && plan_.is_replayable &&
-                     plan_.steps.size() >= kFewestStepsToCapture) {}
+        shelves_(plan_.pieces.size()) {}
 
   const Donations& donations() const override { return plan_.donations; }
   std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
@@ -153,7 +154,7 @@ class BoundProgram final : public Program {
     bytes_at(scratch, bytes).copy_(bytes_of(header, bytes), /*non_blocking=*/true);
   }
 
-  Work work_at(const Bindings& bindings, char* scratch, bool is_capturing) const {
+  void issue_steps(const Bindings& bindings, char* scratch) {
     std::vector<int64_t> addresses;
     addresses.reserve(plan_.memory.buffers.size());
     for (const auto& [home, op, place, bytes] : plan_.memory.buffers) {
@@ -164,73 +165,26 @@ class BoundProgram final : public Program {
       if (home == Buffer::Home::Scratch) address = scratch + scratch_.offsets[addresses.size()];
       addresses.push_back(reinterpret_cast<int64_t>(address));
     }
-    return [this, pass = Pass{context_.memory, sizes_, std::move(addresses), bindings.scalars,
-                              bindings.turnover, is_capturing}] {
-      context_.issue_steps(plan_, loaded_->kernels, pass);
-    };
-  }
-
-  // A capture has its addresses baked in. So are the settings by which ATen chose its kernels, and
-  // a graph from torch.compile runs under the present ones.
-  static std::vector<int64_t> capture_key(const Bindings& bindings, const char* scratch) {
-    std::vector<int64_t> key{reinterpret_cast<int64_t>(scratch),
-                             static_cast<int64_t>(current_math_settings())};
-    for (const auto& buffers : {bindings.inputs, bindings.outputs}) {
-      for (const void* address : buffers) key.push_back(reinterpret_cast<int64_t>(address));
-    }
-    return key;
-  }
-
-  // PyTorch's caching allocator repeats addresses, and a set that comes a second time is captured.
-  void issue_steps(const Bindings& bindings, char* scratch) {
-    std::unique_ptr<Capture>* capture = nullptr;
-    if (may_capture_ && bindings.turnover == nullptr && ++runs_ >= kRunsUntilHot) {
-      std::vector<int64_t> key = capture_key(bindings, scratch);
-      capture = captures_.find(key);
-      if (capture == nullptr) captures_.insert(std::move(key), nullptr);
-    }
-    if (capture != nullptr && *capture) {
-      (*capture)->replay();
-      ++counters().graphs_replayed;
+    Pass pass{context_.memory, sizes_, std::move(addresses), bindings.scalars, bindings.turnover};
+    if (bindings.turnover != nullptr) {
+      context_.issue_steps(plan_, loaded_->kernels, plan_.whole(), pass);
       return;
     }
-    work_at(bindings, scratch, /*is_capturing=*/false)();
-    if (capture != nullptr)
-      *capture = try_capture(work_at(bindings, scratch, /*is_capturing=*/true));
-  }
-
-  // The run has been issued by now, so whatever goes wrong here costs only speed.
-  std::unique_ptr<Capture> try_capture(Work work) {
-    try {
-      std::unique_ptr<Capture> capture = context_.driver->capture(std::move(work));
-      if (capture && !std::exchange(specialized_, true)) ++counters().graphs_specialized;
-      return capture;
-    } catch (const std::exception& error) {
-      if (++failed_captures_ < kMostFailedCaptures) return nullptr;
-      may_capture_ = false;
-      const std::string_view cause = error.what();
-      TORCH_WARN("torch_ort: a graph will run without replay, since capturing it failed: ",
-                 cause.substr(0, cause.find('\n')));
-      return nullptr;
-    }
+    for (size_t i = 0; i < shelves_.size(); ++i) loaded_->replays[i].issue(shelves_[i], pass);
   }
 
   Context& context_;
-  std::shared_ptr<const LoadedPlan> loaded_;
+  std::shared_ptr<LoadedPlan> loaded_;
   const KernelPlan& plan_;
   graph::Ints sizes_;
   plan::Scratch scratch_;
-  bool may_capture_;
-  int64_t runs_ = 0;
-  int64_t failed_captures_ = 0;
-  bool specialized_ = false;
-  WordsCache<std::unique_ptr<Capture>> captures_{kCapturesPerPlan};
+  std::vector<std::shared_ptr<Replays::Shelf>> shelves_;
 };
 
 class PlannedProgram final : public GeneralProgram {
  public:
-  PlannedProgram(Context& context, LoadedPlan loaded)
-      : context_(context), loaded_(std::make_shared<const LoadedPlan>(std::move(loaded))) {}
+  PlannedProgram(Context& context, KernelPlan plan)
+      : context_(context), loaded_(std::make_shared<LoadedPlan>(context, std::move(plan))) {}
 
   std::unique_ptr<Program> bind(const graph::Ints& values) const override {
     return std::make_unique<BoundProgram>(context_, loaded_, values);
@@ -239,7 +193,7 @@ class PlannedProgram final : public GeneralProgram {
 
  private:
   Context& context_;
-  std::shared_ptr<const LoadedPlan> loaded_;
+  std::shared_ptr<LoadedPlan> loaded_;
 };
 
 library::Hardware hardware_of(const std::string& architecture) {
@@ -252,7 +206,9 @@ class FusingExecutor final : public Executor {
  public:
   explicit FusingExecutor(Configuration configuration)
       : context_(std::move(configuration)),
-        target_(gpu_target(library::ops_on(hardware_of(context_.driver->architecture())))) {}
+        target_(gpu_target(library::ops_on(hardware_of(context_.driver->architecture())))) {
+    target_.reduces_thin_products = context_.choices.generates_thin_products;
+  }
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
     return compile_general(graph, offered)->bind({});
@@ -262,9 +218,7 @@ class FusingExecutor final : public Executor {
                                                   const Donations& offered) override {
     KernelPlan planned(plan::make_plan(graph, offered, target_));
     const std::lock_guard lock(context_.mutex);
-    Kernels kernels = context_.kernels.get(planned.sources);
-    return std::make_unique<PlannedProgram>(context_,
-                                            LoadedPlan{std::move(planned), std::move(kernels)});
+    return std::make_unique<PlannedProgram>(context_, std::move(planned));
   }
 
   void empty_cache() override {

@@ -11,6 +11,12 @@
 
 namespace torch_ort::runtime::cuda {
 
+// Choices that give the same answers either way, and between which only a GPU can decide.
+struct Choices {
+  bool updates_replays = true;
+  bool generates_thin_products = true;
+};
+
 // What tells the executor on a GPU from its emulation on the host, and from a dry run.
 struct Configuration {
   std::unique_ptr<Driver> driver;
@@ -19,6 +25,7 @@ struct Configuration {
   c10::Device memory = c10::kCPU;
   c10::Allocator* allocator = c10::GetAllocator(memory.type());  // of the scratch memory
   bool captures = true;
+  Choices choices;
   decltype(&run_steps) issue_steps = run_steps;
 };
 

@@ -9,7 +9,9 @@
 #include <c10/util/ScopeExit.h>
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <shared_mutex>
+#include <vector>
 
 #include "runtime/cuda/device/driver.h"
 #include "runtime/cuda/device/files.h"
@@ -25,6 +27,31 @@ using c10::cuda::CUDAStream;
 std::shared_mutex& capture_mutex() {
   static auto* instance = new std::shared_mutex();
   return *instance;
+}
+
+// One of our launches in a captured graph.
+struct KernelNode {
+  cudaGraphNode_t node;  // null if CUDA did not tell
+  cudaKernel_t kernel;
+  std::vector<int64_t> parameters;
+};
+
+// Those of the capture that this thread is making.
+thread_local std::vector<KernelNode>* captured_nodes = nullptr;
+
+// Right after a launch, its node is the only one that further work on the stream would wait for.
+cudaGraphNode_t latest_node(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  const cudaGraphNode_t* nodes = nullptr;
+  size_t count = 0;
+#if CUDART_VERSION >= 13000
+  const cudaGraphEdgeData* edges = nullptr;
+  C10_CUDA_CHECK(
+      cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &edges, &count));
+#else
+  C10_CUDA_CHECK(cudaStreamGetCaptureInfo(stream, &status, nullptr, nullptr, &nodes, &count));
+#endif
+  return count == 1 ? *nodes : nullptr;
 }
 
 class GpuKernel final : public Kernel {
@@ -49,9 +76,13 @@ class GpuKernel final : public Kernel {
 
   void launch(const Geometry& geometry, std::span<const int64_t> parameters) const override {
     void* argument = const_cast<int64_t*>(parameters.data());  // NOLINT(*-const-cast): only read
+    const CUDAStream stream = c10::cuda::getCurrentCUDAStream(gpu_);
     C10_CUDA_CHECK(cudaLaunchKernel(kernel_, dim3(geometry.blocks),
                                     dim3(geometry.threads_x, geometry.threads_y), &argument,
-                                    geometry.shared_bytes, c10::cuda::getCurrentCUDAStream(gpu_)));
+                                    geometry.shared_bytes, stream));
+    if (captured_nodes == nullptr) return;
+    captured_nodes->push_back(
+        {latest_node(stream), kernel_, {parameters.begin(), parameters.end()}});
   }
 
  private:
@@ -65,8 +96,9 @@ using OwnedGraph = std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)>;
 
 class GpuCapture final : public Capture {
  public:
-  GpuCapture(const OwnedGraph& graph, c10::DeviceIndex gpu) : gpu_(gpu) {
-    C10_CUDA_CHECK(cudaGraphInstantiateWithFlags(&executable_, graph.get(), 0));
+  GpuCapture(OwnedGraph graph, std::vector<KernelNode> nodes, c10::DeviceIndex gpu)
+      : graph_(std::move(graph)), nodes_(std::move(nodes)), gpu_(gpu) {
+    C10_CUDA_CHECK(cudaGraphInstantiateWithFlags(&executable_, graph_.get(), 0));
   }
 
   GpuCapture(const GpuCapture&) = delete;
@@ -79,7 +111,24 @@ class GpuCapture final : public Capture {
     C10_CUDA_CHECK(cudaGraphLaunch(executable_, c10::cuda::getCurrentCUDAStream(gpu_)));
   }
 
+  // CUDA copies the parameters, and a replay that is already queued keeps its own.
+  void update(size_t launch, const Geometry& geometry, std::span<const int64_t> changes) override {
+    auto [node, kernel, parameters] = nodes_.at(launch);
+    TORCH_CHECK(node != nullptr, "the node of a captured launch is not known");
+    std::ranges::transform(parameters, changes, parameters.begin(), std::plus());
+    void* argument = parameters.data();
+    const cudaKernelNodeParams updated{
+        .func = kernel,
+        .gridDim = dim3(geometry.blocks),
+        .blockDim = dim3(geometry.threads_x, geometry.threads_y),
+        .sharedMemBytes = static_cast<unsigned>(geometry.shared_bytes),
+        .kernelParams = &argument};
+    C10_CUDA_CHECK(cudaGraphExecKernelNodeSetParams(executable_, node, &updated));
+  }
+
  private:
+  OwnedGraph graph_;  // its nodes name those of the executable
+  std::vector<KernelNode> nodes_;
   c10::DeviceIndex gpu_;
   cudaGraphExec_t executable_ = nullptr;
 };
@@ -113,7 +162,11 @@ class GpuDriver final : public Driver {
     const std::unique_lock lock(capture_mutex(), std::try_to_lock);
     // PyTorch's other allocators have no pool that would keep a block for a replay.
     if (!lock || allocator::name() != "native") return nullptr;
-    return std::make_unique<GpuCapture>(record(work), gpu_);
+    std::vector<KernelNode> nodes;
+    captured_nodes = &nodes;
+    const auto stop_noting = c10::make_scope_exit([] { captured_nodes = nullptr; });
+    OwnedGraph graph = record(work);
+    return std::make_unique<GpuCapture>(std::move(graph), std::move(nodes), gpu_);
   }
 
   void check_not_capturing() const override {

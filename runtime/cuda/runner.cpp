@@ -20,13 +20,11 @@ using plan::TensorView;
 
 class Runner {
  public:
-  Runner(const KernelPlan& plan, Pass pass) : plan_(plan), pass_(std::move(pass)) {}
+  Runner(const KernelPlan& plan, Pass& pass) : plan_(plan), pass_(pass) {}
 
   void launch(const Launch& launch, const Kernel& kernel) {
     parameters_.clear();
-    for (const auto& [buffer, value] : launch.words) {
-      parameters_.push_back((buffer ? pass_.addresses[*buffer] : 0) + value.evaluate(pass_.sizes));
-    }
+    evaluate_words(launch, pass_, parameters_);
     kernel.launch(launch.grid.evaluate(pass_.sizes), parameters_);
   }
 
@@ -55,7 +53,10 @@ class Runner {
 
   void release(BufferId id) {
     const Buffer& buffer = plan_.memory.buffers[id];
-    if (buffer.home == Buffer::Home::Library) allocated_.erase(id);
+    if (buffer.home == Buffer::Home::Library) {
+      allocated_.erase(id);
+      pass_.addresses[id] = 0;
+    }
     if (buffer.home == Buffer::Home::Input && pass_.turnover != nullptr) {
       pass_.turnover->finish_with(buffer.place);
     }
@@ -95,18 +96,24 @@ class Runner {
   }
 
   const KernelPlan& plan_;
-  Pass pass_;
+  Pass& pass_;
   std::vector<int64_t> parameters_;
   std::map<BufferId, at::Tensor> allocated_;
 };
 
 }  // namespace
 
-void run_steps(const KernelPlan& plan, const Kernels& kernels, Pass pass) {
+void evaluate_words(const Launch& launch, const Pass& pass, std::vector<int64_t>& parameters) {
+  for (const auto& [buffer, value] : launch.words) {
+    parameters.push_back((buffer ? pass.addresses[*buffer] : 0) + value.evaluate(pass.sizes));
+  }
+}
+
+void run_steps(const KernelPlan& plan, const Kernels& kernels, const Piece& piece, Pass& pass) {
   const bool allocates_late = pass.turnover != nullptr;
-  Runner runner(plan, std::move(pass));
-  auto launch = plan.launches.begin();
-  for (size_t step = 0; step < plan.steps.size(); ++step) {
+  Runner runner(plan, pass);
+  auto launch = plan.launches.begin() + static_cast<std::ptrdiff_t>(piece.first_launch);
+  for (size_t step = piece.first_step; step < piece.end_step; ++step) {
     if (allocates_late) {
       for (const BufferId buffer : plan.memory.first_used[step]) runner.acquire(buffer);
     }

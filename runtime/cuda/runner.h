@@ -14,12 +14,15 @@ struct Pass {
   c10::Device memory;
   std::span<const int64_t> sizes;  // the values of the plan's sizes
   std::vector<int64_t> addresses;  // of each buffer, apart from those that are allocated on the way
-  std::span<const int64_t> scalars;  // on the host; a replayable plan does not look at them
+  std::span<const int64_t> scalars;  // on the host; only a call that draws looks at them
   const Turnover* turnover = nullptr;
   bool is_capturing = false;
 };
 
-// Issues the steps of a plan, and returns without waiting for them.
-void run_steps(const KernelPlan& plan, const Kernels& kernels, Pass pass);
+// Issues some of a plan's steps, and returns without waiting for them.
+void run_steps(const KernelPlan& plan, const Kernels& kernels, const Piece& piece, Pass& pass);
+
+// Appends the parameters of a launch.
+void evaluate_words(const Launch& launch, const Pass& pass, std::vector<int64_t>& parameters);
 
 }  // namespace torch_ort::runtime::cuda

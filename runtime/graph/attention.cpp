@@ -20,25 +20,6 @@ Value add_node(Op op, const AttentionOperands& operands, const Values& more, Ten
   return query.builder().add(op, inputs, std::move(type), std::move(attributes));
 }
 
-AttentionOperands operands_of(const Node& node, const Values& inputs) {
-  AttentionOperands operands{inputs[0], inputs[1], inputs[2]};
-  size_t next = 3;
-  if (node.attribute<int64_t>("is_masked") != 0) operands.mask = inputs[next++];
-  operands.causal = node.attribute<int64_t>("is_causal") != 0;
-  if (node.find("scale") != nullptr) operands.scale = node.attribute<double>("scale");
-  if (node.find("dropout") != nullptr) {
-    operands.dropout = {node.attribute<double>("dropout"), inputs[next], inputs[next + 1]};
-  }
-  return operands;
-}
-
-// Keys or values with each head repeated for the query heads that share it.
-Value repeat_heads(Value x, const Dim& heads) {
-  if (x.size(1) == heads) return x;
-  const Shape grouped{x.size(0), x.size(1), heads / x.size(1), x.size(2), x.size(3)};
-  return reshape(expand(unsqueeze(x, 2), grouped), {x.size(0), heads, x.size(2), x.size(3)});
-}
-
 // The gradient of keys or values, from that of their repeated heads.
 Value sum_shared_heads(Value grad, Value like) {
   if (grad.size(1) == like.size(1)) return grad;
@@ -54,15 +35,9 @@ Value scale_of(const AttentionOperands& operands) {
   return 1 / sqrt(cast(g.size(operands.query.size(-1)), dtype));
 }
 
-// The scaled and masked logits, in the compute type.
 Value scores_of(const AttentionOperands& operands) {
   const Value keys = repeat_heads(widen(operands.key), operands.query.size(1));
-  Value scores = matmul(widen(operands.query), swap_axes(keys, 2, 3)) * scale_of(operands);
-  if (operands.mask) scores = scores + cast(*operands.mask, scores.dtype());
-  if (!operands.causal) return scores;
-  Builder& g = scores.builder();
-  const Value visible = coordinates(g, scores.shape(), 3) <= coordinates(g, scores.shape(), 2);
-  return where(visible, scores, -kInfinity);
+  return scores_of(operands, matmul(widen(operands.query), swap_axes(keys, 2, 3)));
 }
 
 Value drop(Value weights, const AttentionOperands& operands) {
@@ -106,6 +81,33 @@ Values backward_body(const AttentionOperands& operands, Value grad) {
 }
 
 }  // namespace
+
+AttentionOperands operands_of(const Node& node, const Values& inputs) {
+  AttentionOperands operands{inputs[0], inputs[1], inputs[2]};
+  size_t next = 3;
+  if (node.attribute<int64_t>("is_masked") != 0) operands.mask = inputs[next++];
+  operands.causal = node.attribute<int64_t>("is_causal") != 0;
+  if (node.find("scale") != nullptr) operands.scale = node.attribute<double>("scale");
+  if (node.find("dropout") != nullptr) {
+    operands.dropout = {node.attribute<double>("dropout"), inputs[next], inputs[next + 1]};
+  }
+  return operands;
+}
+
+Value repeat_heads(Value x, const Dim& heads) {
+  if (x.size(1) == heads) return x;
+  const Shape grouped{x.size(0), x.size(1), heads / x.size(1), x.size(2), x.size(3)};
+  return reshape(expand(unsqueeze(x, 2), grouped), {x.size(0), heads, x.size(2), x.size(3)});
+}
+
+Value scores_of(const AttentionOperands& operands, Value products) {
+  Value scores = products * scale_of(operands);
+  if (operands.mask) scores = scores + cast(*operands.mask, scores.dtype());
+  if (!operands.causal) return scores;
+  Builder& g = scores.builder();
+  const Value visible = coordinates(g, scores.shape(), 3) <= coordinates(g, scores.shape(), 2);
+  return where(visible, scores, -kInfinity);
+}
 
 Values attention(const AttentionOperands& operands) {
   const Value query = operands.query;

@@ -33,6 +33,14 @@ Values attention(const AttentionOperands& operands);
 Values attention_gradients(const AttentionOperands& operands, Value grad, Value output,
                            Value logsumexp);
 
+AttentionOperands operands_of(const Node& node, const Values& inputs);
+
+// Keys or values with each head repeated for the query heads that share it.
+Value repeat_heads(Value x, const Dim& heads);
+
+// The scaled and masked logits, from the products of queries and keys in the compute type.
+Value scores_of(const AttentionOperands& operands, Value products);
+
 // The results of a node of either function, in simpler ops.
 Values attention_body(const Node& node, const Values& inputs);
 

@@ -6,6 +6,8 @@
 
 #include "runtime/graph/attention.h"
 #include "runtime/graph/ops.h"
+#include "runtime/graph/pooling.h"
+#include "runtime/graph/products.h"
 #include "runtime/graph/recurrence.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
@@ -146,6 +148,12 @@ Values body(const Node& node, const Values& inputs) {
     case Op::Philox: return {philox_body(node, inputs[0], inputs[1])};
     case Op::ConvGradInput: return {conv_grad_input_body(node, inputs[0], inputs[1])};
     case Op::ConvGradWeight: return {conv_grad_weight_body(node, inputs[0], inputs[1])};
+    case Op::MaxPoolWithIndices:
+    case Op::MaxPoolGrad: return pooling_body(node, inputs);
+    case Op::IntMatMul:
+    case Op::Int4MatMul:
+    case Op::ScaledMatMul:
+    case Op::GroupedMatMul: return {product_body(node, inputs)};
     default: internal_error("an op has no body");
   }
 }

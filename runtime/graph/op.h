@@ -72,6 +72,7 @@ enum class OpKind : uint8_t {
   X(Range, Indexing)  /* from 0 in steps of 1 */                                   \
   X(Gather, Indexing) /* indices are in range and not negative, here and below */  \
   X(GatherElements, Indexing)                                                      \
+  X(Put, Assembly) /* in plans: a ScatterElements whose indices cannot repeat */   \
   X(Concat, Assembly)                                                              \
   X(ReduceSum, Reduction)                                                          \
   X(ReduceProd, Reduction)                                                         \
@@ -93,11 +94,17 @@ enum class OpKind : uint8_t {
   X(Philox, Function) /* uniform float32 in [0, 1), from a seed and an offset */   \
   X(ConvGradInput, Function)                                                       \
   X(ConvGradWeight, Function)                                                      \
+  X(MaxPoolWithIndices, Function) /* this and the next are in pooling.h */         \
+  X(MaxPoolGrad, Function)                                                         \
+  X(IntMatMul, Function) /* this and the next three are in products.h */           \
+  X(Int4MatMul, Function)                                                          \
+  X(ScaledMatMul, Function)                                                        \
+  X(GroupedMatMul, Function)                                                       \
   X(MatMul, Library)                                                               \
   X(Gemm, Library)                                                                 \
   X(Conv, Library)                                                                 \
-  X(MaxPool, Library)                                                              \
-  X(TopK, Library) /* its indices; NaN is the greatest */                          \
+  X(MaxPool, Library) /* only in a body */                                         \
+  X(TopK, Library)    /* its indices; NaN is the greatest */                       \
   X(CumSum, Library)                                                               \
   X(ConvTranspose, Library) /* only in a body */                                   \
   X(ScatterElements, Library)

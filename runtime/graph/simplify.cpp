@@ -49,6 +49,11 @@ std::optional<Value> cast_constant(Value x, DType dtype) {
   return x.builder().constant(dtype, number);
 }
 
+// Every floating type holds every 8-bit integer exactly.
+bool is_widened_byte(Value x) {
+  return x.node().op == Op::Cast && is_floating(x.dtype()) && x.input(0).dtype() <= DType::Int8;
+}
+
 // The gradient of an embedding is rows scattered into zeros. With tied weights it is added to
 // another gradient, and the rows can go straight into that one.
 std::optional<Value> add_scattered(Value dense, Value sparse) {
@@ -66,6 +71,8 @@ std::optional<Value> simplify_empty_operand(Builder& g, const Node& node, const 
   switch (node.op) {
     case Op::ConvGradInput:
     case Op::ConvGradWeight:
+    case Op::IntMatMul:
+    case Op::GroupedMatMul:
     case Op::MatMul: return full(g, node.type, 0);
     case Op::Gemm: return expand(inputs[2], node.type.shape);
     case Op::StridedWrite:
@@ -101,6 +108,9 @@ std::optional<Value> simplify(Builder& g, const Node& node, const Values& inputs
     case Op::Cast:
       if (inputs[0].dtype() == node.type.dtype) return inputs[0];
       if (inputs[0].node().op == Op::Constant) return cast_constant(inputs[0], node.type.dtype);
+      if (is_floating(node.type.dtype) && is_widened_byte(inputs[0])) {
+        return cast(inputs[0].input(0), node.type.dtype);
+      }
       break;
     case Op::Add:
       if (const auto sum = add_scattered(inputs[0], inputs[1])) return sum;

@@ -22,7 +22,6 @@ namespace {
 
 using namespace graph;
 
-constexpr int64_t kRowAlignment = 8;  // in elements
 constexpr int64_t kLongestGridAxis = 65535;
 constexpr int64_t kMostFlashFeatures = 192;  // beyond that, some GPUs lack its backward pass
 
@@ -59,17 +58,6 @@ Dim flops(const Graph& graph, const Node& node) {
   const Dim whole =
       2 * products * numel(graph[node.inputs[0]].type) * graph[node.inputs[1]].type.shape[2];
   return node.attribute<int64_t>("is_causal") != 0 ? whole / 2 : whole;
-}
-
-// The fused kernels load whole vectors from rows that they take to be contiguous and aligned.
-at::Tensor with_aligned_rows(const at::Tensor& x) {
-  bool fits = x.stride(-1) == 1 && x.storage_offset() % kRowAlignment == 0;
-  for (int64_t axis = 0; axis + 1 < x.dim(); ++axis)
-    fits = fits && x.stride(axis) % kRowAlignment == 0;
-  if (fits) return x;
-  at::DimVector padded(x.sizes());
-  padded.back() += -x.size(-1) & (kRowAlignment - 1);
-  return x.new_empty(padded).narrow(-1, 0, x.size(-1)).copy_(x);
 }
 
 // ATen's attention takes no generator, so the GPU's own is lent another state for one call.

@@ -2,7 +2,9 @@
 
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
-#include <ATen/ops/max_pool2d.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/max_pool2d_with_indices.h>
+#include <ATen/ops/max_pool2d_with_indices_backward.h>
 
 #include "runtime/library/family.h"
 
@@ -63,15 +65,30 @@ Tensors weight_gradient(Call& call) {
 
 Tensors max_pool(Call& call) {
   const Node& node = call.node;
-  return {at::max_pool2d(call.operands[0], node.attribute<Ints>("kernel_shape"),
-                         node.attribute<Ints>("strides"), padding_of(node),
-                         node.attribute<Ints>("dilations"),
-                         node.attribute<int64_t>("ceil_mode") != 0)};
+  const auto [maxima, indices] = at::max_pool2d_with_indices(
+      call.operands[0], node.attribute<Ints>("kernel_shape"), node.attribute<Ints>("strides"),
+      padding_of(node), node.attribute<Ints>("dilations"),
+      node.attribute<int64_t>("ceil_mode") != 0);
+  return {maxima, indices};
+}
+
+Tensors max_pool_gradient(Call& call) {
+  const Node& node = call.node;
+  const at::Tensor& grad = call.operands[0];
+  const at::Tensor& indices = call.operands[1];
+  const at::MemoryFormat format =
+      std::max(grad.suggest_memory_format(), indices.suggest_memory_format());
+  // Only the shape and the layout of the input matter, so the result stands in for it.
+  at::Tensor result = at::empty(call.sizes, grad.options(), format);
+  return {at::max_pool2d_with_indices_backward_out(
+      result, grad, result, node.attribute<Ints>("kernel_shape"), node.attribute<Ints>("strides"),
+      padding_of(node), node.attribute<Ints>("dilations"),
+      node.attribute<int64_t>("ceil_mode") != 0, indices.contiguous(format))};
 }
 
 plan::LibraryOp on_images(Op op) {
   return {op, Layout::ChannelsLastIfAnyOperandIs, /*allocates_result=*/true,
-          op == Op::MaxPool ? nullptr : flops};
+          op == Op::MaxPoolWithIndices || op == Op::MaxPoolGrad ? nullptr : flops};
 }
 
 }  // namespace
@@ -81,7 +98,8 @@ Family convolutions() {
       {on_images(Op::Conv), convolution},
       {on_images(Op::ConvGradInput), input_gradient},
       {on_images(Op::ConvGradWeight), weight_gradient},
-      {on_images(Op::MaxPool), max_pool},
+      {on_images(Op::MaxPoolWithIndices), max_pool},
+      {on_images(Op::MaxPoolGrad), max_pool_gradient},
   };
 }
 

@@ -36,7 +36,19 @@ struct Entry {
 using Family = std::vector<Entry>;
 using Layout = plan::LibraryOp::Layout;
 
-Family products();
+// For kernels that load whole vectors from rows that they take to be contiguous and aligned.
+inline at::Tensor with_aligned_rows(const at::Tensor& x) {
+  constexpr int64_t kRowAlignment = 8;  // in elements
+  bool fits = x.stride(-1) == 1 && x.storage_offset() % kRowAlignment == 0;
+  for (int64_t axis = 0; axis + 1 < x.dim(); ++axis)
+    fits = fits && x.stride(axis) % kRowAlignment == 0;
+  if (fits) return x;
+  at::DimVector padded(x.sizes());
+  padded.back() += -x.size(-1) & (kRowAlignment - 1);
+  return x.new_empty(padded).narrow(-1, 0, x.size(-1)).copy_(x);
+}
+
+Family products(Hardware hardware);
 Family convolutions();
 Family indexing();
 Family recurrences();

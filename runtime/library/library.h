@@ -9,7 +9,7 @@ namespace torch_ort::runtime::library {
 inline Family all_families(Hardware hardware) {
   Family all;
   for (const Family& family :
-       {products(), convolutions(), indexing(), recurrences(), attention(hardware)}) {
+       {products(hardware), convolutions(), indexing(), recurrences(), attention(hardware)}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;

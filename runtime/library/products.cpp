@@ -1,8 +1,15 @@
 // Products of matrices.
 
+#include <ATen/TensorOperators.h>
+#include <ATen/ops/_grouped_mm.h>
+#include <ATen/ops/_int_mm.h>
+#include <ATen/ops/_weight_int4pack_mm.h>
 #include <ATen/ops/addmm.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/matmul.h>
 
+#include "runtime/graph/products.h"
+#include "runtime/graph/size_queries.h"
 #include "runtime/library/family.h"
 
 namespace torch_ort::runtime::library {
@@ -22,13 +29,86 @@ Tensors product_with_bias(Call& call) {
   return {at::addmm_out(call.result, call.operands[2], call.operands[0], call.operands[1])};
 }
 
+Tensors integer_product(Call& call) {
+  // cuBLAS takes int8 only with the inner axis contiguous in both.
+  const at::Tensor columns = with_aligned_rows(call.operands[1].t()).t();
+  return {at::_int_mm(with_aligned_rows(call.operands[0]), columns)};
+}
+
+// ATen has a kernel for this layout (graph/products.h) only on a GPU.
+at::Tensor int4_product_on_cpu(const at::Tensor& x, const at::Tensor& packed,
+                               const at::Tensor& scales) {
+  const at::Tensor shifts = at::arange(0, 32, 4, at::kInt).view({2, 1, 4}).permute({2, 1, 0});
+  const at::Tensor words = packed.unflatten(2, {8, 4, 1}).permute({0, 2, 1, 5, 3, 4}).unsqueeze(4);
+  const at::Tensor groups = (words.bitwise_right_shift(shifts).bitwise_and(15) - 8)
+                                .reshape({scales.size(1), scales.size(0), -1});
+  const Tensors factors = scales.transpose(0, 1).to(at::kFloat).chunk(2, 2);
+  return x.mm((groups * factors[0] + factors[1]).flatten(1).to(x.scalar_type()).t());
+}
+
+at::Tensor dense(const at::Tensor& x) { return with_aligned_rows(x.flatten()).view_as(x); }
+
+Tensors int4_product(Call& call) {
+  const Tensors& x = call.operands;
+  if (x[0].is_cpu()) return {int4_product_on_cpu(x[0], x[1], x[2])};
+  return {at::_weight_int4pack_mm(dense(x[0]), dense(x[1]), call.node.attribute<int64_t>("group"),
+                                  dense(x[2]))};
+}
+
+Tensors grouped_product(Call& call) {
+  const auto aligned = [](const at::Tensor& x) {
+    const bool by_columns = x.stride(-2) == 1 && x.size(-2) > 1;
+    const at::Tensor rows = by_columns ? x.mT() : x;
+    // ATen refuses rows that overlap, as those of an expanded gradient do.
+    const at::Tensor result = with_aligned_rows(
+        rows.stride(-2) < rows.size(-1) ? rows.clone(at::MemoryFormat::Contiguous) : rows);
+    return by_columns ? result.mT() : result;
+  };
+  const Tensors& x = call.operands;
+  return {at::_grouped_mm(aligned(x[0]), aligned(x[1]), x[2].contiguous())};
+}
+
+Dim grouped_flops(const Graph& graph, const Node& node) {
+  return 2 * numel(graph[node.inputs[0]].type) * node.type.shape.back();
+}
+
+using Accepts = bool (*)(const Shape& a, const Shape& b);
+
+// A node that the library does not take is inlined.
+plan::LibraryOp taking(Op op, Accepts accepts) {
+  return {.op = op,
+          .allocates_result = true,
+          .flops = op == Op::GroupedMatMul ? grouped_flops : flops,
+          .accept =
+              [accepts](const Graph& graph, const Node& node, bool /*has_extras*/) {
+                const bool takes =
+                    accepts(graph[node.inputs[0]].type.shape, graph[node.inputs[1]].type.shape);
+                return takes ? std::optional(Attributes{}) : std::nullopt;
+              },
+          // Most of ATen's kernels for groups read their ends on the host.
+          .needs_host = op == Op::GroupedMatMul};
+}
+
 }  // namespace
 
-Family products() {
-  return {
+Family products(Hardware hardware) {
+  Family family{
       {{.op = Op::MatMul, .flops = flops}, product},
       {{.op = Op::Gemm, .flops = flops}, product_with_bias},
+      {taking(Op::IntMatMul,
+              [](const Shape& a, const Shape& b) {
+                return a[0] > 16 && always_divides(8, a[1]) && always_divides(8, b[1]);
+              }),
+       integer_product},
   };
+  if (hardware == Hardware::OldGpu) return family;
+  family.push_back(
+      {{.op = Op::Int4MatMul, .allocates_result = true, .flops = flops}, int4_product});
+  family.push_back(
+      {taking(Op::GroupedMatMul,
+              [](const Shape& a, const Shape& b) { return !has_few_rows_per_group(a, b); }),
+       grouped_product});
+  return family;
 }
 
 }  // namespace torch_ort::runtime::library

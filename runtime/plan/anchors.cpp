@@ -19,6 +19,8 @@ constexpr int kMaxCost = 40;
 constexpr int kMaxRepeatedCost = 3;
 constexpr int kMaxNarrowCost = 12;
 constexpr int kMaxGeneratedCost = 24;
+// A launch takes longer than a few elements do, so those may cost twice as much with one use.
+constexpr int64_t kFewElements = 1 << 14;
 
 // What it takes to evaluate one element of a value, down to the anchors and inputs that it reads.
 struct Effort {
@@ -32,8 +34,13 @@ struct Effort {
   }
 };
 
+int single_limit(const Node& node) {
+  return guess(numel(node.type)) <= kFewElements ? 2 * kMaxCost : kMaxCost;
+}
+
 int own_cost(const Graph& graph, const Node& node) {
   if (kind_of(node.op) == OpKind::View || kind_of(node.op) == OpKind::Leaf) return 0;
+  if (node.op == Op::Identity) return 0;
   if (node.op == Op::Philox) return kMaxGeneratedCost;
   if (node.op != Op::Cast) return 1;
   const Node& input = graph[node.inputs[0]];
@@ -86,6 +93,23 @@ std::vector<bool> find_widely_broadcast(const Graph& graph) {
     }
   }
   return broadcast;
+}
+
+constexpr std::string_view kOnce = "once";
+
+std::vector<bool> find_marked(const Graph& graph) {
+  const auto only_passes_on = [&](const Node& node) {
+    if (node.op != Op::Cast) return kind_of(node.op) == OpKind::View;
+    return info(node.type.dtype).bytes > info(graph[node.inputs[0]].type.dtype).bytes;
+  };
+  std::vector<bool> marked(graph.nodes.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op != Op::Identity || node.find(kOnce) == nullptr) continue;
+    ValueId source = node.inputs[0];
+    while (only_passes_on(graph[source])) source = graph[source].inputs[0];
+    marked[source] = kind_of(graph[source].op) != OpKind::Leaf;
+  }
+  return marked;
 }
 
 // A check must see every element, also when only some of its results are used.
@@ -159,6 +183,10 @@ class Delays {
 
 }  // namespace
 
+Value computed_once(Value x) {
+  return x.builder().add(Op::Identity, {x}, x.type(), {{kOnce, int64_t{1}}});
+}
+
 Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placements,
                        const Overwrites& overwrites) {
   const size_t count = graph.nodes.size();
@@ -176,6 +204,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
   Delays delays(graph, overwrites);
   const std::vector<int> uses = count_uses(graph);
   const std::vector<bool> broadcast = find_widely_broadcast(graph);
+  const std::vector<bool> marked = find_marked(graph);
   std::vector<Effort> efforts(count);  // as the users of each value see it
   for (ValueId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -185,9 +214,10 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
     anchors.is_anchor[id] =
         node.op != Op::Input &&
         (delays.must_not_wait(id) || anchors.needs_memory[id] || is_library_call(node.op) ||
-         is_assembly(node.op) || kind_of(node.op) == OpKind::Reduction ||
+         is_assembly(node.op) || kind_of(node.op) == OpKind::Reduction || marked[id] ||
          (broadcast[id] && effort.is_slow) ||
-         effort.cost > (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : kMaxCost));
+         effort.cost >
+             (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : single_limit(node)));
     const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;
     efforts[id] = is_load ? Effort{1, info(node.type.dtype).bytes} : effort;
     if (is_load) delays.settle(id);

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "runtime/graph/builder.h"
 #include "runtime/plan/placement.h"
 
 namespace torch_ort::runtime::plan {
@@ -14,6 +15,9 @@ struct Anchors {
       needs_memory;       // because it is an output, a library call reads it or a write changes it
   std::vector<int> cost;  // of one element, down to the anchors and inputs that it reads
 };
+
+// `x`, with a mark that makes it an anchor. Where it is a view or a wider copy, its source is.
+graph::Value computed_once(graph::Value x);
 
 Anchors choose_anchors(const graph::Graph& graph, const std::vector<Placement>& placements,
                        const Overwrites& overwrites);

@@ -18,6 +18,28 @@ constexpr int64_t kMostNewBytes = 32 << 20;
 // How many of the latest steps with its kind of routine a part tries to join.
 constexpr std::ptrdiff_t kReach = 16;
 
+// Steps of different routines are mixed only to save a launch, so one of them has to be short.
+constexpr size_t kMostMixedParts = 8;
+constexpr int64_t kShortStepBytes = 32 << 20;
+
+bool can_mix(const Task& first, const Task& second) {
+  size_t count = 0;
+  bool is_short = false;
+  for (const Task* step : {&first, &second}) {
+    const auto* parts = std::get_if<Parts>(step);
+    if (parts == nullptr) return false;
+    Dim bytes = 0;
+    for (const Part& part : *parts) {
+      if (!part.routine->can_mix(*std::get<Parts>(first).front().routine) ||
+          ++count > kMostMixedParts)
+        return false;
+      bytes += part.bytes;
+    }
+    is_short = is_short || guess(bytes) < kShortStepBytes;
+  }
+  return is_short;
+}
+
 class Batcher {
  public:
   Batcher(const Graph& graph, const std::vector<Placement>& placements)
@@ -45,6 +67,7 @@ class Batcher {
     }
     for (Part& part : parts) {
       const size_t step = step_for(part, earliest);
+      demands_[step].earliest = std::max(demands_[step].earliest, earliest);
       for (const BufferId id : part.reads) read_[id] = std::max(read_[id], step + 1);
       for (const BufferId id : part.writes) {
         begun_[id] = std::min(begun_[id], step);
@@ -54,12 +77,27 @@ class Batcher {
     }
   }
 
-  std::vector<Task> take() { return std::move(steps_); }
+  // A step joins the one before it, if it need not wait for any of that.
+  std::vector<Task> take() {
+    std::vector<Task> mixed;
+    size_t begun = 0;
+    for (size_t step = 0; step < steps_.size(); ++step) {
+      if (step != 0 && demands_[step].earliest <= begun && can_mix(mixed.back(), steps_[step])) {
+        std::ranges::move(std::get<Parts>(steps_[step]),
+                          std::back_inserter(std::get<Parts>(mixed.back())));
+      } else {
+        mixed.push_back(std::move(steps_[step]));
+        begun = step;
+      }
+    }
+    return mixed;
+  }
 
  private:
   struct Demand {
     Dim early;
     Dim total;
+    size_t earliest = 0;  // the first place where the step could stand
   };
 
   // An output that is written over an input takes no new memory.
@@ -80,7 +118,8 @@ class Batcher {
     Demand demand = demand_of(part, step);
     if (demand.total == 0) return true;
     if (step + 1 == steps_.size()) demand.early = 0;
-    const Demand sum{demands_[step].early + demand.early, demands_[step].total + demand.total};
+    const Demand sum{demands_[step].early + demand.early, demands_[step].total + demand.total,
+                     demands_[step].earliest};
     if (reaches(sum.early, kMostEarlyBytes) || reaches(sum.total, kMostNewBytes)) return false;
     demands_[step] = sum;
     return true;

@@ -21,9 +21,7 @@ class BodyBuilder {
     const Node& node = graph_[write.value];
     const bool per_row = numel(node.type) != body_.domain.total();
     const Position home = counting(body_.domain, true, !per_row);
-    const Shape& shape = write.part ? write.whole : node.type.shape;
-    const Position to =
-        map({shape, write.to.strides, write.to.offset}, write.part ? map(*write.part, home) : home);
+    const Position to = destination(write, home);
     body_.stores.push_back({evaluate(write.value, home), write.to.buffer, to});
   }
 
@@ -75,6 +73,19 @@ class BodyBuilder {
       add_term(mapped, {arithmetic(Op::Mod, quotient, parameter(size)), stride, size});
     }
     return mapped;
+  }
+
+  Position destination(const Write& write, const Position& at) {
+    const auto& [buffer, strides, offset] = write.to;
+    if (write.part) return map({write.whole, strides, offset}, map(*write.part, at));
+    const Shape& shape = graph_[write.value].type.shape;
+    if (!write.indices) return map({shape, strides, offset}, at);
+    const auto [indices, axis] = *write.indices;
+    Shape others = strides;
+    others[axis] = 0;
+    Position to = map({shape, others, offset}, at);
+    add_term(to, {evaluate(indices, at), strides[axis], write.whole[axis]});
+    return to;
   }
 
   int evaluate(ValueId id, const Position& at) {

@@ -58,6 +58,13 @@ struct Write {
   // If the value is only a part of what is placed there: its positions among that one's elements.
   std::optional<StridedMap> part;
   graph::Shape whole;  // and that one's shape
+
+  struct Indices {
+    graph::ValueId value;
+    int64_t axis;
+  };
+  // Or each element's position along one axis of the whole. Along the others it keeps its own.
+  std::optional<Indices> indices;
 };
 
 // The body of a kernel that computes the members of `group`, and loads every other anchor.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <utility>
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -44,6 +46,21 @@ void place_boundary(const Graph& graph, const std::vector<Placement>& placements
                            4 * std::ssize(graph.checks)};
 }
 
+// The steps around a call that needs the host are replayed apart from it and from each other, so
+// what passes between them needs an address that all of them know.
+void place_across_pieces(const std::vector<Task>& steps, Memory& memory) {
+  std::set<BufferId> alive;
+  for (size_t step = 0; step < steps.size(); ++step) {
+    for (const BufferId id : memory.first_used[step]) {
+      if (memory.buffers[id].home == Home::Library) alive.insert(id);
+    }
+    if (needs_host(steps[step])) {
+      for (const BufferId id : std::exchange(alive, {})) memory.buffers[id].home = Home::Scratch;
+    }
+    for (const BufferId id : memory.last_used[step]) alive.erase(id);
+  }
+}
+
 }  // namespace
 
 Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
@@ -67,6 +84,7 @@ Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
     }
   }
   for (const auto& [id, step] : last_steps) memory.last_used[step].push_back(id);
+  place_across_pieces(steps, memory);
   return memory;
 }
 

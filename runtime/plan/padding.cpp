@@ -4,6 +4,7 @@
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/size_queries.h"
+#include "runtime/plan/splitting.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -17,16 +18,11 @@ constexpr int64_t kFewestProducts = int64_t{1} << 28;
 Dim aligned(const Dim& size) { return always_divides(8, size) ? size : divide_up(size, 8) * 8; }
 bool is_transposed(Value x) { return x.node().op == Op::Transpose; }
 
-// A gather, so that one kernel computes the value and stores it in vectors. A matrix and its
-// transpose share a copy.
+// A matrix and its transpose share a copy.
 Value pad(Value x, int64_t axis, const Dim& size) {
-  const Dim& own = x.size(axis);
-  if (always_equal(own, size)) return x;
+  if (always_equal(x.size(axis), size)) return x;
   if (is_transposed(x)) return swap_axes(pad(x.input(0), 1 - axis, size), 0, 1);
-  const Value positions = iota(x.builder(), size);
-  const Value last = x.builder().size(own - 1);
-  return where(along_axis(positions <= last, axis, x.rank()),
-               gather(x, minimum(positions, last), axis), 0);
+  return lengthen(x, axis, size, 0);
 }
 
 }  // namespace

@@ -2,9 +2,12 @@
 
 #include "runtime/graph/functions.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/plan/few_queries.h"
 #include "runtime/plan/merging.h"
 #include "runtime/plan/padding.h"
+#include "runtime/plan/small_assemblies.h"
 #include "runtime/plan/splitting.h"
+#include "runtime/plan/thin_products.h"
 #include "runtime/plan/windows.h"
 
 namespace torch_ort::runtime::plan {
@@ -14,12 +17,17 @@ using namespace graph;
 
 constexpr std::string_view kDeclined = "declined";
 
-// Asks the library about each node that it may take or leave, and notes its answer on the node.
-void consult_library(Graph& graph, const Target& target) {
+std::vector<bool> find_extras(const Graph& graph) {
   std::vector<bool> has_extras(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     if (node.op == Op::Extra) has_extras[node.inputs[0]] = true;
   }
+  return has_extras;
+}
+
+// Asks the library about each node that it may take or leave, and notes its answer on the node.
+void consult_library(Graph& graph, const Target& target) {
+  const std::vector<bool> has_extras = find_extras(graph);
   for (ValueId id = 0; id < graph.size(); ++id) {
     Node& node = graph.nodes[id];
     const LibraryOp* entry = target.find(node.op);
@@ -38,9 +46,17 @@ Graph prepare(Graph graph, const Target& target) {
     if (!is_library_call(node.op)) return kind_of(node.op) == OpKind::Function;
     return target.find(node.op) != nullptr && node.find(kDeclined) == nullptr;
   });
+  const std::vector<bool> has_extras = find_extras(graph);
   // Each of these looks at other ops, so one pass serves them all.
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
     std::optional<Value> better = write_through_window(g, node, inputs);
+    if (!better) better = select_halves(node, inputs);
+    if (!better) better = put_one_slice(node, inputs);
+    if (!better) better = reduce_thin_product(node, inputs, target);
+    if (node.op == Op::Attention && target.reduces_thin_products &&
+        !has_extras[id_of(node, graph)]) {
+      better = attend_by_reductions(node, inputs);
+    }
     if (!better && target.pads_products) better = pad_product(g, node, inputs);
     if (!better && target.splits_reductions) better = split_reduction(g, node, inputs);
     return better;

@@ -1,5 +1,6 @@
 #include "runtime/plan/scratch.h"
 
+#include <bit>
 #include <map>
 #include <set>
 
@@ -10,6 +11,14 @@ constexpr int64_t kAlignment = 256;  // what cuBLAS and cuDNN like best
 constexpr int64_t kLargeBytes = 1 << 20;
 
 int64_t padded(int64_t bytes) { return (bytes / kAlignment + 1) * kAlignment; }
+
+// A size that moves is rounded up, so that its neighbours seldom do. Replays depend on them.
+int64_t with_room(int64_t bytes) {
+  const auto power = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(bytes)));
+  if (power < kLargeBytes) return power;
+  const int64_t unit = power / 32;
+  return (bytes + unit - 1) / unit * unit;
+}
 
 // Hands out the smallest gap that is large enough, or else grows.
 class Arena {
@@ -74,7 +83,8 @@ Scratch assign_scratch(const Memory& memory, std::span<const int64_t> values) {
     return memory.buffers[id].home == Buffer::Home::Scratch;
   };
   const auto length = [&](BufferId id) {
-    return padded(memory.buffers[id].bytes.evaluate(values));
+    const graph::Dim& bytes = memory.buffers[id].bytes;
+    return padded(bytes.is_number() ? bytes.number() : with_room(bytes.evaluate(values)));
   };
   // A small buffer in the gap that a large one has left would keep the next large one out.
   Arena small;

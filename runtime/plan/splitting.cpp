@@ -32,14 +32,10 @@ int64_t count_pieces(const Node& node, Value x) {
   return pieces >= fewest && !reaches(rows * pieces, most_rows + 1) ? pieces : 1;
 }
 
-// `x`, made longer along an axis with elements that do not change the reduction.
-Value lengthen(Op op, Value x, int64_t axis, const Dim& size) {
-  const Value positions = iota(x.builder(), size);
-  const Value last = x.builder().size(x.size(axis) - 1);
-  const Value repeated = gather(x, minimum(positions, last), axis);
-  if (op != Op::ReduceSum && op != Op::ReduceProd) return repeated;
-  return where(along_axis(positions <= last, axis, x.rank()), repeated,
-               op == Op::ReduceSum ? 0 : 1);
+// The extremes take the last element again.
+std::optional<Number> neutral_element(Op op) {
+  if (op != Op::ReduceSum && op != Op::ReduceProd) return std::nullopt;
+  return op == Op::ReduceSum ? 0 : 1;
 }
 
 int64_t largest_divisor(int64_t number, int64_t limit) {
@@ -49,6 +45,15 @@ int64_t largest_divisor(int64_t number, int64_t limit) {
 }
 
 }  // namespace
+
+Value lengthen(Value x, int64_t axis, const Dim& size, std::optional<Number> filling) {
+  if (always_equal(x.size(axis), size)) return x;
+  const Value positions = iota(x.builder(), size);
+  const Value last = x.builder().size(x.size(axis) - 1);
+  const Value repeated = gather(x, minimum(positions, last), axis);
+  if (!filling) return repeated;
+  return where(along_axis(positions <= last, axis, x.rank()), repeated, *filling);
+}
 
 // The reduced axes are cut, from the outermost inward, into pieces that the first stage keeps.
 std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Values& inputs) {
@@ -81,7 +86,7 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
     } else {
       // A size that moves has no divisor to rely on.
       shape.insert(shape.end(), {pieces, max(divide_up(size, pieces), 2)});
-      x = lengthen(node.op, x, axis, shape.back() * std::exchange(pieces, 1));
+      x = lengthen(x, axis, shape.back() * std::exchange(pieces, 1), neutral_element(node.op));
     }
   }
   return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second),

@@ -12,4 +12,9 @@ namespace torch_ort::runtime::plan {
 std::optional<graph::Value> split_reduction(graph::Builder& g, const graph::Node& node,
                                             const graph::Values& inputs);
 
+// `x`, made longer along an axis with `filling`, or else with its last element. It is a gather, so
+// it needs no kernel of its own.
+graph::Value lengthen(graph::Value x, int64_t axis, const graph::Dim& size,
+                      std::optional<graph::Number> filling);
+
 }  // namespace torch_ort::runtime::plan

@@ -34,6 +34,7 @@ struct LibraryOp {
   std::function<std::optional<graph::Attributes>(const graph::Graph&, const graph::Node&,
                                                  bool has_extras)>
       accept;
+  bool needs_host = false;  // to look at values, so that it cannot be replayed
 };
 
 // What a target makes of a fused body, such as a kernel's source and parameters.
@@ -42,14 +43,17 @@ class Routine {
   virtual ~Routine() = default;
   // Whether one step can run this as well as `count` routines like `first`.
   virtual bool can_join(const Routine& first, size_t count) const = 0;
+  // Whether it can share a step with a few routines of other kinds, such as `first`.
+  virtual bool can_mix(const Routine& first) const = 0;
   // The same for routines that can join each other.
   virtual size_t hash() const = 0;
 };
 
 struct Target {
   std::vector<LibraryOp> library;
-  bool pads_products = false;      // padding.h
-  bool splits_reductions = false;  // splitting.h
+  bool pads_products = false;          // padding.h
+  bool splits_reductions = false;      // splitting.h
+  bool reduces_thin_products = false;  // thin_products.h and few_queries.h
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
 
@@ -71,7 +75,7 @@ constexpr bool is_library_call(graph::Op op) {
 
 // Whether a value is written piece by piece, each piece by a pointwise kernel.
 constexpr bool is_assembly(graph::Op op) {
-  return op == graph::Op::Concat || op == graph::Op::StridedWrite;
+  return kind_of(op) == graph::OpKind::Assembly || op == graph::Op::StridedWrite;
 }
 
 }  // namespace torch_ort::runtime::plan

@@ -22,7 +22,9 @@ Dim bytes_moved(const Body& body) {
     if (load.kind == Kind::Load) bytes += bytes_at(load.position, load.varies, load.dtype);
   }
   for (const Store& store : body.stores) {
-    bytes += bytes_at(store.position, 0, body.statements[store.statement].dtype);
+    uint64_t varies = 0;
+    for (const auto& term : store.position.terms) varies |= body.statements[term.statement].varies;
+    bytes += bytes_at(store.position, varies, body.statements[store.statement].dtype);
   }
   return bytes;
 }
@@ -68,8 +70,8 @@ class TaskMaker {
         add_library_call(first);
       } else if (graph_[first].op == Op::Concat) {
         add_concat(first);
-      } else if (graph_[first].op == Op::StridedWrite) {
-        add_strided_write(first);
+      } else if (graph_[first].op == Op::StridedWrite || graph_[first].op == Op::Put) {
+        add_partial_write(first);
       } else {
         add_kernel(index, group);
       }
@@ -109,9 +111,15 @@ class TaskMaker {
     tasks_.emplace_back(std::move(parts));
   }
 
-  void add_strided_write(ValueId id) {
+  void add_partial_write(ValueId id) {
     const Node& node = graph_[id];
     if (!is_in_place(id)) tasks_.emplace_back(alone(copy({node.inputs[0], placements_[id]})));
+    if (node.op == Op::Put) {
+      const Write::Indices indices{node.inputs[1], node.attribute<int64_t>("axis")};
+      tasks_.emplace_back(
+          alone(copy({node.inputs[2], placements_[id], {}, node.type.shape, indices})));
+      return;
+    }
     const StridedMap part(graph_[node.inputs[1]].type.shape, node.sizes[0], node.sizes[1][0]);
     tasks_.emplace_back(alone(copy({node.inputs[1], placements_[id], part, node.type.shape})));
   }
@@ -126,6 +134,8 @@ class TaskMaker {
   void add_library_call(ValueId id) {
     const Node& node = graph_[id];
     LibraryCall call{node, {}, {{0, view(id)}}, is_in_place(id)};
+    const LibraryOp* entry = target_.find(node.op);
+    call.reads_on_host = entry != nullptr && entry->needs_host;
     for (const ValueId input : node.inputs) call.operands.push_back(view(input));
     if (node.op == Op::Attention && node.find("dropout") != nullptr) {
       call.draw = {scalar_index(node.inputs.end()[-2]), scalar_index(node.inputs.back())};

@@ -29,6 +29,7 @@ struct LibraryCall {
   std::vector<TensorView> operands;
   std::map<size_t, TensorView> results;  // by index: the first, and the extra ones that are needed
   bool is_in_place = false;              // its first result is in the memory of its first operand
+  bool reads_on_host = false;
   // Which scalars are the seed and the offset of its dropout. The host hands them to ATen.
   std::optional<std::pair<size_t, size_t>> draw;
 };
@@ -36,6 +37,11 @@ struct LibraryCall {
 // Parts that do not depend on each other, even if they write the same buffer.
 using Parts = std::vector<Part>;
 using Task = std::variant<Parts, LibraryCall>;
+
+inline bool needs_host(const Task& task) {
+  const auto* call = std::get_if<LibraryCall>(&task);
+  return call != nullptr && (call->draw || call->reads_on_host);
+}
 
 // The work of each group, in the groups' order.
 std::vector<Task> make_tasks(const PlannedGraph& planned, const Target& target);

@@ -36,7 +36,7 @@ constexpr bool only_reorders(graph::Op op) {
 
 // Whether the result is the first operand, with some elements changed.
 constexpr bool is_partial_write(graph::Op op) {
-  return op == graph::Op::StridedWrite || op == graph::Op::ScatterElements;
+  return op == graph::Op::StridedWrite || op == graph::Op::ScatterElements || op == graph::Op::Put;
 }
 
 }  // namespace torch_ort::runtime::plan

@@ -41,6 +41,10 @@ Value scatter_elements(Value memory, Value inner, Placement window) {
   const Dim step = std::exchange(window.strides[node.attribute<int64_t>("axis")], 0);
   const Value positions =
       strided_positions(g, indices.shape(), window.strides, window.offset) + indices * g.size(step);
+  if (node.op == Op::Put) {
+    const Values flat{flatten(memory), flatten(positions), flatten(inner.input(2))};
+    return reshape(g.add(Op::Put, flat, flat[0].type(), {{"axis", int64_t{0}}}), memory.shape());
+  }
   const bool combines = node.find("reduction") != nullptr;
   g.use_settings(node.settings);
   return reshape(scatter(flatten(memory), flatten(positions), flatten(inner.input(2)), 0,

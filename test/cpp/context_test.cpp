@@ -78,7 +78,7 @@ class SettingsTest : public testing::Test {
 };
 
 TEST_F(SettingsTest, EqualProductsInOneGraphKeepTheirOwnPrecision) {
-  const at::Tensor x = at::ones({4, 4}).to(device);
+  const at::Tensor x = at::ones({8, 8}).to(device);
   const Watch watch({"aten::mm"}, [&] { seen.push_back(is_tf32(Float32Op::MATMUL)); });
   torch_ort::reset_stats();
   for (int run = 0; run < 8; ++run) {  // the later ones are replays
@@ -87,7 +87,7 @@ TEST_F(SettingsTest, EqualProductsInOneGraphKeepTheirOwnPrecision) {
     set(Float32Op::MATMUL, Float32Precision::IEEE);
     const at::Tensor total = (fast + x.mm(x)).sum();
     set(Float32Op::MATMUL, run % 2 == 0 ? Float32Precision::TF32 : Float32Precision::IEEE);
-    EXPECT_EQ(total.item<float>(), 128);
+    EXPECT_EQ(total.item<float>(), 1024);
     EXPECT_EQ(std::exchange(seen, {}), (std::vector{true, false}));
     EXPECT_EQ(is_tf32(Float32Op::MATMUL), run % 2 == 0);
   }
@@ -106,7 +106,7 @@ TEST_F(SettingsTest, AConvolutionKeepsItsPrecision) {
 }
 
 TEST_F(SettingsTest, AnUnsetPrecisionStillFollowsTheBackends) {
-  const at::Tensor x = at::ones({4, 4}).to(device);
+  const at::Tensor x = at::ones({8, 8}).to(device);
   const at::Tensor exact = x.mm(x);
   set(Float32Op::ALL, Float32Precision::TF32);
   exact.cpu();

@@ -78,8 +78,8 @@ def test_large_products_with_unaligned_rows_are_padded(fused_device):
     operands = [torch.randint(-1, 2, shape).bfloat16() for shape in shapes]
     actual = layer(*(x.to(fused_device) for x in operands))
     assert_close([x.cpu().float() for x in actual], layer(*(x.float() for x in operands)))
-    # The weight, the bias and the gradient are padded once each, and two results are cut.
-    assert (count("kernel_launches"), count("library_calls")) == (5, 3)
+    # One launch pads the weight and the bias, one the gradient, and one cuts two results.
+    assert (count("kernel_launches"), count("library_calls")) == (3, 3)
 
 
 def test_channels_last_needs_no_layout_copies(fused_device):
@@ -140,7 +140,7 @@ def test_a_hot_graph_is_replayed_with_new_values(fused_device):
 
     weight = torch.rand(8, 8)
     moved = weight.to(fused_device)
-    inputs = [torch.rand(4, 8) for _ in range(2)]
+    inputs = [torch.rand(12, 8) for _ in range(2)]
     moved_inputs = [x.to(fused_device) for x in inputs]
     torch_ort.reset_stats()
     for i in range(200):

@@ -15,6 +15,12 @@ from torch_ort._native import classes, ops
 # The type of a result that the op was not asked for.
 ABSENT = (torch.float32, ("list", 0))
 
+# Ops of other libraries, each with the row of the op table that computes the same.
+FOREIGN_OPS = {
+    "transformers::grouped_mm_fallback": "torch_ort::experts_mm",
+    "transformers::grouped_mm_fallback_backward": "torch_ort::experts_mm_backward",
+}
+
 
 def example_of(node: fx.Node) -> Any:
     return node.meta.get("val")
@@ -64,10 +70,13 @@ class Segment:
         self.mutations: dict[fx.Node, int] = {}
 
     def try_add(self, node: fx.Node) -> bool:
-        if not isinstance(node.target, OpOverload) or not ops.has_rule(node.target.name()):
+        if not isinstance(node.target, OpOverload):
+            return False
+        name = FOREIGN_OPS.get(node.target.name(), node.target.name())
+        if not ops.has_rule(name):
             return False
         try:
-            self._add(node, node.target.name())
+            self._add(node, name)
         except NotLowerable:
             return False
         return True

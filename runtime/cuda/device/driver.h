@@ -31,6 +31,11 @@ class Capture {
  public:
   virtual ~Capture() = default;
   virtual void replay() = 0;
+
+  // For later replays, gives one of the work's launches another grid, and parameters that differ by
+  // `changes` from the captured ones. The launches inside library calls do not count.
+  virtual void update(size_t launch, const Geometry& geometry,
+                      std::span<const int64_t> changes) = 0;
 };
 
 // All that differs between a GPU and its emulation on the host. One thread at a time loads and
@@ -51,8 +56,13 @@ class Driver {
   virtual void empty_cache() {}
 };
 
-// With `captures_fail`, each does as on a GPU when something disturbs it.
-std::unique_ptr<Driver> make_host_driver(bool captures_fail = false);
+// What the emulation is to refuse, as a GPU does when something disturbs it.
+struct Failures {
+  bool captures = false;
+  bool updates = false;
+};
+
+std::unique_ptr<Driver> make_host_driver(Failures failures = {});
 // Loads the library that gpu_driver.cpp is built into.
 std::unique_ptr<Driver> make_gpu_driver(int gpu);
 

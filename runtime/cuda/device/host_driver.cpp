@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <mutex>
 #include <vector>
 
@@ -27,6 +28,18 @@ void check_limits(const Geometry& geometry, size_t parameter_bytes) {
   ensure(parameter_bytes <= kMaxParameterBytes, "a GPU would refuse this many parameters");
 }
 
+struct Update {
+  Geometry geometry;
+  std::vector<int64_t> changes;
+};
+
+// The replay that this thread is in.
+struct Replay {
+  const std::map<size_t, Update>& updates;
+  size_t launches = 0;
+};
+thread_local Replay* current_replay = nullptr;
+
 class HostKernel final : public Kernel {
  public:
   explicit HostKernel(const std::filesystem::path& binary)
@@ -35,6 +48,19 @@ class HostKernel final : public Kernel {
         parameter_bytes_(library_.function<size_t()>("parameter_bytes")()) {}
 
   void launch(const Geometry& geometry, std::span<const int64_t> parameters) const override {
+    const size_t index = current_replay != nullptr ? current_replay->launches++ : 0;
+    if (current_replay == nullptr || !current_replay->updates.contains(index)) {
+      run(geometry, parameters);
+      return;
+    }
+    auto [grid, updated] = current_replay->updates.at(index);
+    ensure(updated.size() == parameters.size(), "an update is for another kernel");
+    std::ranges::transform(updated, parameters, updated.begin(), std::plus());
+    run(grid, updated);
+  }
+
+ private:
+  void run(const Geometry& geometry, std::span<const int64_t> parameters) const {
     check_limits(geometry, parameters.size_bytes());
     ensure(parameters.size_bytes() == parameter_bytes_, "a kernel got the wrong parameters");
     // The fibers, and each kernel's idea of the current thread, are global.
@@ -67,7 +93,6 @@ class HostKernel final : public Kernel {
            "a kernel wrote past its shared memory");
   }
 
- private:
   SharedLibrary library_;
   void (*entry_)(HostThread*, const void*);
   size_t parameter_bytes_;
@@ -76,16 +101,29 @@ class HostKernel final : public Kernel {
 // The work holds the addresses that it was made with, just as a CUDA graph does.
 class HostCapture final : public Capture {
  public:
-  explicit HostCapture(Work work) : work_(std::move(work)) {}
-  void replay() override { work_(); }
+  HostCapture(Work work, bool updates_fail) : work_(std::move(work)), updates_fail_(updates_fail) {}
+
+  void replay() override {
+    Replay replay{updates_};
+    const std::unique_ptr<Replay, void (*)(Replay*)> leave(
+        current_replay = &replay, [](Replay* /*ended*/) { current_replay = nullptr; });
+    work_();
+  }
+
+  void update(size_t launch, const Geometry& geometry, std::span<const int64_t> changes) override {
+    if (updates_fail_) throw std::runtime_error("the option 'updates' is 'fail'");
+    updates_[launch] = {geometry, {changes.begin(), changes.end()}};
+  }
 
  private:
   Work work_;
+  bool updates_fail_;
+  std::map<size_t, Update> updates_;
 };
 
 class HostDriver final : public Driver {
  public:
-  explicit HostDriver(bool captures_fail) : captures_fail_(captures_fail) {}
+  explicit HostDriver(Failures failures) : failures_(failures) {}
 
   std::string architecture() const override { return "host"; }
 
@@ -94,18 +132,18 @@ class HostDriver final : public Driver {
   }
 
   std::unique_ptr<Capture> capture(Work work) override {
-    if (captures_fail_) throw std::runtime_error("the option 'captures' is 'fail'");
-    return std::make_unique<HostCapture>(std::move(work));
+    if (failures_.captures) throw std::runtime_error("the option 'captures' is 'fail'");
+    return std::make_unique<HostCapture>(std::move(work), failures_.updates);
   }
 
  private:
-  bool captures_fail_;
+  Failures failures_;
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> make_host_driver(bool captures_fail) {
-  return std::make_unique<HostDriver>(captures_fail);
+std::unique_ptr<Driver> make_host_driver(Failures failures) {
+  return std::make_unique<HostDriver>(failures);
 }
 
 }  // namespace torch_ort::runtime::cuda

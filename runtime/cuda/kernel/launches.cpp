@@ -17,7 +17,7 @@ constexpr size_t kSmallBatch = 4;
 constexpr size_t kLargeBatchBytes = 8192;
 
 size_t largest_batch(const KernelCode& code) {
-  return std::max(kSmallBatch, kLargeBatchBytes / ((code.words.size() + 1) * sizeof(int64_t)));
+  return std::max(2 * kSmallBatch, kLargeBatchBytes / ((code.words.size() + 1) * sizeof(int64_t)));
 }
 
 struct KernelRoutine final : plan::Routine {
@@ -32,6 +32,13 @@ struct KernelRoutine final : plan::Routine {
            always_equal(code_of(first).grid.threads_x, code.grid.threads_x);
   }
 
+  bool can_mix(const plan::Routine& first) const override {
+    const Grid& other = code_of(first).grid;
+    return code.grid.shared_bytes == other.shared_bytes &&
+           always_equal(code.grid.threads_x, other.threads_x) &&
+           always_equal(code.grid.threads_y, other.threads_y);
+  }
+
   size_t hash() const override { return std::hash<std::string>()(code.name); }
 
   KernelCode code;
@@ -41,6 +48,37 @@ std::unique_ptr<plan::Routine> generate(const plan::Body& body, plan::BufferId s
   return std::make_unique<KernelRoutine>(print_kernel(body, status));
 }
 
+// Each kind of part has its source in a namespace, and each part has its own range of blocks.
+std::pair<std::string, Launch> mixed_launch_of(const plan::Parts& parts) {
+  Launch launch{0, KernelRoutine::code_of(*parts.front().routine).grid, {}};
+  launch.grid.blocks = 0;
+  std::vector<std::string_view> kinds;
+  std::string source;
+  std::string fields;
+  std::string calls;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    const KernelCode& code = KernelRoutine::code_of(*parts[i].routine);
+    const auto kind = std::ranges::find(kinds, code.source) - kinds.begin();
+    if (kind == std::ssize(kinds)) {
+      kinds.emplace_back(code.source);
+      source += fmt::format("namespace kind{} {{\n{}}}\n\n", kind, code.source);
+    }
+    fields += fmt::format("  i64 first{0};\n  kind{1}::Args part{0};\n", i, kind);
+    calls.insert(0, fmt::format("  if (block >= a.first{0}) return run(a.part{0}, block - "
+                                "unsigned(a.first{0}));\n",
+                                i));
+    launch.words.push_back({{}, launch.grid.blocks});
+    launch.words.insert(launch.words.end(), code.words.begin(), code.words.end());
+    launch.grid.blocks += code.grid.blocks;
+  }
+  source += fmt::format(
+      "using kind0::kThreads;\n\nstruct Args {{\n{}}};\n\n"
+      "DEVICE void run(const Args& a, unsigned block) {{\n{}}}\n",
+      fields, calls);
+  return {fmt::format("{}\nKERNEL({}, Args)\n", source, kernel_name("mixed", source)),
+          std::move(launch)};
+}
+
 // The words are those of `Batch` in device/prelude.cuh.
 std::pair<std::string, Launch> launch_of(const plan::Parts& parts) {
   const KernelCode& first = KernelRoutine::code_of(*parts.front().routine);
@@ -48,6 +86,10 @@ std::pair<std::string, Launch> launch_of(const plan::Parts& parts) {
     return {fmt::format("{}\nKERNEL({}, Args)\n", first.source, first.name),
             {0, first.grid, first.words}};
   }
+  const auto differs = [&](const plan::Part& part) {
+    return KernelRoutine::code_of(*part.routine).source != first.source;
+  };
+  if (std::ranges::any_of(parts, differs)) return mixed_launch_of(parts);
   const size_t capacity = parts.size() <= kSmallBatch ? kSmallBatch : largest_batch(first);
   Launch launch{0, first.grid, {}};
   launch.grid.blocks = 0;
@@ -69,16 +111,23 @@ std::pair<std::string, Launch> launch_of(const plan::Parts& parts) {
 }  // namespace
 
 plan::Target gpu_target(std::vector<plan::LibraryOp> library) {
-  return {std::move(library), /*pads_products=*/true, /*splits_reductions=*/true, generate};
+  return {.library = std::move(library),
+          .pads_products = true,
+          .splits_reductions = true,
+          .reduces_thin_products = true,
+          .generate = generate};
 }
 
 KernelPlan::KernelPlan(plan::Plan planned) : plan::Plan(std::move(planned)) {
   std::unordered_map<std::string, size_t> known;
-  for (plan::Task& step : steps) {
-    if (const auto* call = std::get_if<plan::LibraryCall>(&step)) {
-      if (call->draw) is_replayable = false;
-      continue;
+  for (size_t index = 0; index < steps.size(); ++index) {
+    plan::Task& step = steps[index];
+    if (index == 0 || plan::needs_host(step) || plan::needs_host(steps[index - 1])) {
+      pieces.push_back({index, index, launches.size(), launches.size()});
     }
+    ++pieces.back().end_step;
+    if (std::holds_alternative<plan::LibraryCall>(step)) continue;
+    ++pieces.back().end_launch;
     auto [source, launch] = launch_of(std::get<plan::Parts>(step));
     const auto [entry, is_new] = known.emplace(source, sources.size());
     if (is_new) sources.push_back(std::move(source));

@@ -18,15 +18,24 @@ struct Launch {
   std::vector<Word> words;
 };
 
+// Steps that can be replayed together, or one call that needs the host and so cannot.
+struct Piece {
+  size_t first_step = 0;
+  size_t end_step = 0;
+  size_t first_launch = 0;
+  size_t end_launch = 0;
+};
+
 struct KernelPlan : plan::Plan {
   // `planned` must have been made for gpu_target().
   explicit KernelPlan(plan::Plan planned);
 
   size_t bytes_held() const;
+  Piece whole() const { return {0, steps.size(), 0, launches.size()}; }
 
   std::vector<std::string> sources;
   std::vector<Launch> launches;  // one for each step that is not a library call
-  bool is_replayable = true;     // unless a call needs a scalar on the host
+  std::vector<Piece> pieces;
 };
 
 }  // namespace torch_ort::runtime::cuda

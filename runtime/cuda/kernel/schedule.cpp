@@ -21,34 +21,52 @@ constexpr int64_t kMaxLanes = 8;
 struct MemoryAccess {
   const Position* position;
   int64_t item_bytes;
+  uint64_t varies;  // a bit for each axis that it moves along, by a step or through an index
+
+  bool moves_along(size_t axis) const { return (varies >> axis & 1) != 0; }
 };
+
+MemoryAccess access_at(const Body& body, const Position& position, graph::DType dtype) {
+  MemoryAccess access{&position, graph::info(dtype).bytes, 0};
+  for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+    if (position.steps[axis] != 0) access.varies |= uint64_t{1} << axis;
+  }
+  for (const auto& term : position.terms) access.varies |= body.statements[term.statement].varies;
+  return access;
+}
 
 // A pointwise kernel lists its stores first, and a reduction its loads.
 std::vector<MemoryAccess> accesses_of(const Body& body) {
   std::vector<MemoryAccess> accesses;
   for (const Statement& statement : body.statements) {
     if (statement.kind != Statement::Kind::Load) continue;
-    accesses.push_back({&statement.position, graph::info(statement.dtype).bytes});
+    accesses.push_back(access_at(body, statement.position, statement.dtype));
   }
   const auto loads = std::ssize(accesses);
   for (const Store& store : body.stores) {
-    accesses.push_back(
-        {&store.position, graph::info(body.statements[store.statement].dtype).bytes});
+    accesses.push_back(access_at(body, store.position, body.statements[store.statement].dtype));
   }
   if (!body.domain.reduces())
     std::rotate(accesses.begin(), accesses.begin() + loads, accesses.end());
   return accesses;
 }
 
-// The axes in the memory order of the first access that moves along the most of them.
-std::vector<size_t> axis_order(const std::vector<MemoryAccess>& accesses) {
-  const auto fixed_axes = [](const MemoryAccess& access) {
-    return std::count(access.position->steps.begin(), access.position->steps.end(), 0);
-  };
-  const graph::Shape& steps =
-      std::min_element(accesses.begin(), accesses.end(), [&](const auto& a, const auto& b) {
-        return fixed_axes(a) < fixed_axes(b);
-      })->position->steps;
+// The first of those that touch the most elements. Of these, one that goes by steps alone tells
+// the most about memory.
+const MemoryAccess& leading_access(const Domain& domain,
+                                   const std::vector<MemoryAccess>& accesses) {
+  return *std::ranges::max_element(accesses, {}, [&](const MemoryAccess& access) {
+    int64_t elements = 1;
+    for (size_t axis = 0; axis < domain.axes.size(); ++axis) {
+      if (access.moves_along(axis)) elements *= guess(domain.axes[axis].size);
+    }
+    return std::pair(elements, -std::ranges::count(access.position->steps, Dim(0)));
+  });
+}
+
+// The axes in the memory order of an access.
+std::vector<size_t> axis_order(const MemoryAccess& access) {
+  const graph::Shape& steps = access.position->steps;
   std::vector<size_t> order;
   for (size_t axis = 0; axis < steps.size(); ++axis) order.push_back(axis);
   const auto rank = [&](size_t axis) {
@@ -61,7 +79,7 @@ std::vector<size_t> axis_order(const std::vector<MemoryAccess>& accesses) {
 
 int64_t choose_lanes(const Body& body, const std::vector<MemoryAccess>& accesses, size_t inner) {
   int64_t lanes = 1;
-  for (const auto& [position, item_bytes] : accesses) {
+  for (const auto& [position, item_bytes, varies] : accesses) {
     if (position->steps[inner] == 1) lanes = std::max(lanes, kVectorBytes / item_bytes);
   }
   // Each choice is another kernel to compile, so there are few.
@@ -180,13 +198,19 @@ std::optional<size_t> Schedule::inner_axis() const {
 Schedule make_schedule(const Body& body) {
   Schedule schedule;
   const std::vector<MemoryAccess> accesses = accesses_of(body);
-  const std::vector<size_t> order = axis_order(accesses);
+  const MemoryAccess& leader = leading_access(body.domain, accesses);
+  const std::vector<size_t> order = axis_order(leader);
   for (const size_t axis : order) {
     (body.domain.axes[axis].reduced ? schedule.reduced : schedule.kept).push_back(axis);
   }
   if (body.domain.reduces()) {
     const bool by_rows = body.domain.axes[order.back()].reduced;
     schedule.family = by_rows ? Schedule::Family::Rows : Schedule::Family::Columns;
+    // Rows that read the same memory, as those of a thin product do, become neighbours.
+    if (by_rows) {
+      std::ranges::stable_partition(schedule.kept,
+                                    [&](size_t axis) { return leader.moves_along(axis); });
+    }
   }
   if (!order.empty()) schedule.lanes = choose_lanes(body, accesses, order.back());
   if (schedule.lanes > 1) schedule.vectors = find_vectors(body, order.back(), schedule.lanes);

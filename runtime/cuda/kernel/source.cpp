@@ -57,8 +57,7 @@ class Printer {
         schedule_.wide_indices ? "u64" : "unsigned", schedule_.threads, schedule_.lanes,
         schedule_.unrolled, fields_, row_.text);
     constexpr std::array kFamilies{"pointwise", "rows", "columns"};
-    code_.name = fmt::format("ort_{}_{:06x}", kFamilies.at(static_cast<size_t>(schedule_.family)),
-                             std::hash<std::string>()(code_.source) & 0xffffff);
+    code_.name = kernel_name(kFamilies.at(static_cast<size_t>(schedule_.family)), code_.source);
     code_.grid = schedule_.grid;
     return std::move(code_);
   }
@@ -327,6 +326,10 @@ class Printer {
 };
 
 }  // namespace
+
+std::string kernel_name(std::string_view family, const std::string& source) {
+  return fmt::format("ort_{}_{:06x}", family, std::hash<std::string>()(source) & 0xffffff);
+}
 
 KernelCode print_kernel(const Body& body, BufferId status) { return Printer(body, status).print(); }
 

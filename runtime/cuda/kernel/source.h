@@ -16,11 +16,14 @@ struct Word {
 
 // The code for one body. Its text holds no sizes: those are among the words.
 struct KernelCode {
-  std::string name;    // for profiles: its family, and a hash of its source
+  std::string name;
   std::string source;  // defines `Args`, and `run(const Args&, unsigned block)`
   std::vector<Word> words;
   Grid grid;
 };
+
+// For profiles: its family, and a hash of its source.
+std::string kernel_name(std::string_view family, const std::string& source);
 
 // A failed check sets its int32 in the `status` buffer.
 KernelCode print_kernel(const plan::Body& body, plan::BufferId status);

@@ -1,0 +1,76 @@
+#include "aten_ops/product_shapes.h"
+
+#include <bit>
+
+namespace torch_ort::aten_ops {
+namespace {
+
+bool is_matrix(const at::Tensor& x, at::ScalarType dtype) {
+  return x.dim() == 2 && x.scalar_type() == dtype;
+}
+
+bool is_power_of_two(int64_t number, int64_t least, int64_t most) {
+  return number >= least && number <= most && std::has_single_bit(static_cast<uint64_t>(number));
+}
+
+}  // namespace
+
+Results int8_product(const at::Tensor& a, const at::Tensor& b) {
+  if (!is_matrix(a, at::kChar) || !is_matrix(b, at::kChar) || a.size(1) != b.size(0)) return {};
+  return sized({a.size(0), b.size(1)}, at::kInt);
+}
+
+Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales) {
+  const bool fits = floating(x) && not_double(x) && x.dim() == 2 && is_matrix(weight, at::kChar) &&
+                    x.size(1) == weight.size(1) && floating(scales) && not_double(scales) &&
+                    scales.sizes() == at::IntArrayRef{weight.size(0)};
+  return fits ? sized({x.size(0), weight.size(0)}, x.scalar_type()) : Results{};
+}
+
+Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles) {
+  if (!is_matrix(pairs, at::kByte) || !is_power_of_two(inner_tiles, 2, 8)) return {};
+  const int64_t tile_bytes = 8 * inner_tiles;
+  if (pairs.size(0) % 8 != 0 || pairs.size(1) % tile_bytes != 0) return {};
+  return sized({pairs.size(0) / 8, pairs.size(1) / tile_bytes, 32, inner_tiles / 2}, at::kInt);
+}
+
+Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
+                          const at::Tensor& scales) {
+  if (!is_matrix(x, at::kBFloat16) || packed.dim() != 4 || packed.scalar_type() != at::kInt ||
+      packed.size(2) != 32 || !is_power_of_two(packed.size(3), 1, 4) ||
+      !is_power_of_two(group, 32, 256)) {
+    return {};
+  }
+  const int64_t rows = 8 * packed.size(0);
+  const int64_t columns = 32 * packed.size(1) * packed.size(3);
+  const bool fits = columns != 0 && x.size(1) == columns && columns % group == 0 &&
+                    same_dtype(x, scales) &&
+                    scales.sizes() == at::IntArrayRef{columns / group, rows, 2};
+  return fits ? sized({x.size(0), rows}, at::kBFloat16) : Results{};
+}
+
+Results grouped_product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& offsets) {
+  const auto is_operand = [](const at::Tensor& x) { return x.dim() == 2 || x.dim() == 3; };
+  if (!floating(a, b) || !not_double(a) || !is_operand(a) || !is_operand(b) ||
+      a.size(-1) != b.size(-2) || is_given(offsets) == (a.dim() == 3 && b.dim() == 3)) {
+    return {};
+  }
+  const at::Tensor ends = offsets.value_or(at::Tensor());
+  if (ends.defined() && (ends.dim() != 1 || ends.numel() == 0 || ends.scalar_type() != at::kInt)) {
+    return {};
+  }
+  const int64_t groups = (ends.defined() ? ends : a).size(0);
+  if ((a.dim() == 3 && a.size(0) != groups) || (b.dim() == 3 && b.size(0) != groups)) return {};
+  at::DimVector sizes{a.size(-2), b.size(-1)};
+  if (a.dim() == b.dim()) sizes.insert(sizes.begin(), groups);
+  return sized(sizes, a.scalar_type());
+}
+
+Results grouped_gradients(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& ends,
+                          const at::Tensor& grad) {
+  const Results product = grouped_product(x, weight, ends);
+  if (product.empty() || x.dim() != 2 || weight.dim() != 3 || !matches(grad, product[0])) return {};
+  return each_contiguous({x, weight});
+}
+
+}  // namespace torch_ort::aten_ops

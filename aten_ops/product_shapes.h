@@ -1,0 +1,18 @@
+#pragma once
+
+// The shape helpers of products in narrow types, or in groups. They follow the rules in shapes.h.
+
+#include "aten_ops/shapes.h"
+
+namespace torch_ort::aten_ops {
+
+Results int8_product(const at::Tensor& a, const at::Tensor& b);
+Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);
+Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles);
+Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
+                          const at::Tensor& scales);
+Results grouped_product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& offsets);
+Results grouped_gradients(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& ends,
+                          const at::Tensor& grad);
+
+}  // namespace torch_ort::aten_ops
