@@ -37,6 +37,8 @@ struct Operator {
   std::vector<Parameter> parameters;
   bool is_random;  // its rule gets a seed and an offset after the arguments
   bool is_layer;   // it applies a weight, so a trace is best cut after it
+  bool takes_float8;
+  bool is_pointwise;  // so it makes no library call
   Rule rule;
   // Whether the rule covers these arguments. If not, PyTorch computes the op or raises its error.
   bool (*covers)(Arguments);

@@ -30,6 +30,7 @@ class Outputs {
   // A meta class may take this reference before it sets the output.
   const at::Tensor& at(size_t index);
   const Tensors& tensors() const { return tensors_; }
+  bool are_all_wanted() const { return unwanted_.none(); }
   // Takes the tensor that the op returns at this place.
   at::Tensor release(size_t index);
 

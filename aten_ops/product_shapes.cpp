@@ -15,6 +15,22 @@ bool is_power_of_two(int64_t number, int64_t least, int64_t most) {
 
 }  // namespace
 
+bool is_plain_linear(const at::Tensor& input, const at::Tensor& weight,
+                     const OptionalTensor& bias) {
+  const bool bias_fits = !bias || !bias->defined() ||
+                         (same_dtype(input, *bias) && bias->dim() == 1 && weight.dim() == 2 &&
+                          bias->size(0) == weight.size(0));
+  return floating(input, weight) && input.element_size() > 1 && input.dim() >= 2 &&
+         weight.dim() == 2 && input.size(-1) == weight.size(1) && input.numel() != 0 &&
+         weight.numel() != 0 && bias_fits;
+}
+
+Results linear_result(const at::Tensor& input, const at::Tensor& weight) {
+  at::DimVector sizes(input.sizes());
+  sizes.back() = weight.size(0);
+  return sized(sizes, input.scalar_type());
+}
+
 Results int8_product(const at::Tensor& a, const at::Tensor& b) {
   if (!is_matrix(a, at::kChar) || !is_matrix(b, at::kChar) || a.size(1) != b.size(0)) return {};
   return sized({a.size(0), b.size(1)}, at::kInt);
@@ -47,6 +63,26 @@ Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t
                     same_dtype(x, scales) &&
                     scales.sizes() == at::IntArrayRef{columns / group, rows, 2};
   return fits ? sized({x.size(0), rows}, at::kBFloat16) : Results{};
+}
+
+Results scaled_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& a_scale,
+                       const at::Tensor& b_scale, const OptionalTensor& bias,
+                       std::optional<at::ScalarType> dtype) {
+  const auto is_operand = [](const at::Tensor& x) {
+    return x.dim() == 2 && at::isFloat8Type(x.scalar_type());
+  };
+  if (!is_operand(a) || !is_operand(b) || a.size(1) != b.size(0) || a.size(1) == 0 ||
+      a_scale.scalar_type() != at::kFloat || b_scale.scalar_type() != at::kFloat ||
+      (dtype != at::kFloat && dtype != at::kHalf && dtype != at::kBFloat16)) {
+    return {};
+  }
+  const bool are_numbers = a_scale.numel() == 1 && b_scale.numel() == 1;
+  const bool are_vectors = a_scale.sizes() == at::IntArrayRef{a.size(0), 1} &&
+                           b_scale.sizes() == at::IntArrayRef{1, b.size(1)};
+  const bool bias_fits =
+      !bias || !bias->defined() || (floating(*bias) && bias->sizes() == at::IntArrayRef{b.size(1)});
+  if (!(are_numbers || are_vectors) || !bias_fits) return {};
+  return sized({a.size(0), b.size(1)}, dtype.value_or(at::kFloat));
 }
 
 Results grouped_product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& offsets) {

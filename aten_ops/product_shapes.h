@@ -1,16 +1,24 @@
 #pragma once
 
-// The shape helpers of products in narrow types, or in groups. They follow the rules in shapes.h.
+// The shape helpers of linear layers, and of products in narrow types or in groups. They follow the
+// rules in shapes.h.
 
 #include "aten_ops/shapes.h"
 
 namespace torch_ort::aten_ops {
+
+bool is_plain_linear(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias);
+Results linear_result(const at::Tensor& input, const at::Tensor& weight);
 
 Results int8_product(const at::Tensor& a, const at::Tensor& b);
 Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);
 Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles);
 Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
                           const at::Tensor& scales);
+// Each scale is one number, or one for each row of `a` and each column of `b`.
+Results scaled_product(const at::Tensor& a, const at::Tensor& b, const at::Tensor& a_scale,
+                       const at::Tensor& b_scale, const OptionalTensor& bias,
+                       std::optional<at::ScalarType> dtype);
 Results grouped_product(const at::Tensor& a, const at::Tensor& b, const OptionalTensor& offsets);
 Results grouped_gradients(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& ends,
                           const at::Tensor& grad);

@@ -13,6 +13,7 @@
 #   optional tensor arguments that may be missing, although the schema does not say so.
 #   random   true if the rule draws from Call::uniform.
 #   layer    true if the op applies a weight. The device prefers to cut a trace after such an op.
+#   float8   true if the rule takes or gives float8 tensors, as those of all views do.
 #   schema   for an op of our own, which is defined as torch_ort::<name>.
 #   unused   arguments that rightly appear in no expression.
 
@@ -446,8 +447,8 @@ sorting:
 
 creation:
   # These leave the casting and broadcasting of their one value to Call::conform.
-  copy: {unused: [self], rule: src}
-  _to_copy: &same {rule: self}
+  copy: {float8: true, unused: [self], rule: src}
+  _to_copy: &same {float8: true, rule: self}
   clone: *same
   lift_fresh_copy: *same
   fill.Scalar: {when: "fits(value, self)", shape: like(self), rule: value}
@@ -756,6 +757,13 @@ linear:
     when: floating(self, batch1, batch2)
     fixed: {beta: [0]}
     rule: add_product(call, self, batch1, batch2, beta, alpha)
+  # backend/ops/linear.cpp decides when aten::linear becomes this.
+  linear:
+    layer: true
+    schema: (Tensor input, Tensor weight, Tensor? bias) -> Tensor
+    when: is_plain_linear(input, weight, bias)
+    shape: linear_result(input, weight)
+    rule: linear(call, input, weight, bias)
   _int_mm: {layer: true, shape: "int8_product(self, mat2)", rule: "int_matmul(self, mat2)"}
   _weight_int8pack_mm:
     layer: true
@@ -768,6 +776,12 @@ linear:
     layer: true
     shape: product_with_int4(self, mat2, qGroupSize, qScaleAndZeros)
     rule: int4_matmul(self, mat2, qScaleAndZeros, qGroupSize)
+  _scaled_mm:
+    layer: true
+    float8: true
+    when: '!is_given(scale_result)'
+    shape: scaled_product(self, mat2, scale_a, scale_b, bias, out_dtype)
+    rule: scaled_matmul({self, mat2, scale_a, scale_b, bias}, call.result().dtype, use_fast_accum)
   _grouped_mm:
     layer: true
     when: '!is_given(bias) && out_dtype.value_or(self.scalar_type()) == self.scalar_type()'
@@ -813,7 +827,7 @@ recurrent:
   recurrence:
     schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,
              Tensor? active, bool is_lstm, bool reverse) -> Tensor
-    shape: sized({input.size(0), state.size(0), state.size(1)}, state.scalar_type())
+    shape: sized({input.size(0) + is_lstm, state.size(0), w_hh.size(1)}, state.scalar_type())
     rule: recurrence({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse})
   recurrence_backward:
     schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,

@@ -40,6 +40,7 @@ class Row:
     schema: str | None = None
     random: bool = False
     layer: bool = False
+    float8: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
     optional: list[str] = field(default_factory=list)
@@ -120,7 +121,7 @@ def load_table(path: Path) -> list[Row]:
         for name, fields in entries.items():
             if "schema" in fields:
                 by_name[name] = own_function(name, fields["schema"])
-                by_signature[by_name[name].func.signature()].append(by_name[name])
+                by_signature[by_name[name].func.signature()] = [by_name[name]]
             if name not in by_name:
                 raise TableError(f"PyTorch has no op named {name}")
             function = by_name[name]

@@ -13,11 +13,13 @@
 namespace torch_ort::runtime {
 
 inline constexpr int64_t kBufferAlignment = 16;
+// Freezing weights makes a copy, which must not be what exhausts the memory.
+inline constexpr int64_t kMostFrozenBytes = int64_t{1} << 30;
 
 // Lets a run take the memory of its outputs late, and give that of its inputs back early.
 struct Turnover {
   std::function<void*(size_t output)> allocate;
-  std::function<void(size_t input)> finish_with;
+  std::function<void(size_t input)> finish_with;  // it may name inputs past the caller's
 };
 
 // What one run of a graph reads and writes. Buffers are dense, aligned to kBufferAlignment and in
@@ -85,11 +87,15 @@ class Executor {
   // The graph's sizes are concrete. A graph that differs from an earlier one only in sizes is
   // cheap to compile, because it finds that one's session or kernels.
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) = 0;
-  // The graph's sizes may be tracked ones. Not every executor can do this.
+  // The graph's sizes may be tracked ones. Not every executor can do this. `steady` is empty, or
+  // has for each input the stamp that it is expected to keep, or else 0.
   virtual std::unique_ptr<GeneralProgram> compile_general(const graph::Graph& /*graph*/,
-                                                          const Donations& /*offered*/) {
+                                                          const Donations& /*offered*/,
+                                                          std::span<const uint64_t> /*steady*/) {
     internal_error("this executor needs concrete sizes");
   }
+  // The inputs for which that makes a difference.
+  virtual std::vector<size_t> find_weights(const graph::Graph& /*graph*/) const { return {}; }
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
   // Waits for all that has been issued to its device.

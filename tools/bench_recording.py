@@ -47,7 +47,7 @@ def main() -> None:
     for label, time in times.items():
         print(f"{label:<26}{time:.2f} µs")
     recording, transposing = times.values()
-    print(f"{'ratio':<26}{recording / transposing:.2f} (target: under 2, or under 2.5 µs)")
+    print(f"{'ratio':<26}{recording / transposing:.2f} (target: at most 1)")
     peaks = ", ".join(f"{peak:.0f}" for peak in peak_mib_of_unread_loop())
     print(f"peak MiB after each {LOOP_OPS // 5:,} unread ops on a 64 KiB tensor: {peaks}")
 

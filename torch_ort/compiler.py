@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch_ort._fx import backward, recomputing
 from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.checking import checked
+from torch_ort._fx.masks import simplify_masks
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
 from torch_ort._native import find_provider_plugins, ops, traits_on
@@ -53,6 +54,8 @@ class Compiler:
 
     def compile_aten(self, kind: str, module: fx.GraphModule) -> Function:
         unify_casts(module)
+        if kind == "inference":
+            simplify_masks(module)
         compiled = partition(module, self.executor, self.freeze).forward
         if ops.is_checking():
             compiled = checked(module, compiled, self.executor)
@@ -93,9 +96,10 @@ class Compiler:
         )
         settings["keep_inference_input_mutations"] = not trains and not ops.is_checking()
 
-        def split(*arguments: Any, **keywords: Any) -> Any:
+        def split(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
             nonlocal prunable
-            graphs = recomputing.split(*arguments, recomputes=recomputes, **keywords)
+            simplify_masks(joint)
+            graphs = recomputing.split(joint, *arguments, recomputes=recomputes, **keywords)
             prunable = backward.can_prune(graphs[1])
             return graphs
 

@@ -22,6 +22,16 @@ inline Value add_product(const Call& call, Value bias, Value a, Value b, Value b
   return add_bias(matmul(a, b), bias, beta, alpha);
 }
 
+inline Value linear(const Call& call, Value input, Value weight, std::optional<Value> bias) {
+  const Value rows =
+      reshape(input, {product(std::span(input.shape()).first(input.rank() - 1)), input.size(-1)});
+  const Value columns = swap_axes(weight, 0, 1);
+  const TensorType type{input.dtype(), {rows.size(0), weight.size(0)}};
+  return reshape(
+      bias ? call.builder().add(Op::Gemm, {rows, columns, *bias}, type) : matmul(rows, columns),
+      call.result().shape);
+}
+
 // The sum of a batch of products is one product, with the batch in the inner axis.
 inline Value summed_products(Value a, Value b) {
   const Dim inner = a.size(0) * a.size(2);

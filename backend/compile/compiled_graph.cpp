@@ -168,7 +168,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   // A call that raises must leave its inputs as they were.
   if (!offered.empty() && !graph.checks.empty() && !(answer && answer->passed())) offered.clear();
   explanation::Preparation work;
-  const auto executable = plans_.get(call, offered, work);
+  const auto executable = plans_.get(call, offered, stamps, work);
   auto [outputs, status] = executable->run(addresses, draws, stamps);
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);

@@ -51,7 +51,7 @@ EarlyChecks::Answer EarlyChecks::start(const GraphCall& call, std::span<void* co
                                        std::span<const int64_t> scalars) {
   explanation::Preparation work;
   return Answer(
-      runtime::bytes_of(plans_.get(call, {}, work)->run(inputs, scalars, {}).outputs[0], 1));
+      runtime::bytes_of(plans_.get(call, {}, {}, work)->run(inputs, scalars, {}).outputs[0], 1));
 }
 
 EarlyChecks::Answer::Answer(const at::Tensor& failed) : failed_(failed) {

@@ -137,7 +137,7 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
   std::vector<TensorType> results;
   for (const c10::IValue& type : elements(result_types)) {
     auto parsed = parse_type(type);
-    if (!parsed) return std::nullopt;
+    if (!parsed || (is_float8(parsed->dtype) && !op->takes_float8)) return std::nullopt;
     results.push_back(std::move(*parsed));
   }
   std::vector<Argument> arguments(op->arity);

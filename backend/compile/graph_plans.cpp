@@ -45,6 +45,7 @@ GraphCall::GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t>
 
 std::shared_ptr<const Executable> GraphPlans::get(const GraphCall& call,
                                                   const runtime::Donations& offered,
+                                                  std::span<const uint64_t> stamps,
                                                   explanation::Preparation& work) {
   Ints structure = call.structure;
   for (const runtime::Donation& donation : offered)
@@ -55,7 +56,8 @@ std::shared_ptr<const Executable> GraphPlans::get(const GraphCall& call,
     return lowered;
   };
   const std::lock_guard lock(mutex_);
-  return plans_.get(structure, call.integers, lower_call, work);
+  const auto stamp_of = [&](size_t input) { return stamps.empty() ? 0 : stamps[input]; };
+  return plans_.get(structure, call.integers, lower_call, stamp_of, work);
 }
 
 Lowered GraphPlans::lower(const GraphCall& call, std::span<const Dim> integers) const {

@@ -36,7 +36,9 @@ class GraphPlans {
       : graph_(std::move(graph)), ops_(std::move(ops)), plans_(engine) {}
 
   const graph::Graph& graph() const { return graph_; }
+  // `stamps` may be empty.
   std::shared_ptr<const Executable> get(const GraphCall& call, const runtime::Donations& offered,
+                                        std::span<const uint64_t> stamps,
                                         explanation::Preparation& work);
 
  private:

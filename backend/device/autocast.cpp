@@ -1,10 +1,11 @@
 // torch.autocast("ort"), with the same lists of ops as CUDA.
 
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
 
+#include "backend/device/device.h"
 #include "backend/lazy/arguments.h"
-#include "backend/lazy/storage.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -18,10 +19,20 @@ enum class Policy : uint8_t {
   Widest,
 };
 
+// PyTorch's cache would make the cast of a weight a result of each call of a model. Left inside the
+// graph, it is frozen, and so done once for all calls, as long as there is room for the copies.
+bool is_left_to_executor(const at::Tensor& x, at::ScalarType dtype) {
+  return !at::GradMode::is_enabled() && x.scalar_type() == at::kFloat && dtype != at::kFloat &&
+         x.is_privateuseone() && !at::isTensorSubclassLike(x) &&
+         tape_of(x).engine().traits().freezes_casts &&
+         memory_use(x.device().index()).current <= 2 * runtime::kMostFrozenBytes;
+}
+
 void cast_tensors(const std::span<c10::IValue> arguments, at::ScalarType dtype) {
   for (c10::IValue& argument : arguments) {
     argument = map_tensors(std::move(argument), [&](const at::Tensor& tensor) {
-      return at::autocast::cached_cast(dtype, tensor, kOrt);
+      return is_left_to_executor(tensor, dtype) ? tensor.to(dtype)
+                                                : at::autocast::cached_cast(dtype, tensor, kOrt);
     });
   }
 }

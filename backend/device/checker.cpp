@@ -49,7 +49,7 @@ std::vector<at::Tensor> Checker::run_alone(const OpCall& call) {
     arguments.push_back(map_tensors(argument, stand_in));
   std::vector<at::Tensor> results;
   for (const at::Tensor& result : call.results) results.push_back(stand_in(result));
-  single_ops_.record({call.op, arguments, results, call.draw});
+  single_ops_.record({call.op, arguments, results, call.settings, call.draw});
   single_ops_.flush("TORCH_ORT_CHECK runs each op alone");
   for (at::Tensor& result : results) {
     if (lazy_storage(result).origin.fault() != nullptr) return {};

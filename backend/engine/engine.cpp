@@ -62,13 +62,18 @@ Engine make_ort_engine(const std::string& name, const runtime::Options& options)
 // The options that cuda and cuda-host share, and those of one of them.
 runtime::cuda::Choices read_choices(const std::string& executor, const runtime::Options& options,
                                     std::vector<std::string> names) {
-  const auto is_on = [&](const char* name, const char* usual, const char* other) {
+  const auto is_other = [&](const char* name, const char* usual, const char* other) {
     names.emplace_back(name);
     return is_switched(options, name, usual, other);
   };
   const runtime::cuda::Choices choices{
-      .updates_replays = !is_on("replays", "updated", "fixed"),
-      .generates_thin_products = !is_on("thin_products", "generated", "library")};
+      .updates_replays = !is_other("replays", "updated", "fixed"),
+      .generates_thin_products = !is_other("thin_products", "generated", "library"),
+      .freezes_weights = !is_other("weights", "frozen", "plain"),
+      .fuses_epilogues = is_other("epilogues", "generated", "library"),
+      .writes_results_directly = is_other("results", "copied", "direct"),
+      .masks_by_cudnn = is_other("masked_attention", "efficient", "cudnn"),
+      .recurs_by_cudnn = is_other("recurrences", "loop", "cudnn")};
   check_option_names(executor, options, names);
   return choices;
 }
@@ -129,6 +134,7 @@ Traits traits_of(const std::string& executor) {
           .fuses_dropout = true,
           .recomputes = true,
           .tracks_sizes = true,
+          .freezes_casts = true,
           .runs_recurrences = true};
 }
 

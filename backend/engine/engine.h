@@ -17,6 +17,7 @@ struct Traits {
   bool fuses_dropout = false;     // into attention
   bool recomputes = false;        // it gains when a backward graph computes cheap values again
   bool tracks_sizes = false;      // one plan can serve many sizes
+  bool freezes_casts = false;     // of weights that do not change
   bool runs_recurrences = false;  // as library calls, and not step by step
 };
 

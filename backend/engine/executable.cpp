@@ -57,7 +57,8 @@ Executable::Results Executable::run_program(runtime::Bindings bindings,
     return (results.outputs[output] = engine_.allocate(output_bytes_[output])).mutable_data();
   };
   const runtime::Turnover turnover{allocate, [&](size_t input) {
-                                     if (spent.is_spent[input]) spent.free(input);
+                                     if (input < spent.is_spent.size() && spent.is_spent[input])
+                                       spent.free(input);
                                    }};
   if (!spent.is_spent.empty() && program_->gains_from_freeing(spent.is_spent)) {
     bindings.turnover = &turnover;

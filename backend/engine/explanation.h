@@ -37,6 +37,7 @@ class Preparation {
   // `failure` is the guard of an earlier plan that these sizes did not pass, if there is one.
   void finish_lowering(const Ops& ops, const std::string& failure = {});
   void note_binding();
+  void note_freezing() { description_ = "lowered again, since its weights have stopped changing"; }
   const std::string& description() const { return description_; }
 
  private:

@@ -8,6 +8,7 @@
 
 #include "backend/engine/executable.h"
 #include "backend/engine/explanation.h"
+#include "backend/engine/weight_watch.h"
 #include "runtime/lru_cache.h"
 
 namespace torch_ort::backend {
@@ -17,7 +18,8 @@ namespace torch_ort::backend {
 //
 // A structure's first plan is for just its integers. When it comes with others, a sibling is
 // planned in which those that moved are symbols, and from then on new integers are only bound to a
-// plan. It is not thread-safe.
+// plan. A structure whose weights stay the same gets a twin, whose plans have them frozen. It is
+// not thread-safe.
 class PlanCache {
  public:
   using Lower = std::function<Lowered(std::span<const graph::Dim> integers)>;
@@ -25,7 +27,8 @@ class PlanCache {
   explicit PlanCache(Engine& engine);
 
   std::shared_ptr<const Executable> get(const graph::Ints& structure, const graph::Ints& integers,
-                                        const Lower& lower, explanation::Preparation& work);
+                                        const Lower& lower, const StampOf& stamp_of,
+                                        explanation::Preparation& work);
 
  private:
   struct Sibling {
@@ -40,6 +43,15 @@ class PlanCache {
     bool is_deterministic = false;
     std::vector<graph::Ints> samples;  // the integers that needed a plan, the latest first
     std::vector<std::shared_ptr<Sibling>> siblings;  // the oldest, and so most special, first
+    WeightWatch watch;
+    graph::Ints steady;  // in a twin, the slots of the inputs that it freezes
+  };
+
+  struct Request {
+    const graph::Ints& integers;
+    const Lower& lower;
+    const StampOf& stamp_of;
+    explanation::Preparation& work;
   };
 
   struct Binding {
@@ -50,10 +62,15 @@ class PlanCache {
   std::shared_ptr<Family> family_of(const graph::Ints& structure);
   void store(const graph::Ints& structure, const std::shared_ptr<Family>& family);
   std::unique_ptr<Executable> plan_exactly(Lowered lowered) const;
-  std::shared_ptr<Sibling> add_sibling(Family& family, const graph::Ints& integers,
-                                       const Lower& lower, explanation::Preparation& work) const;
+  std::shared_ptr<const Executable> get_exact(const Family& family, const Request& request);
+  std::shared_ptr<const Executable> get_general(const graph::Ints& structure,
+                                                const std::shared_ptr<Family>& family,
+                                                const Request& request);
+  std::unique_ptr<runtime::GeneralProgram> plan(Family& family, const Source& source,
+                                                const StampOf& stamp_of) const;
+  std::shared_ptr<Sibling> add_sibling(Family& family, const Request& request) const;
   Binding bind(const graph::Ints& structure, const std::shared_ptr<Family>& family,
-               const graph::Ints& integers, const Lower& lower, explanation::Preparation& work);
+               const Request& request);
 
   Engine& engine_;
   bool tracks_sizes_;

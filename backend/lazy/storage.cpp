@@ -4,6 +4,7 @@
 
 #include <array>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 #include "backend/fork_safe_mutex.h"
@@ -11,16 +12,17 @@
 namespace torch_ort::backend {
 namespace {
 
-// Addresses come from a range that no process can map, and repeat only after 4 EiB.
-void* reserve_addresses(size_t bytes) {
-  constexpr uint64_t kFirst = uint64_t{1} << 60;
-  constexpr uint64_t kSpan = uint64_t{1} << 62;
-  constexpr uint64_t kGranule = 512;
-  static std::atomic<uint64_t> used;
-  const uint64_t start =
-      used.fetch_add((bytes / kGranule + 1) * kGranule, std::memory_order_relaxed);
-  return reinterpret_cast<void*>(kFirst + start % kSpan);  // NOLINT(performance-no-int-to-ptr)
-}
+// For a few instructions, twice in the life of each tensor. Unlocking is a plain store.
+class BriefLock {
+ public:
+  void lock() {
+    while (is_held_.exchange(true, std::memory_order_acquire)) std::this_thread::yield();
+  }
+  void unlock() { is_held_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool> is_held_ = false;
+};
 
 // The storages that tensors refer to. Pickling, and PyTorch's older file format, know a storage
 // only by its address. That is rare, so this is a list, which is quick to join and slow to search.
@@ -31,20 +33,28 @@ class Referenced {
     return *instance;
   }
 
-  void add(LazyStorage& storage) {
-    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+  // Gives it an address, from a range that no process can map and that repeats only after 4 EiB.
+  void* add(LazyStorage& storage) {
+    constexpr uint64_t kFirst = uint64_t{1} << 60;
+    constexpr uint64_t kSpan = uint64_t{1} << 62;
+    constexpr uint64_t kGranule = 512;
+    const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
+    void* address = reinterpret_cast<void*>(kFirst + used_ % kSpan);  // NOLINT(*-no-int-to-ptr)
+    used_ += (storage.bytes / kGranule + 1) * kGranule;
+    storage.address = address;
     storage.older = std::exchange(newest_, &storage);
     if (storage.older != nullptr) storage.older->newer = &storage;
+    return address;
   }
 
   void remove(const LazyStorage& storage) {
-    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+    const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
     (storage.newer == nullptr ? newest_ : storage.newer->older) = storage.older;
     if (storage.older != nullptr) storage.older->newer = storage.newer;
   }
 
   LazyStorage* find(const void* address) {
-    const std::lock_guard lock(fork_safe_mutex<Referenced>());
+    const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
     LazyStorage* storage = newest_;
     while (storage != nullptr && storage->address != address) storage = storage->older;
     return storage;
@@ -52,12 +62,13 @@ class Referenced {
 
  private:
   LazyStorage* newest_ = nullptr;
+  uint64_t used_ = 0;
 };
 
 void release(void* context) {
   const auto storage = c10::intrusive_ptr<LazyStorage>::reclaim(static_cast<LazyStorage*>(context));
   Referenced::get().remove(*storage);
-  storage->referenced = false;
+  storage->referenced.store(false, std::memory_order_release);
 }
 
 int64_t size_of(const c10::Storage& buffer, size_t bytes) {
@@ -74,7 +85,7 @@ c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
     if (now > use.peak) use.peak = now;
   }
   note_change();
-  was_shared_ = false;
+  was_shared_.store(false, std::memory_order_release);
   return std::exchange(buffer_, std::move(buffer));
 }
 
@@ -107,10 +118,7 @@ LazyStorage& lazy_storage(const c10::Storage& storage) {
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
   check_device_index(device);
   LazyStorage* storage = c10::make_intrusive<LazyStorage>(device, bytes).release();
-  void* address = reserve_addresses(bytes);
-  storage->address = address;
-  Referenced::get().add(*storage);
-  return {address, storage, release, c10::Device(kOrt, device)};
+  return {Referenced::get().add(*storage), storage, release, c10::Device(kOrt, device)};
 }
 
 size_t extent_in_bytes(const at::Tensor& tensor) {

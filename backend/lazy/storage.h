@@ -39,7 +39,7 @@ class LazyStorage : public c10::intrusive_ptr_target {
   // A number that stands for the buffer's contents, until they are changed. It is 0 if it is
   // shared.
   uint64_t stamp();
-  void note_change() { stamp_ = 0; }
+  void note_change() { stamp_.store(0, std::memory_order_release); }
 
   const c10::DeviceIndex device;
   const size_t bytes;

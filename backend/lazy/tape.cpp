@@ -38,6 +38,8 @@ bool is_spent(const LazyStorage& storage) {
          buffer.resizable();
 }
 
+uint64_t stamp_of(const Trace::Slot& slot) { return slot.written ? 0 : slot.storage->stamp(); }
+
 void raise_faults(std::span<const at::Tensor> results) {
   for (const at::Tensor& result : results) {
     if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
@@ -152,7 +154,9 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     const auto lower = [&](std::span<const graph::Dim> integers) {
       return lower_trace(trace_.words(), integers);
     };
-    const auto executable = plans_.get(trace_.words(), trace_.integers(), lower, work);
+    const auto executable = plans_.get(
+        trace_.words(), trace_.integers(), lower,
+        [this](size_t slot) { return stamp_of(trace_.slots()[slot]); }, work);
     run(*executable, locked);
     if (checker_) checker_->check_graph();
     if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
@@ -199,7 +203,7 @@ void Tape::run(const Executable& executable, Locked& locked) {
       in_doubt = true;
     }
     inputs.push_back(buffer_of(storage).mutable_data());
-    stamps.push_back(trace_.slots()[slot].written ? 0 : storage.stamp());
+    stamps.push_back(stamp_of(trace_.slots()[slot]));
   }
 
   auto [outputs, status] =

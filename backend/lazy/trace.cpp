@@ -1,5 +1,6 @@
 #include "backend/lazy/trace.h"
 
+#include <ATen/Context.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
 #include <algorithm>
@@ -13,22 +14,29 @@ namespace torch_ort::backend {
 using graph::DType;
 using runtime::dtype_of;
 
-bool is_traceable(const at::Tensor& tensor) {
-  if (!runtime::find_dtype(tensor.scalar_type()) || tensor.is_neg()) return false;
+bool is_traceable(const aten_ops::Operator& op, const at::Tensor& tensor) {
+  const auto dtype = runtime::find_dtype(tensor.scalar_type());
+  if (!dtype || (is_float8(*dtype) && !op.takes_float8) || tensor.is_neg()) return false;
   if (tensor.layout() != at::kStrided || tensor._is_zerotensor()) return false;
   if (!tensor.is_privateuseone() || tensor.numel() == 0) return true;
   const size_t bytes = lazy_storage(tensor).bytes;
   return (bytes & (tensor.itemsize() - 1)) == 0 && extent_in_bytes(tensor) <= bytes;
 }
 
+graph::MathSettings settings_for(const aten_ops::Operator& op) {
+  if (op.is_pointwise && !at::globalContext().deterministicAlgorithms())
+    return graph::kSettingsAtRun;
+  return runtime::current_math_settings();
+}
+
 bool Trace::append(const OpCall& call) {
-  const auto& [op, arguments, results, draw] = call;
+  const auto& [op, arguments, results, settings, draw] = call;
   const size_t word_count = words_.size();
   const size_t integer_count = integers_.size();
   const size_t scalar_count = scalars_.size();
   put(&op - aten_ops::operators().data());
   put(dtype_of(c10::get_default_dtype_as_scalartype()));
-  put(runtime::current_math_settings());
+  put(settings);
   bool fits = true;
   for (const aten_ops::Parameter& parameter : op.parameters) {
     fits = fits && put_argument(arguments[parameter.position], parameter);
@@ -98,11 +106,12 @@ bool Trace::put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter
 }
 
 bool Trace::put_tensor(const at::Tensor& tensor) {
-  const DType dtype = dtype_of(tensor.scalar_type());
-  if (tensor.numel() == 0) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const DType dtype = dtype_of(impl.dtype().toScalarType());
+  if (impl.numel() == 0) {
     put(-1 - static_cast<int64_t>(dtype));
   } else {
-    LazyStorage& storage = lazy_storage(tensor);
+    LazyStorage& storage = lazy_storage(impl.storage());
     if (storage.slot == LazyStorage::kNoSlot) {
       storage.slot = static_cast<int32_t>(slots_.size());
       slots_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage), dtype});
@@ -110,10 +119,11 @@ bool Trace::put_tensor(const at::Tensor& tensor) {
     if (slots_[storage.slot].dtype != dtype) return false;
     put(storage.slot);
   }
-  put(tensor.dim());
-  for (const int64_t size : tensor.sizes()) put_integer(size);
-  for (const int64_t stride : tensor.strides()) put_integer(stride);
-  integers_.push_back(tensor.storage_offset());
+  const c10::IntArrayRef sizes = impl.sizes();
+  put(sizes.size());
+  for (const int64_t size : sizes) put_integer(size);
+  for (const int64_t stride : impl.strides()) put_integer(stride);
+  integers_.push_back(impl.storage_offset());
   return true;
 }
 

@@ -50,8 +50,12 @@ struct OpCall {
   const aten_ops::Operator& op;
   aten_ops::Arguments arguments;
   std::span<const at::Tensor> results;
+  graph::MathSettings settings;
   Draw draw{};  // if the op is random
 };
+
+// Those to note for a call that is made now. Only a library call has a use for most of them.
+graph::MathSettings settings_for(const aten_ops::Operator& op);
 
 class Trace {
  public:
@@ -78,10 +82,10 @@ class Trace {
 
  private:
   template <class T>
-  void put(T word) {
+  [[gnu::always_inline]] void put(T word) {
     words_.push_back(static_cast<int64_t>(word));
   }
-  void put_integer(int64_t integer) {
+  [[gnu::always_inline]] void put_integer(int64_t integer) {
     put(is_structural(integer) ? integer : kInteger);
     if (!is_structural(integer)) integers_.push_back(integer);
   }
@@ -98,8 +102,8 @@ class Trace {
   size_t ops_to_last_layer_ = 0;
 };
 
-// Whether a trace can describe this tensor.
-bool is_traceable(const at::Tensor& tensor);
+// Whether a trace can describe this tensor, as an argument or a result of the op.
+bool is_traceable(const aten_ops::Operator& op, const at::Tensor& tensor);
 
 // Each slot that is both an input and an output is offered as a donation.
 Lowered lower_trace(std::span<const int64_t> words, std::span<const graph::Dim> integers);

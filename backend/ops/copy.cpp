@@ -21,7 +21,7 @@ bool try_record_copy(const at::Tensor& to, const at::Tensor& from) {
   static const aten_ops::Operator& copy = *find_operator("aten::copy");
   const std::array<c10::IValue, 3> arguments{to, from, false};
   return is_lowerable(copy, arguments) && has_distinct_elements(to) &&
-         tape_of(to).record({copy, arguments, {&to, 1}});
+         tape_of(to).record({copy, arguments, {&to, 1}, settings_for(copy)});
 }
 
 void copy_in_place(const at::Tensor& to, const at::Tensor& from) {

@@ -3,6 +3,7 @@
 #include "backend/ops/dispatch.h"
 
 #include <ATen/native/IndexingUtils.h>
+#include <c10/util/strides.h>
 #include <torch/library.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/ops/known_calls.h"
 
 namespace torch_ort::backend {
 
@@ -22,7 +24,7 @@ bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments) {
     const bool exceeds_int64 = argument.isUnsigned() && !argument.isInt();
     if (argument.isComplexDouble() || exceeds_int64) return false;
     for_each_tensor(argument,
-                    [&](const at::Tensor& x) { traceable = traceable && is_traceable(x); });
+                    [&](const at::Tensor& x) { traceable = traceable && is_traceable(op, x); });
   }
   return traceable && (op.covers == nullptr || op.covers(arguments));
 }
@@ -93,46 +95,92 @@ std::optional<at::Generator> generator_among(aten_ops::Arguments arguments) {
 
 class RecordingKernel final : public c10::OperatorKernel {
  public:
-  explicit RecordingKernel(const aten_ops::EntryPoint& kernel)
-      : op_(*kernel.op), variant_(kernel.variant) {}
+  explicit RecordingKernel(const aten_ops::EntryPoint& entry) : entry_(entry), op_(*entry.op) {}
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) {
-    if (!record(handle.schema(), *stack)) fall_back(handle, stack);
+    const c10::FunctionSchema& schema = handle.schema();
+    const graph::MathSettings settings = settings_for(op_);
+    const Signature signature(entry_, torch::jit::last(*stack, schema.arguments().size()),
+                              settings);
+    const KnownCall* known = signature.recall();
+    const bool is_recorded = known != nullptr ? record_known(schema, *stack, settings, *known)
+                                              : record_new(schema, *stack, settings, &signature);
+    if (!is_recorded) fall_back(handle, stack);
   }
 
  private:
   aten_ops::Outputs::Tensors targets(aten_ops::Arguments arguments) const {
     aten_ops::Outputs::Tensors tensors;
-    if (variant_ == Variant::InPlace) tensors.push_back(arguments[0].toTensor());
+    if (entry_.variant == Variant::InPlace) tensors.push_back(arguments[0].toTensor());
     for (const c10::IValue& out : arguments.slice(op_.arity)) tensors.push_back(out.toTensor());
     return tensors;
   }
 
-  bool record(const c10::FunctionSchema& schema, torch::jit::Stack& stack) const {
+  bool append(aten_ops::Arguments arguments, const aten_ops::Outputs::Tensors& results,
+              graph::MathSettings settings, c10::DeviceIndex device) const {
+    const Draw draw = op_.is_random ? next_draw(generator_among(arguments), device) : Draw{};
+    return tape_of(device).record(
+        {op_, arguments, {results.data(), results.size()}, settings, draw});
+  }
+
+  bool record_known(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
+                    graph::MathSettings settings, const KnownCall& known) const {
+    const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
+    aten_ops::Outputs::Tensors results = targets(arguments);
+    for (const auto& [dtype, sizes, strides] : known.results) {
+      results.push_back(new_tensor(sizes, strides, dtype, {kOrt, known.device}));
+    }
+    if (!append(arguments, results, settings, known.device)) return false;
+    torch::jit::drop(stack, arguments.size());
+    for (at::Tensor& result : results) stack.emplace_back(std::move(result));
+    return true;
+  }
+
+  // Nothing for a call that leaves a result out, or that writes arguments other than `self`.
+  std::optional<KnownCall> describe(const aten_ops::Outputs& outputs, size_t returned,
+                                    c10::Device device) const {
+    if (outputs.tensors().size() != returned || !outputs.are_all_wanted()) return std::nullopt;
+    KnownCall call{device.index(), {}};
+    if (entry_.variant != Variant::Functional)
+      return returned == 1 ? std::optional(call) : std::nullopt;
+    for (const at::Tensor& result : outputs.tensors()) {
+      if (result.use_count() > 1) return std::nullopt;
+      const bool is_row_major =
+          result.strides() == at::IntArrayRef(c10::contiguous_strides(result.sizes()));
+      call.results.push_back({result.scalar_type(), at::DimVector(result.sizes()),
+                              is_row_major ? at::DimVector() : at::DimVector(result.strides())});
+    }
+    return call;
+  }
+
+  // `signature` is null if the arguments are no longer the caller's.
+  bool record_new(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
+                  graph::MathSettings settings, const Signature* signature) const {
     const c10::Device device = settle_device(schema, stack);
     const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
     if (!is_lowerable(op_, arguments)) {
-      return expand_masks(stack, arguments.size()) && record(schema, stack);
+      return expand_masks(stack, arguments.size()) && record_new(schema, stack, settings, nullptr);
     }
 
-    aten_ops::Outputs outputs(variant_, targets(arguments), device, new_tensor);
+    aten_ops::Outputs outputs(entry_.variant, targets(arguments), device, new_tensor);
     const auto& results = outputs.tensors();
-    if (!std::all_of(results.begin(), results.end(), has_distinct_elements)) return false;
-    if (!op_.infer(arguments, outputs)) return false;
-    if (!std::all_of(results.begin(), results.end(), is_traceable)) return false;
-    const Draw draw =
-        op_.is_random ? next_draw(generator_among(arguments), device.index()) : Draw{};
-    if (!tape_of(device.index()).record({op_, arguments, {results.data(), results.size()}, draw}))
+    const auto is_described = [&](const at::Tensor& x) { return is_traceable(op_, x); };
+    if (!std::ranges::all_of(results, has_distinct_elements) || !op_.infer(arguments, outputs) ||
+        !std::ranges::all_of(results, is_described)) {
       return false;
+    }
+    auto known = describe(outputs, schema.returns().size(), device);
+    if (known && signature != nullptr) signature->remember(std::move(*known));
+    if (!append(arguments, results, settings, device.index())) return false;
 
     torch::jit::drop(stack, arguments.size());
     for (size_t i = 0; i < schema.returns().size(); ++i) stack.emplace_back(outputs.release(i));
     return true;
   }
 
+  const aten_ops::EntryPoint& entry_;
   const aten_ops::Operator& op_;
-  Variant variant_;
 };
 
 torch::CppFunction kernel_for(const aten_ops::EntryPoint& entry) {

@@ -151,8 +151,9 @@ Tensors Network::run(Tensor x, const OptionalTensor& active) const {
       };
       const Tensor all = Recurrence::apply(x, initial[index], wide(own[0]), wide(own[1]), bias(2),
                                            bias(3), active, is_lstm(), direction == 1);
-      outputs.push_back(all.narrow(2, 0, hidden));
-      last.push_back(all[direction == 1 ? 0 : -1]);
+      outputs.push_back(all.narrow(0, 0, x.size(0)));
+      const Tensor output = outputs.back()[direction == 1 ? 0 : -1];
+      last.push_back(is_lstm() ? at::cat({output, all[-1]}, 1) : output);
     }
     x = at::cat(outputs, 2);
   }

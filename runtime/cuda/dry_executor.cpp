@@ -221,13 +221,17 @@ class DryExecutor final : public Executor {
       : planning_(std::move(planning)), reference_(std::move(reference)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph, const Donations& offered) override {
-    return compile_general(graph, offered)->bind({});
+    return compile_general(graph, offered, {})->bind({});
   }
 
-  std::unique_ptr<GeneralProgram> compile_general(const Graph& graph,
-                                                  const Donations& offered) override {
-    return std::make_unique<GeneralDryProgram>(planning_->compile_general(graph, offered),
+  std::unique_ptr<GeneralProgram> compile_general(const Graph& graph, const Donations& offered,
+                                                  std::span<const uint64_t> steady) override {
+    return std::make_unique<GeneralDryProgram>(planning_->compile_general(graph, offered, steady),
                                                *reference_, graph);
+  }
+
+  std::vector<size_t> find_weights(const Graph& graph) const override {
+    return planning_->find_weights(graph);
   }
 
   void empty_cache() override { planning_->empty_cache(); }

@@ -11,8 +11,11 @@
 
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
+#include "runtime/cuda/frozen_weights.h"
 #include "runtime/cuda/replays.h"
+#include "runtime/graph/serialize.h"
 #include "runtime/library/library.h"
+#include "runtime/plan/freezing.h"
 #include "runtime/plan/scratch.h"
 #include "runtime/streams.h"
 
@@ -68,6 +71,7 @@ struct Context : Configuration {
   std::mutex mutex;
   KernelCache kernels;
   c10::Storage scratch;
+  FrozenWeights weights;
   std::optional<c10::Event> end_on_side_stream;
 };
 
@@ -79,7 +83,8 @@ struct LoadedPlan {
 
   const KernelPlan plan;
   const Kernels kernels;
-  std::deque<Replays> replays;  // one for each piece
+  std::deque<Replays> replays;                 // one for each piece
+  std::vector<FrozenWeights::Recipe> recipes;  // one for each input after the caller's
 };
 
 class BoundProgram final : public Program {
@@ -101,7 +106,9 @@ class BoundProgram final : public Program {
     return (sizes_.size() + scratch_.offsets.size()) * sizeof(int64_t);
   }
 
-  bool gains_from_freeing(const std::vector<bool>& spent) const override {
+  bool gains_from_freeing(const std::vector<bool>& given) const override {
+    std::vector<bool> spent = given;
+    spent.resize(given.size() + loaded_->recipes.size());
     const int64_t saving = plan_.memory.saving(spent, sizes_);
     if (saving < kLeastSaving) return false;
     int64_t total = scratch_.bytes;
@@ -119,6 +126,21 @@ class BoundProgram final : public Program {
     const c10::DeviceGuard device(context_.memory);
     context_.driver->check_not_capturing();
     const auto turn = context_.take_turn();
+    std::vector<void*> inputs(bindings.inputs.begin(), bindings.inputs.end());
+    {
+      const OnDefaultStream owner(context_.memory);
+      context_.weights.count_run();
+      for (FrozenWeights::Recipe& recipe : loaded_->recipes) {
+        inputs.push_back(context_.weights.address_of(recipe, bindings));
+      }
+    }
+    Bindings with_weights = bindings;
+    with_weights.inputs = inputs;
+    run_in_turn(with_weights);
+  }
+
+  // For a caller that has the context's lock and its turn.
+  void run_in_turn(const Bindings& bindings) {
     char* scratch = context_.reserve_scratch(scratch_.bytes);
     upload_header(bindings, scratch);
     issue_steps(bindings, scratch);
@@ -183,8 +205,8 @@ class BoundProgram final : public Program {
 
 class PlannedProgram final : public GeneralProgram {
  public:
-  PlannedProgram(Context& context, KernelPlan plan)
-      : context_(context), loaded_(std::make_shared<LoadedPlan>(context, std::move(plan))) {}
+  PlannedProgram(Context& context, std::shared_ptr<LoadedPlan> loaded)
+      : context_(context), loaded_(std::move(loaded)) {}
 
   std::unique_ptr<Program> bind(const graph::Ints& values) const override {
     return std::make_unique<BoundProgram>(context_, loaded_, values);
@@ -196,35 +218,45 @@ class PlannedProgram final : public GeneralProgram {
   std::shared_ptr<LoadedPlan> loaded_;
 };
 
-library::Hardware hardware_of(const std::string& architecture) {
-  using enum library::Hardware;
-  if (architecture == "host") return Cpu;
-  return std::stoi(architecture.substr(3)) >= 80 ? Gpu : OldGpu;
+plan::Target target_for(const Configuration& configuration) {
+  const Choices& choices = configuration.choices;
+  const std::string architecture = configuration.driver->architecture();
+  plan::Target target = gpu_target(
+      library::ops_on({.capability = architecture == "host" ? 0 : std::stoi(architecture.substr(3)),
+                       .writes_results_directly = choices.writes_results_directly,
+                       .masks_by_cudnn = choices.masks_by_cudnn,
+                       .recurs_by_cudnn = choices.recurs_by_cudnn}));
+  target.reduces_thin_products = choices.generates_thin_products;
+  target.fuses_epilogues = choices.fuses_epilogues;
+  return target;
 }
 
 class FusingExecutor final : public Executor {
  public:
   explicit FusingExecutor(Configuration configuration)
-      : context_(std::move(configuration)),
-        target_(gpu_target(library::ops_on(hardware_of(context_.driver->architecture())))) {
-    target_.reduces_thin_products = context_.choices.generates_thin_products;
-  }
+      : context_(std::move(configuration)), target_(target_for(context_)) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
-    return compile_general(graph, offered)->bind({});
+    return compile_general(graph, offered, {})->bind({});
   }
 
   std::unique_ptr<GeneralProgram> compile_general(const graph::Graph& graph,
-                                                  const Donations& offered) override {
-    KernelPlan planned(plan::make_plan(graph, offered, target_));
-    const std::lock_guard lock(context_.mutex);
-    return std::make_unique<PlannedProgram>(context_, std::move(planned));
+                                                  const Donations& offered,
+                                                  std::span<const uint64_t> steady) override {
+    return std::make_unique<PlannedProgram>(
+        context_, steady.empty() ? load(graph, offered) : load_frozen(graph, offered, steady));
+  }
+
+  std::vector<size_t> find_weights(const graph::Graph& graph) const override {
+    return context_.choices.freezes_weights ? plan::find_weights(graph) : std::vector<size_t>();
   }
 
   void empty_cache() override {
     const std::lock_guard lock(context_.mutex);
     const auto turn = context_.take_turn();
     context_.resize_scratch(0);
+    const OnDefaultStream owner(context_.memory);
+    context_.weights.clear();
     context_.driver->empty_cache();
   }
 
@@ -232,6 +264,40 @@ class FusingExecutor final : public Executor {
   void check_not_capturing() const override { context_.driver->check_not_capturing(); }
 
  private:
+  std::shared_ptr<LoadedPlan> load(const graph::Graph& graph, const Donations& offered) {
+    KernelPlan planned(plan::make_plan(graph, offered, target_));
+    const std::lock_guard lock(context_.mutex);
+    return std::make_shared<LoadedPlan>(context_, std::move(planned));
+  }
+
+  FrozenWeights::Recipe recipe_for(const plan::Preparation& preparation) {
+    const graph::Graph& graph = preparation.graph;
+    const auto program = std::make_shared<BoundProgram>(context_, load(graph, {}), graph::Ints());
+    const auto prepare = [this, program, bytes = byte_count(graph[graph.outputs[0]].type)](
+                             std::span<void* const> inputs) {
+      c10::Storage memory(c10::Storage::use_byte_size_t(), bytes, context_.allocator);
+      void* const output = memory.mutable_data();
+      program->run_in_turn({.inputs = inputs, .outputs = {&output, 1}});
+      return memory;
+    };
+    return {serialize_for_session(graph, graph::Sizes::Constants).bytes, preparation.inputs,
+            prepare};
+  }
+
+  std::shared_ptr<LoadedPlan> load_frozen(const graph::Graph& graph, const Donations& offered,
+                                          std::span<const uint64_t> steady) {
+    std::unique_lock lock(context_.mutex);
+    const int64_t room = context_.weights.room_for(steady);
+    lock.unlock();
+    const plan::Frozen frozen = plan::freeze(graph, {steady.begin(), steady.end()}, room);
+    std::shared_ptr<LoadedPlan> loaded = load(frozen.graph, offered);
+    for (const plan::Preparation& preparation : frozen.preparations) {
+      loaded->recipes.push_back(recipe_for(preparation));
+    }
+    if (!loaded->recipes.empty()) ++counters().graphs_specialized;
+    return loaded;
+  }
+
   Context context_;
   plan::Target target_;
 };

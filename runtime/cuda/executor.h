@@ -15,6 +15,11 @@ namespace torch_ort::runtime::cuda {
 struct Choices {
   bool updates_replays = true;
   bool generates_thin_products = true;
+  bool freezes_weights = true;
+  bool fuses_epilogues = false;
+  bool writes_results_directly = false;
+  bool masks_by_cudnn = false;
+  bool recurs_by_cudnn = false;
 };
 
 // What tells the executor on a GPU from its emulation on the host, and from a dry run.

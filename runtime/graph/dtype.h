@@ -19,6 +19,9 @@ enum class DType : uint8_t {
   BFloat16,
   Float32,
   Float64,
+  // These are only stored, cast, and multiplied by ScaledMatMul.
+  Float8E4M3,
+  Float8E5M2,
 };
 
 struct DTypeInfo {
@@ -28,7 +31,7 @@ struct DTypeInfo {
 };
 
 constexpr DTypeInfo info(DType dtype) {
-  constexpr std::array<DTypeInfo, 10> kInfo{{
+  constexpr std::array<DTypeInfo, 12> kInfo{{
       {"bool", 1, 9},
       {"uint8", 1, 2},
       {"int8", 1, 3},
@@ -39,17 +42,21 @@ constexpr DTypeInfo info(DType dtype) {
       {"bfloat16", 2, 16},
       {"float32", 4, 1},
       {"float64", 8, 11},
+      {"float8_e4m3fn", 1, 17},
+      {"float8_e5m2", 1, 19},
   }};
   return kInfo.at(static_cast<size_t>(dtype));
 }
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
+constexpr bool is_float8(DType dtype) { return dtype >= DType::Float8E4M3; }
+constexpr bool is_narrow_float(DType dtype) { return is_half(dtype) || is_float8(dtype); }
 
 // The type in which PyTorch does arithmetic on `dtype`, before it rounds the result.
 constexpr DType compute_type(DType dtype) {
   if (dtype == DType::Bool) return DType::Int32;
-  return is_half(dtype) ? DType::Float32 : dtype;
+  return is_narrow_float(dtype) ? DType::Float32 : dtype;
 }
 
 using Number = std::variant<int64_t, double>;

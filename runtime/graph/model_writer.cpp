@@ -101,7 +101,7 @@ void ModelWriter::freeze(ValueId input) {
 
 void ModelWriter::write_constant(const Node& node, const std::string& name) {
   const DType dtype = node.type.dtype;
-  const DType stored = is_half(dtype) ? DType::Float32 : dtype;
+  const DType stored = is_narrow_float(dtype) ? DType::Float32 : dtype;
   onnx::TensorProto& tensor = *proto().add_initializer();
   tensor.set_name(stored == dtype ? name : fresh_name());
   tensor.set_data_type(info(stored).onnx_code);
@@ -119,8 +119,8 @@ void ModelWriter::write_constant(const Node& node, const std::string& name) {
   }
 }
 
-// ONNX Runtime cannot expand bfloat16. No rewrite can mend that for an empty tensor, which the
-// builder always makes in this way.
+// ONNX Runtime cannot expand bfloat16 or float8. No rewrite can mend that for an empty tensor,
+// which the builder always makes in this way.
 void ModelWriter::write_wide_expand(const Node& node, const std::string& name) {
   const std::string wide = fresh_name();
   const std::string expanded = fresh_name();
@@ -139,7 +139,10 @@ void ModelWriter::write_node(ValueId id) {
   for (const ValueId input : node.inputs) inputs.push_back(name_of_value(input));
   Attributes attributes = node.attributes;
   switch (node.op) {
-    case Op::Cast: attributes = {{"to", info(node.type.dtype).onnx_code}}; break;
+    case Op::Cast:
+      attributes = {{"to", info(node.type.dtype).onnx_code}};
+      if (is_float8(node.type.dtype)) attributes.emplace_back("saturate", 0);
+      break;
     case Op::Reshape: attributes = {{"allowzero", 1}}; [[fallthrough]];
     case Op::Expand:
       inputs.push_back(frozen_[id] ? add_ints(to_ints(node.type.shape), false)
@@ -204,7 +207,8 @@ void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
       write_custom(*maker);
     } else if (node.op == Op::Constant) {
       write_constant(node, name_of_value(id));
-    } else if (node.op == Op::Expand && node.type.dtype == DType::BFloat16) {
+    } else if (node.op == Op::Expand &&
+               (node.type.dtype == DType::BFloat16 || is_float8(node.type.dtype))) {
       write_wide_expand(node, name_of_value(id));
     } else if (node.op == Op::Size) {
       add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));

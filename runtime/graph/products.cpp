@@ -115,6 +115,15 @@ Value int4_matmul(Value x, Value packed, Value scales, int64_t group) {
                          {x.dtype(), {x.size(0), scales.size(1)}}, {{"group", group}});
 }
 
+Value scaled_matmul(const ScaledOperands& operands, DType dtype, bool sums_roughly) {
+  const auto as_matrix = [](Value x) { return x.rank() == 2 ? x : reshape(x, {1, 1}); };
+  Values inputs{operands.a, operands.b, as_matrix(operands.a_scale), as_matrix(operands.b_scale)};
+  if (operands.bias) inputs.push_back(*operands.bias);
+  return operands.a.builder().add(Op::ScaledMatMul, inputs,
+                                  {dtype, {operands.a.size(0), operands.b.size(1)}},
+                                  {{"sums_roughly", int64_t{sums_roughly}}});
+}
+
 Value grouped_matmul(Value a, Value b, Value ends) {
   Shape shape{a.size(0), b.size(-1)};
   if (b.rank() == 2) shape.insert(shape.begin(), ends.size(0));
@@ -130,6 +139,11 @@ Value product_body(const Node& node, const Values& inputs) {
   const Value b = inputs[1];
   if (node.op == Op::IntMatMul) return matmul(cast(a, DType::Int32), cast(b, DType::Int32));
   if (node.op == Op::Int4MatMul) return int4_body(a, b, inputs[2]);
+  if (node.op == Op::ScaledMatMul) {
+    const Value scaled = matmul(widen(a), widen(b)) * inputs[2] * inputs[3];
+    return cast(inputs.size() > 4 ? scaled + cast(inputs[4], scaled.dtype()) : scaled,
+                node.type.dtype);
+  }
   return b.rank() == 3 ? grouped_rows_body(a, b, inputs[2])
                        : grouped_sums_body(node, a, b, inputs[2]);
 }

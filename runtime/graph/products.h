@@ -2,6 +2,8 @@
 
 // The functions that multiply matrices in narrow types, or in groups.
 
+#include <optional>
+
 #include "runtime/graph/builder.h"
 
 namespace torch_ort::graph {
@@ -19,6 +21,18 @@ Value pack_int4(Value pairs, const Shape& packed);
 // x @ weight.T, where the weight is (nibble - 8) * scale + zero. Those two are the last axis of
 // `scales`, whose shape is (K / group, N, 2).
 Value int4_matmul(Value x, Value packed, Value scales, int64_t group);
+
+// (a * a_scale) @ (b * b_scale) + bias, for matrices in float8 and scales in float32. The scales
+// have one element each, or the shapes (rows, 1) and (1, columns).
+struct ScaledOperands {
+  Value a;
+  Value b;
+  Value a_scale;
+  Value b_scale;
+  std::optional<Value> bias;
+};
+
+Value scaled_matmul(const ScaledOperands& operands, DType dtype, bool sums_roughly);
 
 // `ends` is int32, and tells where each group ends. It must not decrease, nor pass the axis that it
 // divides. That is the rows of `a` if `b` has a matrix for each group, and rows past the last group

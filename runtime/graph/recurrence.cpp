@@ -54,8 +54,10 @@ Value add_node(Op op, const RecurrentLayer<Value>& layer, const Values& more, Te
 
 Value recurrence(const RecurrentLayer<Value>& layer) {
   const Value state = layer.state;
-  return add_node(Op::Recurrence, layer, {},
-                  {state.dtype(), {layer.input.size(0), state.size(0), state.size(1)}});
+  return add_node(
+      Op::Recurrence, layer, {},
+      {state.dtype(),
+       {layer.input.size(0) + int64_t{layer.is_lstm}, state.size(0), layer.hidden_weight.size(1)}});
 }
 
 Values recurrence_gradients(const RecurrentLayer<Value>& layer, Value states, Value grad) {

@@ -39,7 +39,7 @@ struct RecurrentLayer {
   }
 };
 
-// The state after each step.
+// The output of each step. An LSTM's last cell follows them, as one more step.
 Value recurrence(const RecurrentLayer<Value>& layer);
 // The gradients of the layer's first six tensors, given that of the states.
 Values recurrence_gradients(const RecurrentLayer<Value>& layer, Value states, Value grad);
@@ -57,41 +57,44 @@ class Recurrent {
 
   T states() const {
     const T from_input = Ops::linear(layer_.input, layer_.input_weight, layer_.input_bias);
-    std::vector<T> states(order_.size(), layer_.state);
-    T state = layer_.state;
+    std::vector<T> outputs(order_.size(), layer_.state);
+    std::vector<T> state = halves(layer_.state);
     for (const int64_t step : order_) {
-      const std::vector<T> old = halves(state);
-      const std::vector<T> g = gates(Ops::at(from_input, step), old[0]);
-      const T next = layer_.is_lstm ? lstm_state(g, old[1]) : g[2] + g[1] * (state - g[2]);
-      states[step] = state = where_active(step, next, state);
+      const std::vector<T> g = gates(Ops::at(from_input, step), state[0]);
+      if (layer_.is_lstm) state[1] = where_active(step, g[1] * state[1] + g[0] * g[2], state[1]);
+      const T next = layer_.is_lstm ? g[3] * tanh(state[1]) : g[2] + g[1] * (state[0] - g[2]);
+      outputs[step] = state[0] = where_active(step, next, state[0]);
     }
-    return Ops::stack(states);
+    if (layer_.is_lstm) outputs.push_back(state[1]);
+    return Ops::stack(outputs);
   }
 
   // The gates are computed again, for all steps at once, so that the loop only multiplies.
   std::vector<T> gradients(const T& states, const T& grad) const {
-    const std::vector<T> old = halves(before_each_step(states));
+    const std::vector<T> first = halves(layer_.state);
+    const T old = before_each_step(first[0], states);
     const std::vector<T> g =
-        gates(Ops::linear(layer_.input, layer_.input_weight, layer_.input_bias), old[0]);
-    const Slopes slopes =
-        layer_.is_lstm ? lstm_slopes(g, old[1], halves(states)[1]) : gru_slopes(g, old[0]);
+        gates(Ops::linear(layer_.input, layer_.input_weight, layer_.input_bias), old);
+    const Slopes slopes = layer_.is_lstm ? lstm_slopes(g, first[1]) : gru_slopes(g, old);
 
     std::vector<T> to_state(order_.size(), grad);
     std::vector<T> to_gates(order_.size(), grad);
-    const T zeros = Ops::zeros_like(layer_.state);
+    const T zeros = Ops::zeros_like(first[0]);
     T carried = zeros;
+    T to_cell = layer_.is_lstm ? Ops::at(grad, std::ssize(order_)) : zeros;
     for (auto step = order_.rbegin(); step != order_.rend(); ++step) {
       const T total = Ops::at(grad, *step) + carried;
-      const std::vector<T> own = halves(to_state[*step] = where_active(*step, total, zeros));
-      const T kept = layer_.is_lstm ? own[1] + own[0] * Ops::at(slopes.inner, *step) : own[0];
+      const T own = to_state[*step] = where_active(*step, total, zeros);
+      const T kept = layer_.is_lstm
+                         ? where_active(*step, to_cell, zeros) + own * Ops::at(slopes.inner, *step)
+                         : own;
       const T spread =
-          layer_.is_lstm ? Ops::join({kept, kept, kept, own[0]}) : Ops::join({kept, kept, kept});
+          layer_.is_lstm ? Ops::join({kept, kept, kept, own}) : Ops::join({kept, kept, kept});
       to_gates[*step] = spread * Ops::at(slopes.gates, *step);
       const T through_gates = matmul(to_gates[*step], layer_.hidden_weight);
       const T direct = kept * Ops::at(g[1], *step);
-      carried = where_active(
-          *step, layer_.is_lstm ? Ops::join({through_gates, direct}) : through_gates + direct,
-          total);
+      if (layer_.is_lstm) to_cell = where_active(*step, direct, to_cell);
+      carried = where_active(*step, layer_.is_lstm ? through_gates : through_gates + direct, total);
     }
 
     const T of_hidden = Ops::stack(to_gates);
@@ -101,9 +104,9 @@ class Recurrent {
       of_input = Ops::join({parts[0], parts[1], Ops::stack(to_state) * slopes.inner});
     }
     return {matmul(of_input, layer_.input_weight),
-            carried,
+            layer_.is_lstm ? Ops::join({carried, to_cell}) : carried,
             Ops::summed_outer(of_input, layer_.input),
-            Ops::summed_outer(of_hidden, old[0]),
+            Ops::summed_outer(of_hidden, old),
             Ops::summed(of_input),
             Ops::summed(of_hidden)};
   }
@@ -122,8 +125,8 @@ class Recurrent {
     return layer_.active ? where(Ops::at(*layer_.active, step), a, b) : a;
   }
 
-  T before_each_step(const T& states) const {
-    const T first = Ops::stack({layer_.state});
+  T before_each_step(const T& initial, const T& states) const {
+    const T first = Ops::stack({initial});
     const T rest = Ops::steps(states, layer_.is_reversed ? 1 : 0, std::ssize(order_) - 1);
     return layer_.is_reversed ? Ops::append(rest, first) : Ops::append(first, rest);
   }
@@ -142,15 +145,22 @@ class Recurrent {
     return {reset, Ops::sigmoid(x[1] + h[1]), tanh(x[2] + reset * h[2]), h[2]};
   }
 
-  static T lstm_state(const std::vector<T>& g, const T& old_cell) {
-    const T cell = g[1] * old_cell + g[0] * g[2];
-    return Ops::join({g[3] * tanh(cell), cell});
+  T cells(const std::vector<T>& g, T cell) const {
+    const T added = g[0] * g[2];
+    std::vector<T> all(order_.size(), cell);
+    for (const int64_t step : order_) {
+      all[step] = cell =
+          where_active(step, Ops::at(g[1], step) * cell + Ops::at(added, step), cell);
+    }
+    return Ops::stack(all);
   }
 
   static T sigmoid_slope(const T& y) { return y * (1 - y); }
   static T tanh_slope(const T& y) { return 1 - y * y; }
 
-  static Slopes lstm_slopes(const std::vector<T>& g, const T& old_cell, const T& cell) {
+  Slopes lstm_slopes(const std::vector<T>& g, const T& first_cell) const {
+    const T cell = cells(g, first_cell);
+    const T old_cell = before_each_step(first_cell, cell);
     const T squashed = tanh(cell);
     return {g[3] * tanh_slope(squashed),
             Ops::join({g[2] * sigmoid_slope(g[0]), old_cell * sigmoid_slope(g[1]),

@@ -40,18 +40,20 @@ std::optional<Value> simplify_reduction(Builder& g, const Node& node, Value x) {
   return x;
 }
 
-// Folds the casts of small whole and half numbers, which every floating type holds exactly.
+// Folds the casts of small whole and half numbers, which even bfloat16 holds exactly.
 std::optional<Value> cast_constant(Value x, DType dtype) {
   const Number literal = x.node().literal();
   const double number = std::visit([](auto held) { return static_cast<double>(held); }, literal);
   const double units = is_floating(dtype) ? 2 * std::abs(number) : number;
+  if (is_float8(dtype) && number != 0) return std::nullopt;
   if (units < 0 || units > 127 || units != std::floor(units)) return std::nullopt;
   return x.builder().constant(dtype, number);
 }
 
-// Every floating type holds every 8-bit integer exactly.
+// Even bfloat16 holds every 8-bit integer exactly.
 bool is_widened_byte(Value x) {
-  return x.node().op == Op::Cast && is_floating(x.dtype()) && x.input(0).dtype() <= DType::Int8;
+  return x.node().op == Op::Cast && is_floating(x.dtype()) && !is_float8(x.dtype()) &&
+         x.input(0).dtype() <= DType::Int8;
 }
 
 // The gradient of an embedding is rows scattered into zeros. With tied weights it is added to
@@ -108,6 +110,10 @@ std::optional<Value> simplify(Builder& g, const Node& node, const Values& inputs
     case Op::Cast:
       if (inputs[0].dtype() == node.type.dtype) return inputs[0];
       if (inputs[0].node().op == Op::Constant) return cast_constant(inputs[0], node.type.dtype);
+      if (inputs[0].node().op == Op::Cast && inputs[0].dtype() == DType::Float32 &&
+          is_half(node.type.dtype) && inputs[0].input(0).dtype() == node.type.dtype) {
+        return inputs[0].input(0);
+      }
       if (is_floating(node.type.dtype) && is_widened_byte(inputs[0])) {
         return cast(inputs[0].input(0), node.type.dtype);
       }

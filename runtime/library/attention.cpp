@@ -1,6 +1,8 @@
 // Attention and its gradient: which of ATen's fused kernels takes a node, and how it is called.
 
 #include <ATen/Context.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
+#include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention.h>
@@ -24,10 +26,11 @@ using namespace graph;
 
 constexpr int64_t kLongestGridAxis = 65535;
 constexpr int64_t kMostFlashFeatures = 192;  // beyond that, some GPUs lack its backward pass
+constexpr int64_t kMostCudnnFeatures = 128;
 
 // A kernel draws its dropout in its own way, so this depends only on what a forward and its
 // backward node share.
-const char* gpu_training_kernel(const Graph& graph, const Node& node) {
+const char* gpu_training_kernel(const Graph& graph, const Node& node, Hardware hardware) {
   const Shape& query = graph[node.inputs[0]].type.shape;
   const Shape& key = graph[node.inputs[1]].type.shape;
   if (node.type.dtype == DType::Float64 || query[3] % 8 != 0) return nullptr;
@@ -37,6 +40,10 @@ const char* gpu_training_kernel(const Graph& graph, const Node& node) {
   const bool is_plain = node.attribute<int64_t>("is_masked") == 0 &&
                         (node.attribute<int64_t>("is_causal") == 0 || query[2] == key[2]);
   if (is_plain && is_half(node.type.dtype) && query[3] <= kMostFlashFeatures) return "flash";
+  if (hardware.masks_by_cudnn && node.attribute<int64_t>("is_masked") != 0 &&
+      is_half(node.type.dtype) && query[3] <= kMostCudnnFeatures && query[2] > 1 && key[2] > 1) {
+    return "cudnn";
+  }
   return query[1] == key[1] ? "efficient" : nullptr;
 }
 
@@ -46,9 +53,9 @@ const char* choose_kernel(const Graph& graph, const Node& node, bool has_extras,
                           Hardware hardware) {
   const bool drops = node.find("dropout") != nullptr;
   if (node.op == Op::Attention && !has_extras && !drops) return "any";
-  if (hardware == Hardware::OldGpu) return nullptr;
-  const char* kernel = gpu_training_kernel(graph, node);
-  if (hardware == Hardware::Gpu) return kernel;
+  if (hardware.is_gpu_before(80)) return nullptr;
+  const char* kernel = gpu_training_kernel(graph, node, hardware);
+  if (hardware.is_gpu()) return kernel;
   // The CPU's kernel has no dropout. It takes only what a GPU's would, so that the plans are alike.
   return kernel != nullptr && !drops ? "cpu" : nullptr;
 }
@@ -125,6 +132,13 @@ class AttentionCall {
       const at::Tensor draw = std::get<6>(results).view(at::kLong);
       return {std::get<0>(results), std::get<1>(results), draw[0], draw[1]};
     }
+    if (kernel_ == "cudnn") {
+      const auto results = at::_scaled_dot_product_cudnn_attention(
+          query_, key_, value_, mask_, /*compute_log_sumexp=*/true, dropout_, causal_,
+          /*return_debug_mask=*/false, scale_);
+      return {std::get<0>(results), std::get<1>(results).flatten(2), std::get<6>(results),
+              std::get<7>(results)};
+    }
     const auto [output, logsumexp, seed, offset] = at::_scaled_dot_product_efficient_attention(
         query_, key_, value_, mask_, /*compute_log_sumexp=*/true, dropout_, causal_, scale_);
     Tensors results{output, logsumexp.narrow(2, 0, query_.size(2))};
@@ -153,6 +167,13 @@ class AttentionCall {
           with_aligned_rows(logsumexp.flatten()).view_as(logsumexp), {}, {}, query_.size(2),
           key_.size(2), dropout_, causal_, draw.view(at::kUInt64), draw.view(at::kUInt64)[1],
           scale_);
+      return {query, key, value};
+    }
+    if (kernel_ == "cudnn") {
+      const auto [query, key, value] = at::_scaled_dot_product_cudnn_attention_backward(
+          grad, query_, key_, value_, output, logsumexp.contiguous().unsqueeze(3), draw[0],
+          draw[1].clone(), mask_.value_or(at::Tensor()), {}, {}, query_.size(2), key_.size(2),
+          dropout_, causal_, scale_);
       return {query, key, value};
     }
     // This kernel reads its seed on the host, except in a capture. It wants its output laid out by

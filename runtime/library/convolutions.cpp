@@ -1,12 +1,17 @@
 // Convolutions, their gradients, and max pooling.
 
+#include <ATen/Context.h>
+#include <ATen/native/ConvUtils.h>
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/convolution_backward.h>
+#include <ATen/ops/cudnn_convolution.h>
+#include <ATen/ops/cudnn_convolution_relu.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/max_pool2d_with_indices.h>
 #include <ATen/ops/max_pool2d_with_indices_backward.h>
 
 #include "runtime/library/family.h"
+#include "runtime/plan/epilogues.h"
 
 namespace torch_ort::runtime::library {
 namespace {
@@ -26,13 +31,48 @@ at::IntArrayRef padding_of(const Node& node) {
   return {pads.data(), pads.size() / 2};
 }
 
+// Whether ATen would hand this convolution of images to cuDNN.
+bool is_for_cudnn(const Call& call) {
+  const Node& node = call.node;
+  const Tensors& x = call.operands;
+  if (!x[0].is_cuda() || x[0].dim() != 4) return false;
+  return at::native::select_conv_backend(
+             x[0], x[1], std::nullopt, c10::fromIntArrayRefSlow(node.attribute<Ints>("strides")),
+             c10::fromIntArrayRefSlow(padding_of(node)),
+             c10::fromIntArrayRefSlow(node.attribute<Ints>("dilations")), /*transposed=*/false,
+             {0, 0}, node.attribute<int64_t>("group"),
+             std::nullopt) == at::native::ConvBackend::Cudnn;
+}
+
+bool can_write_directly(const Call& call) {
+  const at::MemoryFormat format =
+      at::native::cudnn_conv_suggest_memory_format(call.operands[0], call.operands[1]);
+  return call.result.defined() && call.result.suggest_memory_format() == format &&
+         call.result.is_contiguous(format) && call.operands.size() == 2 && is_for_cudnn(call);
+}
+
 Tensors convolution(Call& call) {
   const Node& node = call.node;
   const Tensors& x = call.operands;
-  return {at::convolution(x[0], x[1], x.size() > 2 ? std::optional(x[2]) : std::nullopt,
-                          node.attribute<Ints>("strides"), padding_of(node),
-                          node.attribute<Ints>("dilations"), /*transposed=*/false,
-                          Ints(padding_of(node).size(), 0), node.attribute<int64_t>("group"))};
+  const auto bias = x.size() > 2 ? std::optional(x[2].contiguous()) : std::nullopt;
+  const Ints& strides = node.attribute<Ints>("strides");
+  const Ints& dilations = node.attribute<Ints>("dilations");
+  const int64_t groups = node.attribute<int64_t>("group");
+  const bool has_relu = plan::has_epilogue(node);
+  if (has_relu && is_for_cudnn(call)) {
+    return {
+        at::cudnn_convolution_relu(x[0], x[1], bias, strides, padding_of(node), dilations, groups)};
+  }
+  if (!has_relu && node.find("direct") != nullptr && can_write_directly(call)) {
+    const at::Context& aten = at::globalContext();
+    return {at::cudnn_convolution_out(call.result, x[0], x[1], padding_of(node), strides, dilations,
+                                      groups, aten.benchmarkCuDNN(),
+                                      aten.deterministicCuDNN() || aten.deterministicAlgorithms(),
+                                      aten.allowTF32CuDNN(at::Float32Op::CONV))};
+  }
+  const at::Tensor result = at::convolution(x[0], x[1], bias, strides, padding_of(node), dilations,
+                                            /*transposed=*/false, Ints(strides.size(), 0), groups);
+  return {has_relu ? result.relu_() : result};
 }
 
 Tensors input_gradient(Call& call) {
@@ -93,9 +133,11 @@ plan::LibraryOp on_images(Op op) {
 
 }  // namespace
 
-Family convolutions() {
+Family convolutions(Hardware hardware) {
+  plan::LibraryOp forward = on_images(Op::Conv);
+  forward.accept = marking("direct", hardware.writes_results_directly);
   return {
-      {on_images(Op::Conv), convolution},
+      {forward, convolution},
       {on_images(Op::ConvGradInput), input_gradient},
       {on_images(Op::ConvGradWeight), weight_gradient},
       {on_images(Op::MaxPoolWithIndices), max_pool},

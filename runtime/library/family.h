@@ -13,10 +13,15 @@ namespace torch_ort::runtime::library {
 
 using Tensors = std::vector<at::Tensor>;
 
-enum class Hardware : uint8_t {
-  Cpu,
-  OldGpu,  // before sm_80
-  Gpu,
+// What decides which of ATen's kernels takes a node.
+struct Hardware {
+  int capability = 0;  // such as 90; it is 0 where the CPU stands in for a GPU
+  bool writes_results_directly = false;
+  bool masks_by_cudnn = false;
+  bool recurs_by_cudnn = false;
+
+  bool is_gpu() const { return capability != 0; }
+  bool is_gpu_before(int least) const { return is_gpu() && capability < least; }
 };
 
 struct Call {
@@ -36,6 +41,14 @@ struct Entry {
 using Family = std::vector<Entry>;
 using Layout = plan::LibraryOp::Layout;
 
+// An `accept` that takes every node, and gives it this attribute if `is_wanted`.
+inline decltype(plan::LibraryOp::accept) marking(std::string_view name, bool is_wanted) {
+  if (!is_wanted) return nullptr;
+  return [name](const graph::Graph& /*graph*/, const graph::Node& /*node*/, bool /*has_extras*/) {
+    return graph::Attributes{{name, int64_t{1}}};
+  };
+}
+
 // For kernels that load whole vectors from rows that they take to be contiguous and aligned.
 inline at::Tensor with_aligned_rows(const at::Tensor& x) {
   constexpr int64_t kRowAlignment = 8;  // in elements
@@ -49,9 +62,9 @@ inline at::Tensor with_aligned_rows(const at::Tensor& x) {
 }
 
 Family products(Hardware hardware);
-Family convolutions();
+Family convolutions(Hardware hardware);
 Family indexing();
-Family recurrences();
+Family recurrences(Hardware hardware);
 Family attention(Hardware hardware);
 
 }  // namespace torch_ort::runtime::library

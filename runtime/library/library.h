@@ -8,8 +8,8 @@ namespace torch_ort::runtime::library {
 
 inline Family all_families(Hardware hardware) {
   Family all;
-  for (const Family& family :
-       {products(hardware), convolutions(), indexing(), recurrences(), attention(hardware)}) {
+  for (const Family& family : {products(hardware), convolutions(hardware), indexing(),
+                               recurrences(hardware), attention(hardware)}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;
@@ -23,7 +23,7 @@ inline std::vector<plan::LibraryOp> ops_on(Hardware hardware) {
 
 // Only what is accepted differs with the hardware, and not how it is called.
 inline const Entry* find_entry(graph::Op op) {
-  static const Family* const entries = new Family(all_families(Hardware::Cpu));
+  static const Family* const entries = new Family(all_families({}));
   for (const Entry& entry : *entries) {
     if (entry.planning.op == op) return &entry;
   }

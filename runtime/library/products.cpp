@@ -1,16 +1,21 @@
 // Products of matrices.
 
 #include <ATen/TensorOperators.h>
+#include <ATen/ops/_addmm_activation.h>
 #include <ATen/ops/_grouped_mm.h>
 #include <ATen/ops/_int_mm.h>
+#include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/_weight_int4pack_mm.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/gelu.h>
 #include <ATen/ops/matmul.h>
 
+#include "runtime/aten_types.h"
 #include "runtime/graph/products.h"
 #include "runtime/graph/size_queries.h"
 #include "runtime/library/family.h"
+#include "runtime/plan/epilogues.h"
 
 namespace torch_ort::runtime::library {
 namespace {
@@ -26,7 +31,14 @@ Tensors product(Call& call) {
 }
 
 Tensors product_with_bias(Call& call) {
-  return {at::addmm_out(call.result, call.operands[2], call.operands[0], call.operands[1])};
+  const Tensors& x = call.operands;
+  if (!plan::has_epilogue(call.node)) return {at::addmm_out(call.result, x[2], x[0], x[1])};
+  const bool is_gelu = call.node.attribute<std::string>(plan::kEpilogue) == "Gelu";
+  // On the CPU, that op has the exact GELU, and on a GPU the one with tanh.
+  if (is_gelu && x[0].is_cpu()) {
+    return {at::gelu_(at::addmm_out(call.result, x[2], x[0], x[1]), "tanh")};
+  }
+  return {at::_addmm_activation_out(call.result, x[2], x[0], x[1], 1, 1, is_gelu)};
 }
 
 Tensors integer_product(Call& call) {
@@ -53,6 +65,29 @@ Tensors int4_product(Call& call) {
   if (x[0].is_cpu()) return {int4_product_on_cpu(x[0], x[1], x[2])};
   return {at::_weight_int4pack_mm(dense(x[0]), dense(x[1]), call.node.attribute<int64_t>("group"),
                                   dense(x[2]))};
+}
+
+// cuBLAS wants the inner axis contiguous in both, and every operand aligned to 16 bytes.
+Tensors scaled_product(Call& call) {
+  const auto packed = [](const at::Tensor& x) {
+    const bool fits = x.is_contiguous() && x.storage_offset() * x.element_size() % 16 == 0;
+    return fits ? x : x.clone(at::MemoryFormat::Contiguous);
+  };
+  const Tensors& x = call.operands;
+  return {at::_scaled_mm(packed(x[0]), packed(x[1].t()).t(), packed(x[2]), packed(x[3]),
+                         x.size() > 4 ? std::optional(packed(x[4])) : std::nullopt, std::nullopt,
+                         scalar_type(call.node.type.dtype),
+                         call.node.attribute<int64_t>("sums_roughly") != 0)};
+}
+
+bool takes_scaled_product(const Graph& graph, const Node& node, Hardware hardware) {
+  const auto type = [&](size_t index) { return graph[node.inputs[index]].type; };
+  const DType dtype = node.type.dtype;
+  const bool scales_rows = numel(type(2)) != 1 || numel(type(3)) != 1;
+  if (scales_rows && (hardware.capability < 90 || dtype != DType::BFloat16)) return false;
+  if (node.inputs.size() > 4 && (type(4).dtype != dtype || !is_half(dtype))) return false;
+  return !hardware.is_gpu_before(89) && type(1).dtype == DType::Float8E4M3 &&
+         always_divides(16, type(1).shape[0]) && always_divides(16, type(1).shape[1]);
 }
 
 Tensors grouped_product(Call& call) {
@@ -101,7 +136,13 @@ Family products(Hardware hardware) {
               }),
        integer_product},
   };
-  if (hardware == Hardware::OldGpu) return family;
+  const auto accept_scaled = [hardware](const Graph& graph, const Node& node, bool /*extras*/) {
+    return takes_scaled_product(graph, node, hardware) ? std::optional(Attributes{}) : std::nullopt;
+  };
+  family.push_back(
+      {{.op = Op::ScaledMatMul, .allocates_result = true, .flops = flops, .accept = accept_scaled},
+       scaled_product});
+  if (hardware.is_gpu_before(80)) return family;
   family.push_back(
       {{.op = Op::Int4MatMul, .allocates_result = true, .flops = flops}, int4_product});
   family.push_back(

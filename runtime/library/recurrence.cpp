@@ -4,6 +4,7 @@
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/cat.h>
+#include <ATen/ops/cudnn_is_acceptable.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/matmul.h>
 #include <ATen/ops/stack.h>
@@ -49,7 +50,12 @@ graph::Dim flops(const graph::Graph& graph, const graph::Node& node) {
 
 Tensors run(Call& call) {
   const RecurrentLayer layer = RecurrentLayer::of(call.node, call.operands);
-  if (call.node.op == Op::Recurrence) return {recurrent_states(layer)};
+  const bool is_forward = call.node.op == Op::Recurrence;
+  // cuDNN takes the lengths of packed sequences on the host.
+  if (call.node.find("cudnn") != nullptr && !layer.active && at::cudnn_is_acceptable(layer.input)) {
+    return is_forward ? Tensors{cudnn_states(layer)} : cudnn_gradients(layer, call.operands.back());
+  }
+  if (is_forward) return {recurrent_states(layer)};
   return recurrent_gradients(layer, call.operands.end()[-2], call.operands.back());
 }
 
@@ -63,9 +69,11 @@ Tensors recurrent_gradients(const RecurrentLayer& layer, const Tensor& states, c
   return graph::Recurrent<Tensor, TensorOps>(layer).gradients(states, grad);
 }
 
-Family recurrences() {
-  const auto entry = [](Op op) {
-    return Entry{{op, Layout::RowMajor, /*allocates_result=*/true, flops}, run};
+Family recurrences(Hardware hardware) {
+  const auto entry = [&](Op op) {
+    return Entry{{op, Layout::RowMajor, /*allocates_result=*/true, flops,
+                  marking("cudnn", hardware.recurs_by_cudnn)},
+                 run};
   };
   return {entry(Op::Recurrence), entry(Op::RecurrenceGrad)};
 }

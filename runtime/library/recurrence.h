@@ -13,4 +13,8 @@ at::Tensor recurrent_states(const RecurrentLayer& layer);
 std::vector<at::Tensor> recurrent_gradients(const RecurrentLayer& layer, const at::Tensor& states,
                                             const at::Tensor& grad);
 
+// The same by cuDNN, for a layer whose steps are all active.
+at::Tensor cudnn_states(const RecurrentLayer& layer);
+std::vector<at::Tensor> cudnn_gradients(const RecurrentLayer& layer, const at::Tensor& grad);
+
 }  // namespace torch_ort::runtime::library

@@ -11,8 +11,6 @@ using namespace graph;
 // With fewer rows a product is bound by reading its weight, and a packed copy would gain nothing.
 constexpr int64_t kFewestRows = 8;
 constexpr int64_t kFewestBytes = int64_t{1} << 16;
-// Freezing makes a copy, which must not be what exhausts the memory.
-constexpr int64_t kMostBytes = int64_t{1} << 30;
 
 // Whether every operand but the first is a weight that ONNX Runtime can pack or fold.
 bool has_weights(const Node& node) {
@@ -48,7 +46,7 @@ std::optional<Weights> WeightWatch::observe(const Bindings& bindings) {
   for (const Weight& weight : steady_) {
     bytes += std::ranges::lower_bound(candidates_, weight.input, {}, &Candidate::input)->bytes;
   }
-  if (bytes > kMostBytes) return std::nullopt;
+  if (bytes > kMostFrozenBytes) return std::nullopt;
   if (bytes < kFewestBytes) {
     runs_ = 0;
     steady_.clear();

@@ -135,9 +135,20 @@ std::optional<Value> correct_integer(const Node& node, const Values& x) {
   }
 }
 
+// Cast does not always overflow where rounding to the nearest even number does.
+Value cast_to_float8(Value x, DType dtype) {
+  const Value wide = cast(x, DType::Float32);
+  const bool has_infinity = dtype == DType::Float8E5M2;
+  const Value overflows = has_infinity ? abs(wide) >= 61440 : abs(wide) > 464;
+  const Value factor = x.builder().constant(DType::Float32, has_infinity ? kInfinity : kNaN);
+  return cast(wide * where(overflows, factor, 1), dtype);
+}
+
 // Works around the kernels that disagree with PyTorch.
 std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs) {
   if (inputs.empty()) return std::nullopt;
+  if (node.op == Op::Cast && is_float8(node.type.dtype))
+    return cast_to_float8(inputs[0], node.type.dtype);
   if (is_floating(inputs.back().dtype())) return correct_floating(g, node, inputs);
   return correct_integer(node, inputs);
 }
@@ -145,6 +156,7 @@ std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs)
 // Every op has kernels for 32-bit and 64-bit types. This says which narrower ones it has too.
 bool has_kernel(const Node& node, DType dtype) {
   if (info(dtype).bytes >= 4) return true;
+  if (is_float8(dtype)) return node.op == Op::Cast || node.op == Op::Reshape;
   switch (node.op) {
     case Op::ScatterElements: return node.find("reduction") == nullptr;
     case Op::Expand: return dtype != DType::BFloat16;

@@ -5,8 +5,8 @@
 namespace torch_ort::runtime::plan {
 namespace {
 
-struct Uses {
-  explicit Uses(const std::vector<Task>& tasks) {
+struct Accesses {
+  explicit Accesses(const std::vector<Task>& tasks) {
     for (size_t task = 0; task < tasks.size(); ++task) {
       if (const auto* call = std::get_if<LibraryCall>(&tasks[task])) {
         for (const TensorView& operand : call->operands) last_read[operand.placement.buffer] = task;
@@ -29,7 +29,7 @@ struct Uses {
 
 Donations accept_donations(const graph::Graph& graph, const std::vector<Placement>& placements,
                            const Donations& offered, std::vector<Task>& tasks) {
-  Uses uses(tasks);
+  Accesses uses(tasks);
   Donations accepted;
   for (const Donation& donation : offered) {
     const BufferId input = graph.inputs[donation.input];

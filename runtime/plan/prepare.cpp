@@ -2,6 +2,7 @@
 
 #include "runtime/graph/functions.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/plan/epilogues.h"
 #include "runtime/plan/few_queries.h"
 #include "runtime/plan/merging.h"
 #include "runtime/plan/padding.h"
@@ -41,6 +42,7 @@ void consult_library(Graph& graph, const Target& target) {
 }  // namespace
 
 Graph prepare(Graph graph, const Target& target) {
+  if (target.fuses_epilogues) graph = fuse_epilogues(graph);
   consult_library(graph, target);
   graph = inline_bodies(graph, [&](const Node& node) {
     if (!is_library_call(node.op)) return kind_of(node.op) == OpKind::Function;
@@ -49,7 +51,9 @@ Graph prepare(Graph graph, const Target& target) {
   const std::vector<bool> has_extras = find_extras(graph);
   // Each of these looks at other ops, so one pass serves them all.
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
+    if (has_epilogue(node)) return std::optional<Value>();
     std::optional<Value> better = write_through_window(g, node, inputs);
+    if (!better) better = separate_bias(node, inputs);
     if (!better) better = select_halves(node, inputs);
     if (!better) better = put_one_slice(node, inputs);
     if (!better) better = reduce_thin_product(node, inputs, target);

@@ -54,6 +54,7 @@ struct Target {
   bool pads_products = false;          // padding.h
   bool splits_reductions = false;      // splitting.h
   bool reduces_thin_products = false;  // thin_products.h and few_queries.h
+  bool fuses_epilogues = false;        // epilogues.h
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
 

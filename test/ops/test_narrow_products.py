@@ -110,3 +110,50 @@ def test_torchao_int8_weights_are_read_as_they_are(fused_device, compiled):
         torch_ort.reset_stats()
         assert_within_a_rounding(run(x.to(fused_device)), plain(x).double())
     assert moved_bytes() <= 1.1 * 2 * 512 * 512
+
+
+FLOAT8 = [torch.float8_e4m3fn, torch.float8_e5m2]
+
+
+@pytest.mark.parametrize("narrow", FLOAT8, ids=str)
+def test_every_cast_to_and_from_float8(any_device, narrow):
+    codes = torch.arange(256).byte().view(narrow)
+    halves = torch.arange(-(2**15), 2**15).short()
+    wide = torch.cat([halves.view(torch.float16).float(), halves.view(torch.bfloat16).float()])
+    wide = torch.cat([wide, wide * (1 + 2**-20), wide * (1 - 2**-20)])
+    exactly = {"rtol": 0, "atol": 0, "equal_nan": True}
+    assert_close(codes.to(any_device).float().cpu(), codes.float(), **exactly)
+    assert_close(wide.to(any_device).to(narrow).cpu().float(), wide.to(narrow).float(), **exactly)
+    through = wide.to(any_device).to(narrow).view(3, -1)[1:, ::3].T.contiguous().double()
+    assert_close(through.cpu(), wide.to(narrow).view(3, -1)[1:, ::3].T.double(), **exactly)
+    assert count("fallbacks") == {}
+
+
+def test_float8_has_no_arithmetic(device):
+    x = torch.ones(3).to(device).to(torch.float8_e4m3fn)
+    with pytest.raises(NotImplementedError, match="Float8_e4m3fn"):
+        (x + x).cpu()
+
+
+def quantized_layer(x, weight, scale, bias, dtype):
+    narrow = (x / scale[0]).to(torch.float8_e4m3fn)
+    return torch._scaled_mm(narrow, weight.T, *scale, bias, out_dtype=dtype)
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["device", "compiled"])
+@pytest.mark.parametrize("by_rows", [False, True], ids=["whole", "rows"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
+def test_scaled_mm(device, executor, dtype, by_rows, compiled):
+    x, weight = torch.randint(-4, 5, (24, 32)).float(), torch.randint(-4, 5, (48, 32)).float()
+    shapes = ((24, 1), (1, 48)) if by_rows else ((), ())
+    scale = [2.0 ** torch.randint(-2, 3, shape) for shape in shapes]
+    bias = None if dtype == torch.float32 else torch.randn(48, dtype=dtype)
+    operands = copy_to(device, (x, weight.to(torch.float8_e4m3fn), scale, bias))
+    torch.compiler.reset()
+    run = torch.compile(quantized_layer, backend="ort") if compiled else quantized_layer
+    exact = x @ weight.T * scale[1] + (0 if bias is None else bias)
+    assert_within_a_rounding(run(*operands, dtype), exact.double())
+    if executor == "cuda-host" and not by_rows:
+        assert count("library_bytes") < 1.1 * (
+            x.numel() + weight.numel() + 24 * 48 * dtype.itemsize
+        )

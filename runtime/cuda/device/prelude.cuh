@@ -85,6 +85,34 @@ struct BFloat16 {
   unsigned short bits;
 };
 
+// What is too large becomes infinite, or NaN in the type that has no infinity.
+template <int kMantissa, bool kHasInfinity>
+struct Float8 {
+  static constexpr int kBias = (1 << (6 - kMantissa)) - 1;
+  static constexpr int kDropped = 23 - kMantissa;
+
+  Float8() = default;
+  DEVICE explicit Float8(float value) {
+    const unsigned wide = __float_as_uint(value) & 0x7fffffff;
+    const unsigned to_even = (1u << (kDropped - 1)) - 1 + (wide >> kDropped & 1);
+    unsigned code = ((wide + to_even) >> kDropped) - ((127 - kBias) << kMantissa);
+    if (wide < (128u - kBias) << 23) code = rintf(fabsf(value) * (1 << (kBias - 1 + kMantissa)));
+    const unsigned most = kHasInfinity && value == value ? 0x7c : 0x7f;
+    bits = (code < most ? code : most) | (__float_as_uint(value) >> 24 & 0x80);
+  }
+  // Both fit into the bits of a half, the one with a shorter exponent.
+  DEVICE operator float() const {
+    if (kHasInfinity) return half_to_float(bits << 8);
+    if ((bits & 0x7f) == 0x7f) return not_a_number();
+    return half_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256;
+  }
+
+  u8 bits;
+};
+
+using Float8E4M3 = Float8<3, false>;
+using Float8E5M2 = Float8<2, true>;
+
 // Its alignment is what makes the compiler move it 16 bytes at a time.
 template <class T, int kCount>
 struct alignas(sizeof(T) * kCount < 16 ? sizeof(T) * kCount : 16) Vector {

@@ -62,17 +62,19 @@ std::string_view pattern_of(Op op, bool is_floating) {
 }  // namespace
 
 std::string_view memory_type(DType dtype) {
-  constexpr std::array<std::string_view, 10> kNames{"bool", "u8",   "i8",       "i16",   "i32",
-                                                    "i64",  "Half", "BFloat16", "float", "double"};
+  constexpr std::array<std::string_view, 12> kNames{"bool",  "u8",     "i8",         "i16",
+                                                    "i32",   "i64",    "Half",       "BFloat16",
+                                                    "float", "double", "Float8E4M3", "Float8E5M2"};
   return kNames.at(static_cast<size_t>(dtype));
 }
 
 std::string_view register_type(DType dtype) {
-  return is_half(dtype) ? "float" : memory_type(dtype);
+  return is_narrow_float(dtype) ? "float" : memory_type(dtype);
 }
 
 std::string converted(std::string_view expression, DType dtype) {
-  if (is_half(dtype)) return fmt::format("float({}(float({})))", memory_type(dtype), expression);
+  if (is_narrow_float(dtype))
+    return fmt::format("float({}(float({})))", memory_type(dtype), expression);
   return fmt::format("{}({})", memory_type(dtype), expression);
 }
 

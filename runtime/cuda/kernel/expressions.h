@@ -12,7 +12,7 @@
 namespace torch_ort::runtime::cuda {
 
 std::string_view memory_type(graph::DType dtype);
-// Half types are floats between their load and their store, rounded after every op.
+// Narrower floating types are floats between their load and their store, rounded after every op.
 std::string_view register_type(graph::DType dtype);
 
 std::string converted(std::string_view expression, graph::DType dtype);

@@ -1,0 +1,158 @@
+#include "runtime/plan/freezing.h"
+
+#include <algorithm>
+#include <map>
+
+#include "runtime/graph/ops.h"
+#include "runtime/graph/rewrite.h"
+#include "runtime/plan/weight_sites.h"
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+using namespace graph;
+
+size_t index_of_input(const Graph& graph, ValueId id) {
+  return std::ranges::find(graph.inputs, id) - graph.inputs.begin();
+}
+
+// A preparation under construction, which copies what it needs from the original graph.
+class Draft {
+ public:
+  explicit Draft(const Graph& original) : original_(original) {}
+
+  Value copy_of(ValueId id) {
+    if (const auto known = copies_.find(id); known != copies_.end()) return known->second;
+    const Node& node = original_[id];
+    if (node.op == Op::Input) inputs_.push_back(index_of_input(original_, id));
+    Values operands;
+    for (const ValueId input : node.inputs) operands.push_back(copy_of(input));
+    const Value copy = node.op == Op::Input ? g_.input(node.type) : g_.copy(node, operands);
+    return copies_.emplace(id, copy).first->second;
+  }
+
+  Value operand(ValueId id, size_t index) { return copy_of(original_[id].inputs[index]); }
+
+  Preparation finish(Value result) && {
+    g_.output(result);
+    return {std::move(g_).finish(), std::move(inputs_)};
+  }
+
+ private:
+  const Graph& original_;
+  Builder g_;
+  std::map<ValueId, Value> copies_;
+  std::vector<size_t> inputs_;
+};
+
+class Freezer {
+ public:
+  Freezer(const Graph& graph, const std::vector<WeightSite>& sites) : graph_(graph) {
+    for (const WeightSite& site : sites) {
+      for (const ValueId layer : site.layers) sites_[layer] = &site;
+      if (site.norm) sites_[*site.norm] = &site;
+    }
+  }
+
+  Frozen freeze() && {
+    Graph rest = rewrite(graph_, [&](Builder& /*g*/, const Node& node, const Values& inputs) {
+      const auto site = sites_.find(id_of(node, graph_));
+      if (site == sites_.end()) return std::optional<Value>();
+      if (node.op == Op::BatchNormalization) return std::optional(inputs[0]);
+      return std::optional(node.op == Op::Conv ? convolution(*site->second, inputs)
+                                               : product(*site->second, node, inputs));
+    });
+    return {std::move(rest), std::move(preparations_)};
+  }
+
+ private:
+  // A new input of `g`, which holds what `make` computes.
+  template <class Make>
+  Value prepared(Builder& g, const Make& make) {
+    Draft draft(graph_);
+    const Value result = make(draft);
+    const Value input = g.input(result.type());
+    preparations_.push_back(std::move(draft).finish(result));
+    return input;
+  }
+
+  Value norm_scale(Draft& draft, ValueId norm) const {
+    return draft.operand(norm, 1) /
+           sqrt(draft.operand(norm, 4) + graph_[norm].attribute<double>("epsilon"));
+  }
+
+  Value convolution(const WeightSite& site, const Values& inputs) {
+    Builder& g = inputs[0].builder();
+    const ValueId id = site.layers[0];
+    const DType dtype = graph_[id].type.dtype;
+    const Ints order = site.is_channels_last ? Ints{0, 2, 3, 1} : axis_range(0, inputs[1].rank());
+    const Value weight = prepared(g, [&](Draft& draft) {
+      Value w = draft.operand(id, 1);
+      if (site.norm) w = widen(w) * along_axis(norm_scale(draft, *site.norm), 0, w.rank());
+      return transpose(cast(w, dtype), order);
+    });
+    Values operands = inputs;
+    operands[1] = transpose(weight, inverse_permutation(order));
+    if (!site.norm) return g.copy(graph_[id], operands);
+    const Value bias = prepared(g, [&, norm = *site.norm](Draft& draft) {
+      const Value mean = draft.operand(norm, 3);
+      const Value shift = inputs.size() > 2 ? widen(draft.operand(id, 2)) - mean : -mean;
+      return cast(shift * norm_scale(draft, norm) + draft.operand(norm, 2), dtype);
+    });
+    return g.copy(graph_[id], {operands[0], operands[1], bias});
+  }
+
+  // The weights are stored as nn.Linear has them.
+  Value merged_product(const WeightSite& site, const Values& inputs) {
+    Builder& g = inputs[0].builder();
+    const auto joined = [&](size_t operand) {
+      return prepared(g, [&](Draft& draft) {
+        Values parts;
+        for (const ValueId layer : site.layers) {
+          const Value part = draft.operand(layer, operand);
+          parts.push_back(swap_axes(part, 0, part.rank() - 1));
+        }
+        return concat(parts, 0);
+      });
+    };
+    Node merged = graph_[site.layers[0]];
+    Values operands{inputs[0], swap_axes(joined(1), 0, 1)};
+    if (merged.op == Op::Gemm) operands.push_back(joined(2));
+    merged.type.shape.back() = operands[1].size(1);
+    return g.copy(merged, operands);
+  }
+
+  Value product(const WeightSite& site, const Node& node, const Values& inputs) {
+    if (id_of(node, graph_) == site.layers[0]) {
+      merged_ = merged_product(site, inputs);
+      next_column_ = 0;
+    }
+    const Dim first = std::exchange(next_column_, next_column_ + inputs[1].size(1));
+    return narrow(merged_.value(), std::ssize(node.type.shape) - 1, first, inputs[1].size(1));
+  }
+
+  const Graph& graph_;
+  std::map<ValueId, const WeightSite*> sites_;
+  std::vector<Preparation> preparations_;
+  std::optional<Value> merged_;  // the result of the latest site of products
+  Dim next_column_;
+};
+
+}  // namespace
+
+std::vector<size_t> find_weights(const Graph& graph) {
+  std::vector<size_t> weights;
+  std::set<ValueId> inputs;
+  const std::vector<bool> all(graph.inputs.size(), true);
+  for (WeightSite& site : find_weight_sites(graph, Uses(graph), all)) inputs.merge(site.inputs);
+  for (const ValueId input : inputs) weights.push_back(index_of_input(graph, input));
+  return weights;
+}
+
+Frozen freeze(const Graph& graph, const std::vector<bool>& is_steady, int64_t most_bytes) {
+  std::vector<WeightSite> sites = find_weight_sites(graph, Uses(graph), is_steady);
+  std::erase_if(sites, [&](const WeightSite& site) { return (most_bytes -= site.bytes) < 0; });
+  return Freezer(graph, sites).freeze();
+}
+
+}  // namespace torch_ort::runtime::plan

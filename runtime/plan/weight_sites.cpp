@@ -1,0 +1,173 @@
+#include "runtime/plan/weight_sites.h"
+
+#include <algorithm>
+
+#include "runtime/graph/rewrite.h"
+#include "runtime/graph/size_queries.h"
+#include "runtime/plan/target.h"
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+using namespace graph;
+
+// Merging costs a copy of the weights. Larger products fill a GPU by themselves, and those of fewer
+// rows share a launch anyway.
+constexpr int64_t kMostMergedBytes = 8 << 20;
+constexpr int64_t kFewestMergedRows = 9;
+// Less is not worth a second plan.
+constexpr int64_t kFewestBytes = 64 << 10;
+
+bool are_numbers(const Shape& sizes) { return std::ranges::all_of(sizes, &Dim::is_number); }
+
+// Which values are cheap functions of steady inputs alone.
+std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& is_steady) {
+  std::vector<bool> is_constant(graph.size());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) is_constant[graph.inputs[i]] = is_steady[i];
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const OpKind kind = kind_of(node.op);
+    const bool is_cheap = kind == OpKind::View || kind == OpKind::Reduction ||
+                          (kind == OpKind::Elementwise && node.op != Op::Guard) ||
+                          node.op == Op::Constant || node.op == Op::Concat;
+    is_constant[id] =
+        (is_cheap || is_constant[id]) && are_numbers(node.type.shape) &&
+        std::ranges::all_of(node.sizes, are_numbers) &&
+        std::ranges::all_of(node.inputs, [&](ValueId input) { return is_constant[input]; });
+  }
+  return is_constant;
+}
+
+class SiteFinder {
+ public:
+  SiteFinder(const Graph& graph, const Uses& uses, const std::vector<bool>& is_steady)
+      : graph_(graph), uses_(uses), is_constant_(find_constants(graph, is_steady)) {}
+
+  std::vector<WeightSite> find() && {
+    for (ValueId id = 0; id < graph_.size(); ++id) {
+      const Op op = graph_[id].op;
+      if (!is_library_call(op)) continue;
+      const bool is_product = op == Op::MatMul || op == Op::Gemm;
+      std::optional<WeightSite> site = is_product || op == Op::Conv ? site_of(id) : std::nullopt;
+      if (site && open_ && can_merge(*open_, *site)) {
+        open_->layers.push_back(id);
+        open_->inputs.merge(site->inputs);
+        open_->bytes += site->bytes;
+        continue;
+      }
+      close();
+      open_ = std::move(site);
+    }
+    close();
+    int64_t bytes = 0;
+    for (const WeightSite& site : sites_) bytes += site.bytes;
+    return bytes < kFewestBytes ? std::vector<WeightSite>() : std::move(sites_);
+  }
+
+ private:
+  bool has_constant_weights(ValueId id) const {
+    return std::all_of(graph_[id].inputs.begin() + 1, graph_[id].inputs.end(), [&](ValueId input) {
+      return is_constant_[input] && !uses_.leaves_graph(input);
+    });
+  }
+
+  void collect_inputs(ValueId id, std::set<ValueId>& seen, std::set<ValueId>& inputs) const {
+    if (!seen.insert(id).second) return;
+    if (graph_[id].op == Op::Input) inputs.insert(id);
+    for (const ValueId input : graph_[id].inputs) collect_inputs(input, seen, inputs);
+  }
+
+  void add_weights_of(ValueId id, WeightSite& site) const {
+    std::set<ValueId> seen;
+    for (const ValueId weight : std::span(graph_[id].inputs).subspan(1)) {
+      collect_inputs(weight, seen, site.inputs);
+    }
+  }
+
+  std::optional<WeightSite> site_of(ValueId id) const {
+    const Node& node = graph_[id];
+    const TensorType& weight = graph_[node.inputs[1]].type;
+    const bool has_plain_bias =
+        node.inputs.size() == 2 || graph_[node.inputs[2]].type.shape.size() == 1;
+    if (!has_constant_weights(id) || !has_plain_bias) return std::nullopt;
+    if (node.op != Op::Conv && weight.shape.size() != 2) return std::nullopt;
+    WeightSite site{.layers = {id}, .bytes = byte_count(weight)};
+    add_weights_of(id, site);
+    int64_t bytes_read = 0;
+    for (const ValueId input : site.inputs) bytes_read += byte_count(graph_[input].type);
+    if (bytes_read < site.bytes) return std::nullopt;
+    if (node.op == Op::Conv) refine_convolution(site);
+    return site;
+  }
+
+  void refine_convolution(WeightSite& site) const {
+    const ValueId id = site.layers[0];
+    const Node& node = graph_[id];
+    const auto next = uses_.sole_consumer(id);
+    if (next && graph_[*next].op == Op::BatchNormalization && has_constant_weights(*next) &&
+        always_equal(graph_[*next].type.shape, node.type.shape)) {
+      site.norm = next;
+      add_weights_of(*next, site);
+    }
+    // A result that leaves the graph has its layout already, and cuDNN's grouped kernels gain none.
+    site.is_channels_last = node.type.shape.size() == 4 && !uses_.leaves_graph(id) &&
+                            node.attribute<int64_t>("group") == 1;
+  }
+
+  bool is_mergeable(const Node& product) const {
+    const Shape& shape = product.type.shape;
+    return product.op != Op::Conv && shape.size() == 2 && guess(shape[0]) >= kFewestMergedRows &&
+           guess(shape[1]) % 8 == 0 && !uses_.leaves_graph(id_of(product, graph_)) &&
+           (product.op == Op::MatMul ||
+            graph_[product.inputs[2]].type.shape == Shape{graph_[product.inputs[1]].type.shape[1]});
+  }
+
+  ValueId first_twin(ValueId id) {
+    if (twins_.empty()) twins_ = find_twins(graph_);
+    while (twins_[id] != id) id = twins_[id];
+    return id;
+  }
+
+  bool can_merge(const WeightSite& first, const WeightSite& second) {
+    const Node& a = graph_[first.layers[0]];
+    const Node& b = graph_[second.layers[0]];
+    return a.op == b.op && a.settings == b.settings && is_mergeable(a) && is_mergeable(b) &&
+           first.bytes + second.bytes <= kMostMergedBytes &&
+           first_twin(a.inputs[0]) == first_twin(b.inputs[0]);
+  }
+
+  // A weight with one channel or one tap has both layouts at once.
+  bool needs_reordering(ValueId weight) const {
+    const Shape& shape = graph_[weight].type.shape;
+    const bool is_transposed = graph_[weight].op == Op::Transpose &&
+                               graph_[weight].attribute<Ints>("perm") == Ints{0, 3, 1, 2};
+    return !is_transposed && shape[1] != 1 && shape[2] * shape[3] != 1;
+  }
+
+  void close() {
+    if (!open_) return;
+    const ValueId weight = graph_[open_->layers[0]].inputs[1];
+    if (open_->layers.size() > 1 || open_->norm ||
+        graph_[uses_.behind_views(weight)].op != Op::Input ||
+        (open_->is_channels_last && needs_reordering(weight))) {
+      sites_.push_back(std::move(*open_));
+    }
+    open_.reset();
+  }
+
+  const Graph& graph_;
+  const Uses& uses_;
+  std::vector<bool> is_constant_;
+  std::vector<ValueId> twins_;
+  std::optional<WeightSite> open_;  // of the latest library call, which the next may join
+  std::vector<WeightSite> sites_;
+};
+
+}  // namespace
+
+std::vector<WeightSite> find_weight_sites(const Graph& graph, const Uses& uses,
+                                          const std::vector<bool>& is_steady) {
+  return SiteFinder(graph, uses, is_steady).find();
+}
+
+}  // namespace torch_ort::runtime::plan

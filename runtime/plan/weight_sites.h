@@ -1,0 +1,25 @@
+#pragma once
+
+// Where a graph would gain from weights that were prepared beforehand (freezing.h).
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "runtime/plan/uses.h"
+
+namespace torch_ort::runtime::plan {
+
+struct WeightSite {
+  // One convolution, or products of one input. Their operands after the first are the weights.
+  std::vector<graph::ValueId> layers;
+  std::optional<graph::ValueId> norm;  // that a convolution takes in
+  bool is_channels_last = false;
+  std::set<graph::ValueId> inputs;  // that all of that is computed from
+  int64_t bytes = 0;
+};
+
+std::vector<WeightSite> find_weight_sites(const graph::Graph& graph, const Uses& uses,
+                                          const std::vector<bool>& is_steady);
+
+}  // namespace torch_ort::runtime::plan
