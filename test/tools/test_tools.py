@@ -15,7 +15,7 @@ import torch
 from benchmark import dry, report
 from benchmark.answers import Reference
 from benchmark.checking import Check, judge
-from benchmark.contenders import DRY, EMULATED
+from benchmark.contenders import DRY, EMULATED, OTHER_SIDES
 from benchmark.job import Failure, Job
 from benchmark.race import Race
 from benchmark.record import Laps, Record
@@ -270,3 +270,15 @@ def test_a_part_that_runs_out_of_time_keeps_its_rows_and_leaves_no_process(tmp_p
     assert "| slow | out of time |" in (tmp_path / "report.md").read_text()
     sleeper = int(row.name)
     assert not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie"
+
+
+def test_every_other_side_is_an_option_of_the_executor():
+    printed = run_python(f"""
+        import torch_ort.eager
+        for side in {list(OTHER_SIDES)}:
+            torch_ort.set_device(0, "cuda-host", dict([side.split("=")]))
+            print(side)
+    """)
+    assert printed.split() == list(OTHER_SIDES)
+    for workloads in OTHER_SIDES.values():
+        assert set(workloads) <= set(WORKLOADS)

@@ -6,6 +6,7 @@ import gc
 import math
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -13,7 +14,7 @@ from multiprocessing.connection import wait
 import torch
 
 from benchmark.answers import Reference
-from benchmark.contenders import LABELS, Machine, set_up
+from benchmark.contenders import LABELS, OTHER_SIDES, Machine, label_of, set_up
 from benchmark.job import Failure, Job
 from benchmark.workloads import WORKLOADS
 
@@ -27,9 +28,8 @@ class Check:
     half: bool
 
     def __str__(self) -> str:
-        return (
-            f"{self.workload}, {LABELS[self.contender]}, {'bfloat16' if self.half else 'float32'}"
-        )
+        precision = "bfloat16" if self.half else "float32"
+        return f"{self.workload}, {label_of(self.contender)}, {precision}"
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
     stats, wrong = torch_ort.stats(), comparison.wrong
     if stats["fallbacks"]:
         wrong.insert(0, f"it fell back: {stats['fallbacks']}")
-    is_ours = check.contender == "device" or (
+    is_ours = check.contender in ("device", *OTHER_SIDES) or (
         check.contender == "compile" and reference.workload.compiles
     )
     if is_ours and stats["graphs_run"] == 0:
@@ -93,7 +93,7 @@ def checks_of(workload: str, contenders: Sequence[str], machine: Machine) -> lis
     """Where it is timed in bfloat16, it is also checked in float32, which hides much less."""
     return [
         Check(workload, contender, half)
-        for contender in LABELS
+        for contender in (*LABELS, *OTHER_SIDES)
         if contender in contenders and machine.can_run(contender, WORKLOADS[workload])
         for half in ([False] if machine.executor == "cpu" else [False, True])
     ]
@@ -103,12 +103,12 @@ def check_answers(
     workloads: Sequence[str], contenders: Sequence[str], machine: Machine, jobs: int, seconds: float
 ) -> Iterator[Verdict]:
     """Yields each verdict as it comes. `seconds` is the limit for one."""
-    waiting = [
-        checks
-        for name in workloads
-        for half in (False, True)
-        if (checks := [each for each in checks_of(name, contenders, machine) if each.half == half])
-    ]
+    # A process can give its device only one set of options.
+    groups = defaultdict(list)
+    for each in (check for name in workloads for check in checks_of(name, contenders, machine)):
+        side = each.contender if each.contender in OTHER_SIDES else None
+        groups[each.workload, each.half, side].append(each)
+    waiting = list(groups.values())
     running: dict[Job, tuple[list[Check], float]] = {}
     threads = math.ceil(torch.get_num_threads() / jobs)
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from benchmark.workloads import Setup, Size, Workload, Wrap
+from benchmark.workloads import WORKLOADS, Setup, Size, Workload, Wrap
 
 # The device comes last, since claiming it ends training on CUDA tensors in that process.
 LABELS = {
@@ -21,6 +21,20 @@ LABELS = {
     "device": '"ort" device',
 }
 OURS = ("compile", "device")
+# Each of these is the device with one option off its default, on the workloads that it bears on.
+OTHER_SIDES = {
+    "replays=fixed": ("llama_chat",),
+    "thin_products=library": ("llama_chat",),
+    "weights=plain": ("bert_infer", "resnet_infer"),
+    "epilogues=library": ("resnet_infer",),
+    "results=direct": ("resnet_train",),
+    "masked_attention=cudnn": ("bert_padded_train",),
+    "recurrences=cudnn": ("lstm_train",),
+}
+
+
+def label_of(contender: str) -> str:
+    return LABELS.get(contender) or f"{LABELS['device']}, {contender}"
 
 
 @dataclass(frozen=True)
@@ -40,6 +54,8 @@ class Machine:
         return bool(gpu_gib * 2**30 <= 0.9 * torch.cuda.get_device_properties(0).total_memory)
 
     def can_run(self, contender: str, workload: Workload) -> bool:
+        if contender in OTHER_SIDES:
+            return any(WORKLOADS[name] is workload for name in OTHER_SIDES[contender])
         if contender == "onnx":
             return self.native == "cpu" and workload.exports
         return contender != "inductor-graphs" or self.native == "cuda"
@@ -86,11 +102,15 @@ def set_up(contender: str, workload: Workload, machine: Machine, half: bool) -> 
     """Both compilers freeze the weights in inference."""
     device, freezes = machine.native, not workload.trains
     options: dict[str, Any] = {"executor": machine.executor, "freeze": freezes}
+    choice = {"run": "dry"} if machine.is_dry else {}
+    if contender in OTHER_SIDES:
+        option, value = contender.split("=")
+        contender, choice = "device", {option: value}
     # In a dry run, the ops around a compiled graph must not compute either.
     if contender == "device" or machine.is_dry:
         import torch_ort.eager
 
-        torch_ort.set_device(0, machine.executor, {"run": "dry"} if machine.is_dry else {})
+        torch_ort.set_device(0, machine.executor, choice)
         device, options = "ort", {}
     wrappers: dict[str, Wrap] = {
         "eager": lambda model: model,

@@ -104,7 +104,9 @@ class Speed:
 
     def mean(self, results: Results, group: str, without_best: bool) -> str:
         speeds = (
-            self.of(name, row) for name, row in results.items() if WORKLOADS[name].group == group
+            self.of(name, row)
+            for name, row in results.items()
+            if WORKLOADS[name].group == group and WORKLOADS[name].counts
         )
         known = sorted(speed for speed in speeds if isinstance(speed, float))
         known = known[:-1] if without_best else known

@@ -64,12 +64,14 @@ def train_step(loss_of: Callable[[], Any], optimizer: torch.optim.Optimizer, set
     return Step(step)
 
 
-def _language_model_training(model: Any, shape: tuple[int, int], setup: Setup) -> Step:
+def _language_model_training(
+    model: Any, shape: tuple[int, int], setup: Setup, **more: torch.Tensor
+) -> Step:
     model = model.to(setup.device).train()
     ids = setup.tokens(*shape).to(setup.device)
     run = setup.wrap(model)
     optimizer = torch.optim.AdamW(model.parameters(), 1e-5)
-    return train_step(lambda: run(input_ids=ids, labels=ids).loss, optimizer, setup)
+    return train_step(lambda: run(input_ids=ids, labels=ids, **more).loss, optimizer, setup)
 
 
 def _image_training(model: Any, setup: Setup) -> Step:
@@ -125,6 +127,15 @@ def _images(setup: Setup, batch: int) -> torch.Tensor:
 def bert_train(setup: Setup) -> Step:
     model = hf.BertForMaskedLM(_bert_config(setup, num_hidden_layers=2))
     return _language_model_training(model, setup.pick((4, 64), (4, 64), (32, 128)), setup)
+
+
+def bert_padded_train(setup: Setup) -> Step:
+    """Flash attention takes no mask, so this needs another kernel."""
+    model = hf.BertForMaskedLM(_bert_config(setup, num_hidden_layers=2))
+    batch, length = setup.pick((4, 64), (4, 64), (16, 512))
+    mask = torch.arange(length) < length - 7 * torch.arange(batch)[:, None]
+    padding = mask.long().to(setup.device)
+    return _language_model_training(model, (batch, length), setup, attention_mask=padding)
 
 
 def gpt2_train(setup: Setup) -> Step:
@@ -284,6 +295,7 @@ class Workload:
     # If its sizes are ever new, the steps in a lap. They grow, so all contenders take the same.
     new_steps: int = 0
     exports: bool = False  # a plain export has neither a backward pass nor a cache
+    counts: bool = True  # in its group's mean; one that does not is there to decide an option
     compiles: bool = True  # Dynamo leaves nn.LSTM to eager PyTorch
 
     @property
@@ -307,6 +319,7 @@ WORKLOADS = {
         functools.partial(llama_chat, static_cache=True), "inference", 4, new_steps=1
     ),
     "bert_train": Workload(bert_train, "training", 5.5),
+    "bert_padded_train": Workload(bert_padded_train, "training", 9, counts=False),
     "gpt2_train": Workload(gpt2_train, "training", 11),
     "resnet_train": Workload(resnet_train, "training", 4.5),
     "efficientnet_train": Workload(efficientnet_train, "training", 4.5),

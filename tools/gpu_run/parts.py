@@ -18,9 +18,10 @@ from typing import Any
 import psutil
 from benchmark import report
 from benchmark.checking import check_answers, checks_of
-from benchmark.contenders import LABELS, OURS, Machine
+from benchmark.contenders import LABELS, OTHER_SIDES, OURS, Machine, label_of
 from benchmark.job import LOG_TAIL, Failure, Job, signal_family
 from benchmark.race import Race
+from benchmark.record import Record
 from benchmark.workloads import WORKLOADS
 
 from gpu_run.bandwidth import bandwidths
@@ -41,10 +42,12 @@ CROWDED_WARM_UPS = (
     "These warm-ups shared the cores, and Inductor's had few threads each, so they cannot be "
     "compared. `python -m benchmark --workload NAME` warms each contender up alone."
 )
+CHOICES_HEAD = "option", "workload", "speed / the default's", "peak memory / the default's"
 # Those that need most memory or take longest to compile start first.
 SLOW_FIRST = ("gpt2_train", "llama_chat", "llama_chat_static", "efficientnet_train", "resnet_train")
 # A rehearsal takes every step, but on few cases where there are many alike.
 REHEARSED_RACE = ("bert_ragged", "tabular_train")
+REHEARSED_CHOICES = ("lstm_train",)
 REHEARSED_TESTS = ["test/lazy/test_checks.py", "-k", "host"]
 REHEARSED_OPS = ["--op", "add", "sort", "nn.functional.layer_norm"]
 
@@ -145,6 +148,31 @@ class Run:
                 else:
                     yield Row(label, "passed", data=dataclasses.asdict(outcome))
 
+    def choices(self, part: Part) -> Rows:
+        """Races each option's other side against the default, and checks its answers."""
+        names = self.workloads(REHEARSED_CHOICES)
+        entries = {
+            name: [side for side, workloads in OTHER_SIDES.items() if name in workloads]
+            for name in names
+        }
+        names = [name for name in names if entries[name]]
+        part.planned = [f"{name}, {label_of(side)}" for name in names for side in entries[name]]
+        cells = []
+        race = Race(self.machine, CORES, seconds=240, cold=False)
+        for name, row in race.run(names, ["device", *OTHER_SIDES]):
+            for side in entries[name]:
+                label, default, other = f"{name}, {label_of(side)}", row["device"], row[side]
+                if isinstance(default, Record) and isinstance(other, Record):
+                    speed, memory = default.step / other.step, other.peak_mib / default.peak_mib
+                    cells.append([side, name, f"{speed:.2f}", f"{memory:.2f}"])
+                    part.tables = report.markdown(CHOICES_HEAD, cells)
+                    yield Row(label, "passed", data=dataclasses.asdict(other))
+                else:
+                    failures = (each for each in (other, default) if isinstance(each, Failure))
+                    yield Row(label, "failed", next(failures).describe())
+        for verdict in check_answers(names, list(OTHER_SIDES), self.machine, CORES, seconds=240):
+            yield Row(str(verdict.check), "passed" if verdict.passed else "failed", verdict.detail)
+
     def profiles(self, part: Part) -> Rows:
         with contextlib.closing(Job(functools.partial(bandwidths, self.machine))) as job:
             try:
@@ -204,6 +232,7 @@ PARTS: dict[str, tuple[Callable[[Run, Part], Rows], int]] = {
     "answers": (Run.answers, 150),
     "tests": (Run.tests, 120),
     "race": (Run.race, 310),
+    "choices": (Run.choices, 180),
     "profiles": (Run.profiles, 150),
     "ops": (Run.ops, 180),
     "sanitizer": (Run.sanitizer, 210),
