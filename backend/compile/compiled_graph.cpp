@@ -129,7 +129,11 @@ void CompiledGraph::finish_mutations(const std::vector<at::Tensor>& inputs,
                                      const std::vector<c10::Storage>& outputs) const {
   for (const auto& [index, output, order] : mutations_) {
     const at::Tensor& input = inputs[index];
-    if (input.is_privateuseone()) lazy_storage(input).note_change();
+    if (input.is_privateuseone()) {
+      lazy_storage(input).note_change();
+    } else {
+      NativeStamp::note_change(input);
+    }
     if (!outputs[output]) continue;
     const runtime::PlainDispatch plain;
     input.copy_(runtime::tensor_on(outputs[output], input.dtype(), input.sizes(),

@@ -3,6 +3,7 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
@@ -21,6 +22,8 @@ bool may_write(const c10::FunctionSchema& schema, const c10::Argument& argument)
   if (argument.alias_info() != nullptr) return argument.alias_info()->isWrite();
   return argument.name().starts_with("running_") || schema.name().starts_with("c10d::");
 }
+
+std::atomic<bool> is_watching = false;
 
 class Watcher {
  public:
@@ -43,6 +46,16 @@ class Watcher {
     return stamp;
   }
 
+  void forget(const c10::IValue& written) {
+    if (written.isList()) {
+      for (const c10::IValue& item : written.toListRef()) forget(item);
+    } else if (written.isTensor() && written.toTensor().has_storage()) {
+      const std::lock_guard lock(mutex_);
+      watched_.erase(
+          written.toTensor().unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
+    }
+  }
+
  private:
   struct Entry {
     c10::weak_intrusive_ptr<c10::StorageImpl> storage;  // which keeps its address from being reused
@@ -50,6 +63,7 @@ class Watcher {
   };
 
   Watcher() {
+    is_watching = true;
     c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
     for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
       if (!name.name.starts_with("aten::") && !name.name.starts_with("c10d::")) continue;
@@ -75,16 +89,6 @@ class Watcher {
                        stack);
   }
 
-  void forget(const c10::IValue& written) {
-    if (written.isList()) {
-      for (const c10::IValue& item : written.toListRef()) forget(item);
-    } else if (written.isTensor() && written.toTensor().has_storage()) {
-      const std::lock_guard lock(mutex_);
-      watched_.erase(
-          written.toTensor().unsafeGetTensorImpl()->unsafe_storage().unsafeGetStorageImpl());
-    }
-  }
-
   std::vector<c10::RegistrationHandleRAII> kernels_;
   std::mutex mutex_;
   std::unordered_map<const c10::StorageImpl*, Entry> watched_;
@@ -92,6 +96,10 @@ class Watcher {
 };
 
 }  // namespace
+
+void NativeStamp::note_change(const at::Tensor& tensor) {
+  if (is_watching) Watcher::get().forget(tensor);
+}
 
 uint64_t NativeStamp::of(const at::Tensor& tensor) {
   const State now{Watcher::get().stamp_of(tensor.storage()), tensor._version(),

@@ -14,6 +14,8 @@ namespace torch_ort::backend {
 class NativeStamp {
  public:
   uint64_t of(const at::Tensor& tensor);
+  // For a write that is no op.
+  static void note_change(const at::Tensor& tensor);
 
  private:
   struct State {

@@ -91,7 +91,15 @@ def track_statistics(model):
     model.eval()
 
 
-NATIVE_CHANGES = CHANGES | {"a fused optimizer": fused_step, "batch norm": track_statistics}
+def compiled_update(model):
+    torch.compile(lambda weight: weight.mul_(2), backend="ort")(model[5].weight.data)
+
+
+NATIVE_CHANGES = CHANGES | {
+    "a fused optimizer": fused_step,
+    "batch norm": track_statistics,
+    "another compiled graph": compiled_update,
+}
 
 
 @pytest.mark.parametrize("freeze", [False, True])
