@@ -11,7 +11,7 @@ from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
 
 from torch_ort._fx.attention import unify_attention
-from torch_ort._fx.preparation import decompositions, plain_cpu_ops
+from torch_ort._fx.preparation import decompositions, plain_cpu_ops, split_composites
 from torch_ort._fx.segment import example_of, is_random, tensors_of
 from torch_ort._fx.standalone import ancestors, to_onnx
 from torch_ort._native import ops
@@ -75,6 +75,7 @@ def _trace(
             _Call(model), dense, dynamic_shapes=(shapes,) if axes else None
         )
         unify_attention(program.graph_module)
+        split_composites(program.graph_module)
         table = torch.export.default_decompositions()
         for op in [op for op in table.keys() if ops.has_rule(op.name())]:  # noqa: SIM118
             del table[op]

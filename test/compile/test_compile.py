@@ -214,6 +214,16 @@ def test_ceil_of_a_size_over_a_negative_number(target):
     assert_compiled_like_eager(target, function, *inputs, dynamic=True)
 
 
+def test_linear_layers_are_compiled_in_inference_mode(device):
+    model, x = torch.nn.Linear(3, 2), torch.rand(5, 4, 3)
+    expected = model(x).relu()
+    model, x = model.to(device), x.to(device)
+    with torch.inference_mode():
+        actual = torch.compile(lambda x: model(x).relu(), backend="ort")(x)
+        assert_close(actual.cpu(), expected)
+    assert (count("ops_recorded"), count("fallbacks")) == (0, {})
+
+
 def test_repeat(target):
     inputs = ([torch.rand(rows, 3).t()] for rows in (2, 5))
     repeats = [(2, 1, 3), (1, 1), (0, 2)]

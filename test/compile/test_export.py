@@ -72,6 +72,14 @@ def test_a_module_on_the_device(path, device):
     assert_close(run(path, x), [expected])
 
 
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+def test_a_recurrent_layer_on_the_device(path, device, kind):
+    model, x = kind(3, 2), torch.rand(5, 4, 3)
+    expected = model(x)[0].detach()
+    torch_ort.export(model.to(device), x.to(device), path)
+    assert_close(run(path, x)[0], expected)
+
+
 def test_an_index_out_of_range_fails_the_run(path):
     torch_ort.export(torch.nn.Embedding(4, 2), torch.tensor([1, 3]), path)
     with pytest.raises(Exception, match="out of data bounds"):

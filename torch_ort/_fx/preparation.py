@@ -61,6 +61,29 @@ _FUSED_CELLS = (
     aten._thnn_fused_gru_cell.default,
     aten._thnn_fused_gru_cell_backward.default,
 )
+# Tracing does not take a composite op apart where the device has a kernel for it.
+_WHOLE_ON_THE_DEVICE = (aten.linear.default, aten.lstm.input, aten.gru.input)
+
+
+def _in_pieces(op: OpOverload) -> Callable[..., Any]:
+    def composite(*arguments: Any, **keywords: Any) -> Any:
+        with torch._C.DisableTorchFunction():  # a mode would be handed the whole op
+            return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments, **keywords)
+
+    return composite
+
+
+def split_composites(module: torch.fx.GraphModule) -> None:
+    """For an exported program, which would ignore a decomposition of these ops."""
+    for part in module.modules():
+        if isinstance(part, torch.fx.GraphModule):
+            for node in part.graph.nodes:
+                if (
+                    node.target in _WHOLE_ON_THE_DEVICE
+                    and node.args[0].meta["val"].device.type == "ort"
+                ):
+                    node.target = _in_pieces(node.target)
+            part.recompile()
 
 
 @functools.cache
@@ -74,6 +97,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table[aten.as_strided.default] = _as_strided
     table[aten.as_strided_scatter.default] = _as_strided_scatter
     table[aten.repeat.default] = _repeat
+    table[aten.linear.default] = _in_pieces(aten.linear.default)
     table[aten.cudnn_grid_sampler.default] = _cudnn_grid_sampler
     for op in _FUSED_CELLS:
         table[op] = functools.partial(op._op_dk, torch._C.DispatchKey.PrivateUse1)
