@@ -79,6 +79,7 @@ constexpr std::array kSettings{
     kDeterminism,
     kPrecision<at::Float32Op::MATMUL>,
     kPrecision<at::Float32Op::CONV>,
+    kPrecision<at::Float32Op::RNN>,
     kFlag<&Context::userEnabledCuDNN, &Context::setUserEnabledCuDNN>,
     kFlag<&Context::deterministicCuDNN, &Context::setDeterministicCuDNN>,
     kFlag<&Context::benchmarkCuDNN, &Context::setBenchmarkCuDNN>,

@@ -68,7 +68,8 @@ bool Signature::add(const at::Tensor& tensor, bool is_in_list) {
   if (!impl.has_storage() || impl.is_python_dispatch() || impl.is_nested()) return false;
   const c10::IntArrayRef sizes = impl.sizes();
   const int64_t form = kTensor | static_cast<int64_t>(impl.dtype().toScalarType()) << 8 |
-                       int64_t{impl.is_wrapped_number()} << 16 | std::ssize(sizes) << 24;
+                       int64_t{impl.is_wrapped_number()} << 16 |
+                       int64_t{impl.requires_grad()} << 17 | std::ssize(sizes) << 24;
   words_.append({form, static_cast<int64_t>(impl.key_set().raw_repr())});
   if (!impl.is_privateuseone()) {
     // One among the indices is uploaded, which changes the call.

@@ -10,6 +10,7 @@
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu.h>
 #include <ATen/ops/_scaled_dot_product_flash_attention_for_cpu_backward.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <ATen/ops/stack.h>
 
@@ -170,10 +171,17 @@ class AttentionCall {
       return {query, key, value};
     }
     if (kernel_ == "cudnn") {
+      // ATen finds the kernel that it built for an earlier call by the query's strides, and not by
+      // those of these two.
+      const auto as_query = [&](const at::Tensor& x) {
+        const at::Tensor like = at::empty_like(query_);
+        return x.strides() == like.strides() ? x : like.copy_(x);
+      };
       const auto [query, key, value] = at::_scaled_dot_product_cudnn_attention_backward(
-          grad, query_, key_, value_, output, logsumexp.contiguous().unsqueeze(3), draw[0],
-          draw[1].clone(), mask_.value_or(at::Tensor()), {}, {}, query_.size(2), key_.size(2),
-          dropout_, causal_, scale_);
+          as_query(grad), query_, key_, value_, as_query(output),
+          logsumexp.contiguous().unsqueeze(3), draw[0], draw[1].clone(),
+          mask_.value_or(at::Tensor()), {}, {}, query_.size(2), key_.size(2), dropout_, causal_,
+          scale_);
       return {query, key, value};
     }
     // This kernel reads its seed on the host, except in a capture. It wants its output laid out by

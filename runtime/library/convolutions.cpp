@@ -59,15 +59,15 @@ Tensors convolution(Call& call) {
   const Ints& dilations = node.attribute<Ints>("dilations");
   const int64_t groups = node.attribute<int64_t>("group");
   const bool has_relu = plan::has_epilogue(node);
-  if (has_relu && is_for_cudnn(call)) {
+  const at::Context& aten = at::globalContext();
+  const bool is_deterministic = aten.deterministicCuDNN() || aten.deterministicAlgorithms();
+  if (has_relu && !is_deterministic && is_for_cudnn(call)) {
     return {
         at::cudnn_convolution_relu(x[0], x[1], bias, strides, padding_of(node), dilations, groups)};
   }
   if (!has_relu && node.find("direct") != nullptr && can_write_directly(call)) {
-    const at::Context& aten = at::globalContext();
     return {at::cudnn_convolution_out(call.result, x[0], x[1], padding_of(node), strides, dilations,
-                                      groups, aten.benchmarkCuDNN(),
-                                      aten.deterministicCuDNN() || aten.deterministicAlgorithms(),
+                                      groups, aten.benchmarkCuDNN(), is_deterministic,
                                       aten.allowTF32CuDNN(at::Float32Op::CONV))};
   }
   const at::Tensor result = at::convolution(x[0], x[1], bias, strides, padding_of(node), dilations,

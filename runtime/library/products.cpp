@@ -90,9 +90,10 @@ bool takes_scaled_product(const Graph& graph, const Node& node, Hardware hardwar
          always_divides(16, type(1).shape[0]) && always_divides(16, type(1).shape[1]);
 }
 
+// The axis that the groups divide must not be the contiguous one. ATen's kernel would then want
+// each group aligned, and check that on the GPU, where a failure ends the context.
 Tensors grouped_product(Call& call) {
-  const auto aligned = [](const at::Tensor& x) {
-    const bool by_columns = x.stride(-2) == 1 && x.size(-2) > 1;
+  const auto laid_out = [](const at::Tensor& x, bool by_columns) {
     const at::Tensor rows = by_columns ? x.mT() : x;
     // ATen refuses rows that overlap, as those of an expanded gradient do.
     const at::Tensor result = with_aligned_rows(
@@ -100,7 +101,10 @@ Tensors grouped_product(Call& call) {
     return by_columns ? result.mT() : result;
   };
   const Tensors& x = call.operands;
-  return {at::_grouped_mm(aligned(x[0]), aligned(x[1]), x[2].contiguous())};
+  const bool divides_inner = x[1].dim() == 2;
+  const bool is_by_columns = !divides_inner && x[1].stride(-2) == 1 && x[1].size(-2) > 1;
+  return {at::_grouped_mm(laid_out(x[0], divides_inner), laid_out(x[1], is_by_columns),
+                          x[2].contiguous())};
 }
 
 Dim grouped_flops(const Graph& graph, const Node& node) {

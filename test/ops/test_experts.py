@@ -29,6 +29,22 @@ def test_grouped_product_and_its_gradients(any_device, lengths):
     assert count("fallbacks") == {}
 
 
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_groups_of_odd_lengths_in_bfloat16(fused_device, by_columns):
+    lengths = (5, 0, 20, 7)
+    x, weights = (torch.randint(-2, 3, shape).bfloat16() for shape in ((32, 16), (4, 8, 16)))
+    x = x.T.contiguous().T if by_columns else x
+    plain = x.requires_grad_(), weights.requires_grad_()
+    expected = torch.cat([a @ b.T for a, b in zip(x.split(lengths), weights, strict=True)])
+    ours = copy_to(fused_device, plain)
+    actual = torch._grouped_mm(ours[0], ours[1].mT, ends_of(*lengths).to(fused_device))
+    assert_close(
+        [each.cpu() for each in (actual, *torch.autograd.grad(actual.sum(), ours))],
+        [expected, *torch.autograd.grad(expected.sum(), plain)],
+    )
+    assert (count("library_calls"), count("fallbacks")) == (3, {})
+
+
 def test_rows_past_the_last_group_are_zeros(device):
     x, weights = torch.randn(12, 8), torch.randn(2, 8, 8)
     actual = torch._grouped_mm(*copy_to(device, (x, weights, ends_of(4, 5))))
