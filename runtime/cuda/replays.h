@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/cuda/executor.h"
+#include "runtime/cuda/configuration.h"
 #include "runtime/lru_cache.h"
 
 namespace torch_ort::runtime::cuda {

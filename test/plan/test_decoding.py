@@ -59,7 +59,10 @@ def test_attention_for_few_queries_reads_shared_heads_in_place(
     fused_device, dtype, queries, keys, launches
 ):
     def attend(query, key, value, mask):
-        return F.scaled_dot_product_attention(query, key, value, mask, enable_gqa=True)
+        # No other test has this scale, so no plan for more queries serves the call.
+        return F.scaled_dot_product_attention(
+            query, key, value, mask, scale=0.1875, enable_gqa=True
+        )
 
     query = torch.randn(2, HEADS, queries, 32, dtype=dtype)
     key, value = torch.randn(2, 2, SHARED_HEADS, keys, 32, dtype=dtype)

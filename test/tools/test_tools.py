@@ -214,7 +214,8 @@ def test_a_dry_run_takes_the_steps_of_a_real_one():
         counts = (each[workload]["device"].laps.counters[name] for each in (real, estimated))
         assert len(set(counts)) == 1, (workload, name)
     new, seen = (getattr(estimated["bert_ragged"]["device"], x) for x in ("laps", "repeated"))
-    assert new.counters["launches_issued"] == new.counters["kernel_launches"] > 0
+    # At a new size, only a graph without library calls is replayed.
+    assert 0 < new.counters["launches_issued"] < new.counters["kernel_launches"]
     assert seen.counters["graphs_lowered"] == 0
     steady = estimated["resnet_infer"]["device"].laps
     assert (steady.counters["graphs_replayed"], steady.counters["launches_issued"]) == (1, 0)

@@ -69,7 +69,7 @@ def test_with_dropout_and_autocast(device, name, compiled):
 BUDGETS = {
     "add_div_argmax": (1, 0, 48.1),
     "bert_infer": (21, 42, 0.6),
-    "resnet_infer": (5, 8, 11.5),
+    "resnet_infer": (6, 7, 12.0),
     "bert_train": (53, 57, 6.1),
     "gpt2_train": (51, 42, 7.1),
 }

@@ -14,15 +14,17 @@ import torch_ort.eager
 from benchmark.workloads import WORKLOADS, Setup
 
 
-def resource_use(cache: Path) -> list[tuple[int, int]]:
-    """The registers and the bytes of stack, spills included, of each kernel that NVRTC made."""
-    sources = [path for path in cache.rglob("*.cu") if path.read_bytes().startswith(b"// NVRTC")]
-    commands = (
-        [knobs.nvidia.cuobjdump.path, "-res-usage", str(path.with_suffix(".bin"))]
-        for path in sources
-    )
-    reports = "".join(subprocess.check_output(command, text=True) for command in commands)
-    return [(int(a), int(b)) for a, b in re.findall(r"REG:(\d+) STACK:(\d+)", reports)]
+def resource_use(cache: Path) -> list[tuple[str, int, int]]:
+    """Each kernel that NVRTC made: its source, registers, and bytes of stack, spills included."""
+    kernels = []
+    for path in cache.rglob("*.cu"):
+        source = path.read_text(encoding="utf-8")
+        if source.startswith("// NVRTC"):
+            command = [knobs.nvidia.cuobjdump.path, "-res-usage", str(path.with_suffix(".bin"))]
+            report = subprocess.check_output(command, text=True)
+            [(registers, stack)] = re.findall(r"REG:(\d+) STACK:(\d+)", report)
+            kernels.append((source, int(registers), int(stack)))
+    return kernels
 
 
 def describe(workload: str, cache: Path) -> list[str]:
@@ -38,8 +40,8 @@ def describe(workload: str, cache: Path) -> list[str]:
         stats["library_calls"],
         round(stats["kernel_bytes"] / 2**20),
         len(kernels),
-        max(registers for registers, _ in kernels),
-        max(stack for _, stack in kernels),
+        max(registers for _, registers, _ in kernels),
+        max(stack for _, _, stack in kernels),
     )
     return [f"{figure:,}" for figure in figures]
 
