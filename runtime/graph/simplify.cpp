@@ -56,6 +56,17 @@ bool is_widened_byte(Value x) {
          x.input(0).dtype() <= DType::Int8;
 }
 
+std::optional<Value> simplify_cast(Value x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  if (x.node().op == Op::Constant) return cast_constant(x, dtype);
+  if (x.node().op == Op::Cast && x.dtype() == DType::Float32 && is_half(dtype) &&
+      x.input(0).dtype() == dtype) {
+    return x.input(0);
+  }
+  if (is_floating(dtype) && is_widened_byte(x)) return cast(x.input(0), dtype);
+  return std::nullopt;
+}
+
 // The gradient of an embedding is rows scattered into zeros. With tied weights it is added to
 // another gradient, and the rows can go straight into that one.
 std::optional<Value> add_scattered(Value dense, Value sparse) {
@@ -107,17 +118,7 @@ std::optional<Value> simplify(Builder& g, const Node& node, const Values& inputs
     return simplify_empty_operand(g, node, inputs);
   }
   switch (node.op) {
-    case Op::Cast:
-      if (inputs[0].dtype() == node.type.dtype) return inputs[0];
-      if (inputs[0].node().op == Op::Constant) return cast_constant(inputs[0], node.type.dtype);
-      if (inputs[0].node().op == Op::Cast && inputs[0].dtype() == DType::Float32 &&
-          is_half(node.type.dtype) && inputs[0].input(0).dtype() == node.type.dtype) {
-        return inputs[0].input(0);
-      }
-      if (is_floating(node.type.dtype) && is_widened_byte(inputs[0])) {
-        return cast(inputs[0].input(0), node.type.dtype);
-      }
-      break;
+    case Op::Cast: return simplify_cast(inputs[0], node.type.dtype);
     case Op::Add:
       if (const auto sum = add_scattered(inputs[0], inputs[1])) return sum;
       return add_scattered(inputs[1], inputs[0]);
