@@ -10,7 +10,7 @@ COSTS = {
     "launches_issued": (4e-6, "launch"),
     "calls_issued": (15e-6, "library call"),
     "graphs_replayed": (10e-6, "replay"),
-    "launches_updated": (2e-6, "update of a replayed launch"),
+    "launches_updated": (2e-6, "launch that is updated"),
     "kernels_compiled": (0.12, "new kernel"),
 }
 # From NVIDIA's data sheet for the H100 SXM, for dense products in bfloat16.
