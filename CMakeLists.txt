@@ -82,7 +82,7 @@ set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;-fwrapv")
 
 file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp backend/*/*.cpp
-  runtime/*.cpp runtime/library/*.cpp runtime/cuda/*.cpp)
+  runtime/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp)
 list(FILTER backend_sources EXCLUDE REGEX "/(rule|gpu_driver)\\.cpp$")
 add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")
 target_link_libraries(torch_ort PUBLIC torch::cpu PRIVATE torch_ort_core)

@@ -1,221 +1,43 @@
 #include "runtime/cuda/executor.h"
 
-#include <ATen/Context.h>
-#include <c10/core/DeviceGuard.h>
-#include <c10/util/ScopeExit.h>
-
-#include <algorithm>
-#include <cstring>
 #include <deque>
-#include <mutex>
 
-#include "runtime/aten_memory.h"
-#include "runtime/counters.h"
-#include "runtime/cuda/frozen_weights.h"
 #include "runtime/cuda/replays.h"
-#include "runtime/graph/serialize.h"
 #include "runtime/library/library.h"
-#include "runtime/plan/freezing.h"
-#include "runtime/plan/scratch.h"
-#include "runtime/streams.h"
+#include "runtime/run/executor.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {
 
-using plan::Buffer;
-
-// A run that frees its inputs on the way is not replayed, so it has to save at least this, and this
-// part of all that it uses.
-constexpr int64_t kLeastSaving = 16 << 20;
-constexpr int64_t kLeastSavedPart = 8;
-
-// What all of an executor's programs share. The lock guards every member, and the programs too.
-struct Context : Configuration {
-  explicit Context(Configuration configuration)
-      : Configuration(std::move(configuration)), kernels(*driver, compilers, cache_dir) {}
-
-  // Runs share the scratch memory, so each waits for the last, which may be on another stream.
-  // The user may destroy a stream of their own, so it is the end of a run on one that is kept.
-  [[nodiscard]] auto take_turn() {
-    const c10::Stream current = current_stream(memory);
-    const c10::Stream standard(c10::Stream::DEFAULT, current.device());
-    if (end_on_side_stream) {
-      end_on_side_stream->block(current);
-    } else {
-      order_streams(standard, current);
-    }
-    end_on_side_stream.reset();
-    return c10::make_scope_exit([this, current, standard] {
-      try {
-        if (current != standard) end_on_side_stream.emplace(memory.type()).record(current);
-      } catch (const c10::Error& error) {
-        // Only a broken context fails here, and then so does every later call.
-        TORCH_WARN(error.what_without_backtrace());
-      }
-    });
-  }
-
-  void resize_scratch(int64_t bytes) {
-    const OnDefaultStream owner(memory);
-    scratch = {};  // first, so that the two are never held together
-    if (bytes != 0) scratch = {c10::Storage::use_byte_size_t(), bytes, allocator};
-  }
-
-  // It grows by at least an eighth, so that a length that creeps up seldom moves it.
-  char* reserve_scratch(int64_t bytes) {
-    const auto held = scratch ? static_cast<int64_t>(scratch.nbytes()) : 0;
-    if (held < bytes) resize_scratch(std::max(bytes, held + held / 8));
-    return static_cast<char*>(scratch.mutable_data());
-  }
-
-  std::mutex mutex;
-  KernelCache kernels;
-  c10::Storage scratch;
-  FrozenWeights weights;
-  std::optional<c10::Event> end_on_side_stream;
-};
-
-struct LoadedPlan {
-  LoadedPlan(Context& context, KernelPlan planned)
-      : plan(std::move(planned)), kernels(context.kernels.get(plan.sources)) {
-    for (const Piece& piece : plan.pieces) replays.emplace_back(context, plan, kernels, piece);
-  }
-
-  const KernelPlan plan;
-  const Kernels kernels;
-  std::deque<Replays> replays;                 // one for each piece
-  std::vector<FrozenWeights::Recipe> recipes;  // one for each input after the caller's
-};
-
-class BoundProgram final : public Program {
+class LoadedKernels final : public run::LoadedPlan {
  public:
-  BoundProgram(Context& context, std::shared_ptr<LoadedPlan> loaded, graph::Ints sizes)
-      : context_(context),
-        loaded_(std::move(loaded)),
-        plan_(loaded_->plan),
-        sizes_(std::move(sizes)),
-        scratch_(plan::assign_scratch(plan_.memory, sizes_)),
-        shelves_(plan_.pieces.size()) {}
-
-  const Donations& donations() const override { return plan_.donations; }
-  std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
-    return plan_.memory.lifetimes(sizes_);
+  LoadedKernels(const Configuration& configuration, KernelCache& cache, plan::Plan planned)
+      : configuration_(configuration),
+        plan_(std::move(planned)),
+        kernels_(cache.get(plan_.sources)) {
+    for (const Piece& piece : plan_.pieces)
+      replays_.emplace_back(configuration, plan_, kernels_, piece);
   }
+
+  const plan::Plan& plan() const override { return plan_; }
   std::vector<std::string> kernel_sources() const override { return plan_.sources; }
-  size_t bytes_held() const override {
-    return (sizes_.size() + scratch_.offsets.size()) * sizeof(int64_t);
-  }
+  size_t bytes_held() const override { return plan_.bytes_held(); }
 
-  bool gains_from_freeing(const std::vector<bool>& given) const override {
-    std::vector<bool> spent = given;
-    spent.resize(given.size() + loaded_->recipes.size());
-    const int64_t saving = plan_.memory.saving(spent, sizes_);
-    if (saving < kLeastSaving) return false;
-    int64_t total = scratch_.bytes;
-    for (const Buffer& buffer : plan_.memory.buffers) {
-      const bool is_boundary =
-          buffer.home == Buffer::Home::Input || buffer.home == Buffer::Home::Output;
-      if (is_boundary) total += buffer.bytes.evaluate(sizes_);
-    }
-    return saving >= total / kLeastSavedPart;
-  }
-
-  void run(const Bindings& bindings) override {
-    const std::lock_guard lock(context_.mutex);
-    const PlainDispatch plain;
-    const c10::DeviceGuard device(context_.memory);
-    context_.driver->check_not_capturing();
-    const auto turn = context_.take_turn();
-    std::vector<void*> inputs(bindings.inputs.begin(), bindings.inputs.end());
-    {
-      const OnDefaultStream owner(context_.memory);
-      context_.weights.count_run();
-      for (FrozenWeights::Recipe& recipe : loaded_->recipes) {
-        inputs.push_back(context_.weights.address_of(recipe, bindings));
+  std::function<void(Pass&)> bind() override {
+    using Shelves = std::vector<std::shared_ptr<Replays::Shelf>>;
+    return [this, shelves = Shelves(replays_.size())](Pass& pass) mutable {
+      if (pass.turnover != nullptr) {
+        return configuration_.issue_steps(plan_, kernels_, plan_.whole(), pass);
       }
-    }
-    Bindings with_weights = bindings;
-    with_weights.inputs = inputs;
-    run_in_turn(with_weights);
-  }
-
-  // For a caller that has the context's lock and its turn.
-  void run_in_turn(const Bindings& bindings) {
-    char* scratch = context_.reserve_scratch(scratch_.bytes);
-    upload_header(bindings, scratch);
-    issue_steps(bindings, scratch);
-    const Buffer& status = plan_.memory.status();
-    if (const int64_t bytes = status.bytes.number(); bytes != 0) {
-      bytes_at(bindings.status, bytes).copy_(bytes_at(scratch + status.place, bytes));
-    }
-    const plan::Cost& cost = plan_.cost;
-    counters().kernel_launches += cost.launches;
-    counters().kernel_bytes += cost.kernel_bytes.evaluate(sizes_);
-    counters().library_calls += cost.library_calls;
-    counters().library_bytes += cost.library_bytes.evaluate(sizes_);
-    counters().library_flops += cost.library_flops.evaluate(sizes_);
+      for (size_t i = 0; i < shelves.size(); ++i) replays_[i].issue(shelves[i], pass);
+    };
   }
 
  private:
-  at::Tensor bytes_at(void* address, int64_t count) const {
-    return bytes_of(borrow(address, count, context_.memory), count);
-  }
-
-  // The scalars go to a fixed place, so that a replay sees new ones, and zeros go to the status.
-  void upload_header(const Bindings& bindings, char* scratch) const {
-    const int64_t bytes = plan_.memory.header_bytes();
-    if (bytes == 0) return;
-    // PyTorch's pinned allocator does not reuse a block while a copy from it is under way.
-    c10::Allocator* allocator = context_.memory.is_cuda()
-                                    ? at::detail::getCUDAHooks().getPinnedMemoryAllocator()
-                                    : c10::GetAllocator(c10::kCPU);
-    const c10::Storage header(c10::Storage::use_byte_size_t(), bytes, allocator);
-    std::memset(header.mutable_data(), 0, bytes);
-    std::copy(bindings.scalars.begin(), bindings.scalars.end(),
-              static_cast<int64_t*>(header.mutable_data()));
-    bytes_at(scratch, bytes).copy_(bytes_of(header, bytes), /*non_blocking=*/true);
-  }
-
-  void issue_steps(const Bindings& bindings, char* scratch) {
-    std::vector<int64_t> addresses;
-    addresses.reserve(plan_.memory.buffers.size());
-    for (const auto& [home, op, place, bytes] : plan_.memory.buffers) {
-      const void* address = nullptr;
-      if (home == Buffer::Home::Input) address = bindings.inputs[place];
-      if (home == Buffer::Home::Output) address = bindings.outputs[place];
-      if (home == Buffer::Home::Header) address = scratch + place;
-      if (home == Buffer::Home::Scratch) address = scratch + scratch_.offsets[addresses.size()];
-      addresses.push_back(reinterpret_cast<int64_t>(address));
-    }
-    Pass pass{context_.memory, sizes_, std::move(addresses), bindings.scalars, bindings.turnover};
-    if (bindings.turnover != nullptr) {
-      context_.issue_steps(plan_, loaded_->kernels, plan_.whole(), pass);
-      return;
-    }
-    for (size_t i = 0; i < shelves_.size(); ++i) loaded_->replays[i].issue(shelves_[i], pass);
-  }
-
-  Context& context_;
-  std::shared_ptr<LoadedPlan> loaded_;
-  const KernelPlan& plan_;
-  graph::Ints sizes_;
-  plan::Scratch scratch_;
-  std::vector<std::shared_ptr<Replays::Shelf>> shelves_;
-};
-
-class PlannedProgram final : public GeneralProgram {
- public:
-  PlannedProgram(Context& context, std::shared_ptr<LoadedPlan> loaded)
-      : context_(context), loaded_(std::move(loaded)) {}
-
-  std::unique_ptr<Program> bind(const graph::Ints& values) const override {
-    return std::make_unique<BoundProgram>(context_, loaded_, values);
-  }
-  size_t bytes_held() const override { return loaded_->plan.bytes_held(); }
-
- private:
-  Context& context_;
-  std::shared_ptr<LoadedPlan> loaded_;
+  const Configuration& configuration_;
+  const KernelPlan plan_;
+  const Kernels kernels_;
+  std::deque<Replays> replays_;  // one for each piece
 };
 
 plan::Target target_for(const Configuration& configuration) {
@@ -231,81 +53,34 @@ plan::Target target_for(const Configuration& configuration) {
   return target;
 }
 
-class FusingExecutor final : public Executor {
+class Gpu final : public run::Machine {
  public:
-  explicit FusingExecutor(Configuration configuration)
-      : context_(std::move(configuration)), target_(target_for(context_)) {}
-
-  std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
-    return compile_general(graph, offered, {})->bind({});
+  explicit Gpu(Configuration given)
+      : configuration_(std::move(given)),
+        kernels_(*configuration_.driver, configuration_.compilers, configuration_.cache_dir) {
+    target = target_for(configuration_);
+    memory = configuration_.memory;
+    allocator = configuration_.allocator;
+    freezes_weights = configuration_.choices.freezes_weights;
   }
 
-  std::unique_ptr<GeneralProgram> compile_general(const graph::Graph& graph,
-                                                  const Donations& offered,
-                                                  std::span<const uint64_t> steady) override {
-    return std::make_unique<PlannedProgram>(
-        context_, steady.empty() ? load(graph, offered) : load_frozen(graph, offered, steady));
+  std::unique_ptr<run::LoadedPlan> load(const graph::Graph& /*graph*/, plan::Plan plan) override {
+    return std::make_unique<LoadedKernels>(configuration_, kernels_, std::move(plan));
   }
 
-  std::vector<size_t> find_weights(const graph::Graph& graph) const override {
-    return context_.choices.freezes_weights ? plan::find_weights(graph) : std::vector<size_t>();
-  }
-
-  void empty_cache() override {
-    const std::lock_guard lock(context_.mutex);
-    const auto turn = context_.take_turn();
-    context_.resize_scratch(0);
-    const OnDefaultStream owner(context_.memory);
-    context_.weights.clear();
-    context_.driver->empty_cache();
-  }
-
-  void synchronize() override { context_.driver->synchronize(); }
-  void check_not_capturing() const override { context_.driver->check_not_capturing(); }
+  void empty_cache() override { configuration_.driver->empty_cache(); }
+  void synchronize() override { configuration_.driver->synchronize(); }
+  void check_not_capturing() const override { configuration_.driver->check_not_capturing(); }
 
  private:
-  std::shared_ptr<LoadedPlan> load(const graph::Graph& graph, const Donations& offered) {
-    KernelPlan planned(plan::make_plan(graph, offered, target_));
-    const std::lock_guard lock(context_.mutex);
-    return std::make_shared<LoadedPlan>(context_, std::move(planned));
-  }
-
-  FrozenWeights::Recipe recipe_for(const plan::Preparation& preparation) {
-    const graph::Graph& graph = preparation.graph;
-    const auto program = std::make_shared<BoundProgram>(context_, load(graph, {}), graph::Ints());
-    const auto prepare = [this, program, bytes = byte_count(graph[graph.outputs[0]].type)](
-                             std::span<void* const> inputs) {
-      c10::Storage memory(c10::Storage::use_byte_size_t(), bytes, context_.allocator);
-      void* const output = memory.mutable_data();
-      program->run_in_turn({.inputs = inputs, .outputs = {&output, 1}});
-      return memory;
-    };
-    return {serialize_for_session(graph, graph::Sizes::Constants).bytes, preparation.inputs,
-            prepare};
-  }
-
-  std::shared_ptr<LoadedPlan> load_frozen(const graph::Graph& graph, const Donations& offered,
-                                          std::span<const uint64_t> steady) {
-    std::unique_lock lock(context_.mutex);
-    const int64_t room = context_.weights.room_for(steady);
-    lock.unlock();
-    const plan::Frozen frozen = plan::freeze(graph, {steady.begin(), steady.end()}, room);
-    std::shared_ptr<LoadedPlan> loaded = load(frozen.graph, offered);
-    for (const plan::Preparation& preparation : frozen.preparations) {
-      loaded->recipes.push_back(recipe_for(preparation));
-    }
-    if (!loaded->recipes.empty()) ++counters().graphs_specialized;
-    return loaded;
-  }
-
-  Context context_;
-  plan::Target target_;
+  Configuration configuration_;
+  KernelCache kernels_;
 };
 
 }  // namespace
 
 std::unique_ptr<Executor> make_executor(Configuration configuration) {
-  return std::make_unique<FusingExecutor>(std::move(configuration));
+  return run::make_executor(std::make_unique<Gpu>(std::move(configuration)));
 }
 
 }  // namespace torch_ort::runtime::cuda

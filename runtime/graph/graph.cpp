@@ -39,6 +39,16 @@ size_t bytes_held(const Graph& graph) {
   return bytes;
 }
 
+size_t hash_without_sizes(const Graph& graph) {
+  std::u32string words;
+  for (const Node& node : graph.nodes) {
+    words += {static_cast<char32_t>(node.op), static_cast<char32_t>(node.type.dtype),
+              static_cast<char32_t>(node.type.shape.size())};
+    words.append(node.inputs.begin(), node.inputs.end());
+  }
+  return std::hash<std::u32string>()(words);
+}
+
 void prune(Graph& graph) {
   const auto boundary = {&graph.inputs, &graph.scalars, &graph.outputs};
   std::vector<bool> live(graph.nodes.size());

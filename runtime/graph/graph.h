@@ -89,6 +89,9 @@ Graph evaluate(Graph graph, std::span<const int64_t> values);
 size_t bytes_held(const Node& node);
 size_t bytes_held(const Graph& graph);
 
+// Of its ops, their types and ranks, and how they are connected.
+size_t hash_without_sizes(const Graph& graph);
+
 // Drops the nodes that no output needs. Inputs and scalars stay.
 void prune(Graph& graph);
 

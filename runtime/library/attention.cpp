@@ -54,10 +54,12 @@ const char* choose_kernel(const Graph& graph, const Node& node, bool has_extras,
                           Hardware hardware) {
   const bool drops = node.find("dropout") != nullptr;
   if (node.op == Op::Attention && !has_extras && !drops) return "any";
+  if (hardware.is_cpu) return drops ? nullptr : "cpu";
   if (hardware.is_gpu_before(80)) return nullptr;
   const char* kernel = gpu_training_kernel(graph, node, hardware);
   if (hardware.is_gpu()) return kernel;
-  // The CPU's kernel has no dropout. It takes only what a GPU's would, so that the plans are alike.
+  // The CPU's kernel has no dropout. As a stand-in it takes only what a GPU's would, so that the
+  // plans are alike.
   return kernel != nullptr && !drops ? "cpu" : nullptr;
 }
 

@@ -22,7 +22,7 @@ using namespace graph;
 Dim flops(const Graph& graph, const Node& node) {
   const TensorType& output = node.op == Op::Conv ? node.type : graph[node.inputs[0]].type;
   const TensorType& weight = node.op == Op::ConvGradWeight ? node.type : graph[node.inputs[1]].type;
-  return 2 * numel(output) * product(std::span(weight.shape).subspan(1));
+  return 2 * numel(output) * product(std::span(weight.shape).subspan(1, output.shape.size() - 1));
 }
 
 // ONNX lists the padding before each axis and then after each, and the rules make them equal.
@@ -136,10 +136,16 @@ plan::LibraryOp on_images(Op op) {
 Family convolutions(Hardware hardware) {
   plan::LibraryOp forward = on_images(Op::Conv);
   forward.accept = marking("direct", hardware.writes_results_directly);
+  plan::LibraryOp for_input = on_images(Op::ConvGradInput);
+  plan::LibraryOp for_weight = on_images(Op::ConvGradWeight);
+  if (hardware.is_cpu) {
+    forward.layout = for_input.layout = Layout::ChannelsLastInFloat32;
+    for_weight.layout = Layout::RowMajor;
+  }
   return {
       {forward, convolution},
-      {on_images(Op::ConvGradInput), input_gradient},
-      {on_images(Op::ConvGradWeight), weight_gradient},
+      {for_input, input_gradient},
+      {for_weight, weight_gradient},
       {on_images(Op::MaxPoolWithIndices), max_pool},
       {on_images(Op::MaxPoolGrad), max_pool_gradient},
   };

@@ -19,6 +19,7 @@ struct Hardware {
   bool writes_results_directly = false;
   bool masks_by_cudnn = false;
   bool recurs_by_cudnn = false;
+  bool is_cpu = false;  // for its own sake
 
   bool is_gpu() const { return capability != 0; }
   bool is_gpu_before(int least) const { return is_gpu() && capability < least; }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "runtime/graph/builder.h"
+#include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::plan {
 
@@ -16,7 +17,9 @@ inline bool has_epilogue(const graph::Node& node) { return node.find(kEpilogue) 
 // Moves a Relu into the convolution or the Gemm before it, and a Gelu with tanh into a Gemm.
 graph::Graph fuse_epilogues(const graph::Graph& graph);
 
-// A rewriter. ATen would add a convolution's bias in a pass of its own.
-std::optional<graph::Value> separate_bias(const graph::Node& node, const graph::Values& inputs);
+// A rewriter, which leaves a bias to the body that follows. ATen would add a convolution's in a
+// pass of its own.
+std::optional<graph::Value> separate_bias(const graph::Node& node, const graph::Values& inputs,
+                                          const Target& target);
 
 }  // namespace torch_ort::runtime::plan

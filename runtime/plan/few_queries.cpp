@@ -53,7 +53,8 @@ Value in_pieces(Value x, int64_t axis, Number filling) {
 
 }  // namespace
 
-std::optional<Value> attend_by_reductions(const Node& node, const Values& inputs) {
+std::optional<Value> attend_by_reductions(const Node& node, const Values& inputs,
+                                          const Target& target) {
   if (node.find("dropout") != nullptr || !always_at_most(inputs[0].size(2), kMostQueries)) {
     return std::nullopt;
   }
@@ -69,7 +70,8 @@ std::optional<Value> attend_by_reductions(const Node& node, const Values& inputs
   const Value scores = unsqueeze(computed_once(scores_of(operands, reshape(products, plane))), 4);
   const Value values = for_each_query(operands.value);
 
-  const bool is_cut = reaches(plane[3], kLongCache) && guess(query.numel()) < kEnoughOutputs;
+  const bool is_cut = target.splits_reductions && reaches(plane[3], kLongCache) &&
+                      guess(query.numel()) < kEnoughOutputs;
   const Partial whole =
       is_cut ? combine(weigh(in_pieces(scores, 3, -kInfinity), in_pieces(values, 3, 0), 4), 3)
              : weigh(scores, values, 3);

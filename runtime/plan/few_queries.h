@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "runtime/graph/builder.h"
+#include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::plan {
 
@@ -10,6 +11,6 @@ namespace torch_ort::runtime::plan {
 // decoding, attention is a read of the keys and one of the values. Two reductions do that, with
 // any length, and with shared heads left where they are. A long cache takes a third.
 std::optional<graph::Value> attend_by_reductions(const graph::Node& node,
-                                                 const graph::Values& inputs);
+                                                 const graph::Values& inputs, const Target& target);
 
 }  // namespace torch_ort::runtime::plan

@@ -5,6 +5,7 @@
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/plan/splitting.h"
 #include "runtime/plan/weight_sites.h"
 
 namespace torch_ort::runtime::plan {
@@ -14,6 +15,14 @@ using namespace graph;
 
 size_t index_of_input(const Graph& graph, ValueId id) {
   return std::ranges::find(graph.inputs, id) - graph.inputs.begin();
+}
+
+Value packed(Value weight, int64_t width) {
+  Shape shape = weight.shape();
+  shape[0] = divide_up(shape[0], width);
+  const Value padded = lengthen(weight, 0, shape[0] * width, 0);
+  shape.insert(shape.begin() + 1, width);
+  return transpose(reshape(padded, shape), {0, 3, 4, 2, 1});
 }
 
 // A preparation under construction, which copies what it needs from the original graph.
@@ -89,10 +98,11 @@ class Freezer {
     const Value weight = prepared(g, [&](Draft& draft) {
       Value w = draft.operand(id, 1);
       if (site.norm) w = widen(w) * along_axis(norm_scale(draft, *site.norm), 0, w.rank());
+      if (site.panel_width != 0) return packed(w, site.panel_width);
       return transpose(cast(w, dtype), order);
     });
     Values operands = inputs;
-    operands[1] = transpose(weight, inverse_permutation(order));
+    operands[1] = site.panel_width != 0 ? weight : transpose(weight, inverse_permutation(order));
     if (!site.norm) return g.copy(graph_[id], operands);
     const Value bias = prepared(g, [&, norm = *site.norm](Draft& draft) {
       const Value mean = draft.operand(norm, 3);
@@ -140,17 +150,19 @@ class Freezer {
 
 }  // namespace
 
-std::vector<size_t> find_weights(const Graph& graph) {
+std::vector<size_t> find_weights(const Graph& graph, const Target& target) {
   std::vector<size_t> weights;
   std::set<ValueId> inputs;
   const std::vector<bool> all(graph.inputs.size(), true);
-  for (WeightSite& site : find_weight_sites(graph, Uses(graph), all)) inputs.merge(site.inputs);
+  for (WeightSite& site : find_weight_sites(graph, Uses(graph), target, all))
+    inputs.merge(site.inputs);
   for (const ValueId input : inputs) weights.push_back(index_of_input(graph, input));
   return weights;
 }
 
-Frozen freeze(const Graph& graph, const std::vector<bool>& is_steady, int64_t most_bytes) {
-  std::vector<WeightSite> sites = find_weight_sites(graph, Uses(graph), is_steady);
+Frozen freeze(const Graph& graph, const Target& target, const std::vector<bool>& is_steady,
+              int64_t most_bytes) {
+  std::vector<WeightSite> sites = find_weight_sites(graph, Uses(graph), target, is_steady);
   std::erase_if(sites, [&](const WeightSite& site) { return (most_bytes -= site.bytes) < 0; });
   return Freezer(graph, sites).freeze();
 }

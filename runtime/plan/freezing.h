@@ -5,11 +5,13 @@
 // - A weight that is computed from others, as by a cast, is stored. One that is wider than what it
 //   is computed from is not, since it would take longer to read.
 // - A convolution's weight is put channels-last, and takes in the batch norm that follows.
+//   Where a target has a panel width P, a float32 one without groups is packed instead: it becomes
+//   (outputs / P, taps..., inputs, P), filled up with zeros.
 // - Neighbouring products of one input, such as query, key and value, become one.
 
 #include <vector>
 
-#include "runtime/graph/graph.h"
+#include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::plan {
 
@@ -24,9 +26,10 @@ struct Frozen {
 };
 
 // The inputs that freeze() would use, if all were steady.
-std::vector<size_t> find_weights(const graph::Graph& graph);
+std::vector<size_t> find_weights(const graph::Graph& graph, const Target& target);
 
 // The prepared weights take about `most_bytes` at most.
-Frozen freeze(const graph::Graph& graph, const std::vector<bool>& is_steady, int64_t most_bytes);
+Frozen freeze(const graph::Graph& graph, const Target& target, const std::vector<bool>& is_steady,
+              int64_t most_bytes);
 
 }  // namespace torch_ort::runtime::plan

@@ -11,9 +11,11 @@ namespace {
 using namespace graph;
 using Home = Buffer::Home;
 
-bool allocates_result(Op op, const Target& target) {
-  const LibraryOp* call = target.find(op);
-  return op == Op::Extra || (call != nullptr && call->allocates_result);
+bool allocates_result(const Task& step, Op op, const Target& target) {
+  const auto* call = std::get_if<LibraryCall>(&step);
+  if (call == nullptr || call->routine) return false;
+  const LibraryOp* entry = target.find(op);
+  return op == Op::Extra || (entry != nullptr && entry->allocates_result);
 }
 
 std::vector<BufferId> buffers_of(const Task& step) {
@@ -79,8 +81,8 @@ Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
       if (last_steps.insert_or_assign(id, step).second) memory.first_used[step].push_back(id);
       if (buffer.home != Home::Unused) continue;
       const Node& node = graph[id];
-      buffer = {allocates_result(node.op, target) ? Home::Library : Home::Scratch, node.op, 0,
-                nbytes(node.type)};
+      buffer = {allocates_result(steps[step], node.op, target) ? Home::Library : Home::Scratch,
+                node.op, 0, nbytes(node.type)};
     }
   }
   for (const auto& [id, step] : last_steps) memory.last_used[step].push_back(id);

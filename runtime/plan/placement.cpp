@@ -105,9 +105,11 @@ class Placer {
     Ints order = axis_range(0, std::ssize(node.type.shape));
     const LibraryOp* call = target_.find(node.op);
     const auto layout = call != nullptr ? call->layout : LibraryOp::Layout::RowMajor;
-    if (layout == LibraryOp::Layout::ChannelsLastIfAnyOperandIs) {
-      if (std::any_of(node.inputs.begin(), node.inputs.end(),
-                      [&](ValueId input) { return is_channels_last(input); })) {
+    const bool insists = layout == LibraryOp::Layout::ChannelsLastInFloat32;
+    if (insists || layout == LibraryOp::Layout::ChannelsLastIfAnyOperandIs) {
+      if ((insists && node.type.dtype == DType::Float32) ||
+          std::ranges::any_of(node.inputs,
+                              [&](ValueId input) { return is_channels_last(input); })) {
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());
       }
     } else if (node.op == Op::Concat || layout == LibraryOp::Layout::AsFirstOperand ||

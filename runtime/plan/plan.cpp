@@ -6,6 +6,17 @@
 
 namespace torch_ort::runtime::plan {
 
+size_t Plan::bytes_held() const {
+  size_t bytes = memory.buffers.size() * sizeof(Buffer) + steps.size() * sizeof(Task);
+  for (const Task& step : steps) {
+    const auto* call = std::get_if<LibraryCall>(&step);
+    if (call == nullptr) continue;
+    // Each view of a tensor has sizes and strides, much like the node.
+    bytes += graph::bytes_held(call->node) * (1 + call->operands.size() + call->results.size());
+  }
+  return bytes;
+}
+
 // The passes, in their order. Each has a header that says what it decides.
 Plan make_plan(const graph::Graph& given, const Donations& offered, const Target& target) {
   Plan plan;

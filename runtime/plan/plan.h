@@ -14,6 +14,8 @@ struct Plan {
   Memory memory;
   Cost cost;
   Donations donations;  // those that were accepted
+
+  size_t bytes_held() const;  // apart from its routines
 };
 
 Plan make_plan(const graph::Graph& graph, const Donations& offered, const Target& target);

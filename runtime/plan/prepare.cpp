@@ -53,13 +53,13 @@ Graph prepare(Graph graph, const Target& target) {
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
     if (has_epilogue(node)) return std::optional<Value>();
     std::optional<Value> better = write_through_window(g, node, inputs);
-    if (!better) better = separate_bias(node, inputs);
     if (!better) better = select_halves(node, inputs);
     if (!better) better = put_one_slice(node, inputs);
     if (!better) better = reduce_thin_product(node, inputs, target);
+    if (!better) better = separate_bias(node, inputs, target);
     if (node.op == Op::Attention && target.reduces_thin_products &&
         !has_extras[id_of(node, graph)]) {
-      better = attend_by_reductions(node, inputs);
+      better = attend_by_reductions(node, inputs, target);
     }
     if (!better && target.pads_products) better = pad_product(g, node, inputs);
     if (!better && target.splits_reductions) better = split_reduction(g, node, inputs);

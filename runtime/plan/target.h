@@ -12,6 +12,7 @@
 namespace torch_ort::runtime::plan {
 
 struct Body;
+struct LibraryCall;
 
 // A buffer is named by the value that it was made for.
 using BufferId = graph::ValueId;
@@ -21,6 +22,7 @@ struct LibraryOp {
   enum class Layout : uint8_t {
     RowMajor,
     ChannelsLastIfAnyOperandIs,
+    ChannelsLastInFloat32,  // and otherwise as the last
     AsFirstOperand,
   };
 
@@ -42,11 +44,11 @@ class Routine {
  public:
   virtual ~Routine() = default;
   // Whether one step can run this as well as `count` routines like `first`.
-  virtual bool can_join(const Routine& first, size_t count) const = 0;
+  virtual bool can_join(const Routine& /*first*/, size_t /*count*/) const { return false; }
   // Whether it can share a step with a few routines of other kinds, such as `first`.
-  virtual bool can_mix(const Routine& first) const = 0;
+  virtual bool can_mix(const Routine& /*first*/) const { return false; }
   // The same for routines that can join each other.
-  virtual size_t hash() const = 0;
+  virtual size_t hash() const { return 0; }
 };
 
 struct Target {
@@ -55,8 +57,13 @@ struct Target {
   bool splits_reductions = false;      // splitting.h
   bool reduces_thin_products = false;  // thin_products.h and few_queries.h
   bool fuses_epilogues = false;        // epilogues.h
+  bool separates_biases = false;       // of float32 products too; epilogues.h
+  bool merges_products = false;        // freezing.h
+  int64_t panel_width = 0;  // of frozen convolutions' weights, if they are packed; freezing.h
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
+  // The target's own routine for a call, or null to leave it to ATen.
+  std::unique_ptr<Routine> (*adopt)(const LibraryCall& call) = nullptr;
 
   // Null if the library lacks the op.
   const LibraryOp* find(graph::Op op) const {

@@ -76,6 +76,10 @@ class TaskMaker {
         add_kernel(index, group);
       }
     }
+    for (Task& task : tasks_) {
+      auto* call = std::get_if<LibraryCall>(&task);
+      if (call != nullptr && target_.adopt != nullptr) call->routine = target_.adopt(*call);
+    }
     return std::move(tasks_);
   }
 

@@ -32,6 +32,7 @@ struct LibraryCall {
   bool reads_on_host = false;
   // Which scalars are the seed and the offset of its dropout. The host hands them to ATen.
   std::optional<std::pair<size_t, size_t>> draw;
+  std::unique_ptr<Routine> routine;  // if the target has adopted it; that allocates no result
 };
 
 // Parts that do not depend on each other, even if they write the same buffer.

@@ -4,7 +4,6 @@
 
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/size_queries.h"
-#include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -40,8 +39,12 @@ std::vector<bool> find_constants(const Graph& graph, const std::vector<bool>& is
 
 class SiteFinder {
  public:
-  SiteFinder(const Graph& graph, const Uses& uses, const std::vector<bool>& is_steady)
-      : graph_(graph), uses_(uses), is_constant_(find_constants(graph, is_steady)) {}
+  SiteFinder(const Graph& graph, const Uses& uses, const Target& target,
+             const std::vector<bool>& is_steady)
+      : graph_(graph),
+        uses_(uses),
+        target_(target),
+        is_constant_(find_constants(graph, is_steady)) {}
 
   std::vector<WeightSite> find() && {
     for (ValueId id = 0; id < graph_.size(); ++id) {
@@ -49,7 +52,7 @@ class SiteFinder {
       if (!is_library_call(op)) continue;
       const bool is_product = op == Op::MatMul || op == Op::Gemm;
       std::optional<WeightSite> site = is_product || op == Op::Conv ? site_of(id) : std::nullopt;
-      if (site && open_ && can_merge(*open_, *site)) {
+      if (site && open_ && target_.merges_products && can_merge(*open_, *site)) {
         open_->layers.push_back(id);
         open_->inputs.merge(site->inputs);
         open_->bytes += site->bytes;
@@ -112,6 +115,9 @@ class SiteFinder {
     // A result that leaves the graph has its layout already, and cuDNN's grouped kernels gain none.
     site.is_channels_last = node.type.shape.size() == 4 && !uses_.leaves_graph(id) &&
                             node.attribute<int64_t>("group") == 1;
+    if (site.is_channels_last && node.type.dtype == DType::Float32) {
+      site.panel_width = target_.panel_width;
+    }
   }
 
   bool is_mergeable(const Node& product) const {
@@ -147,7 +153,7 @@ class SiteFinder {
   void close() {
     if (!open_) return;
     const ValueId weight = graph_[open_->layers[0]].inputs[1];
-    if (open_->layers.size() > 1 || open_->norm ||
+    if (open_->layers.size() > 1 || open_->norm || open_->panel_width != 0 ||
         graph_[uses_.behind_views(weight)].op != Op::Input ||
         (open_->is_channels_last && needs_reordering(weight))) {
       sites_.push_back(std::move(*open_));
@@ -157,6 +163,7 @@ class SiteFinder {
 
   const Graph& graph_;
   const Uses& uses_;
+  const Target& target_;
   std::vector<bool> is_constant_;
   std::vector<ValueId> twins_;
   std::optional<WeightSite> open_;  // of the latest library call, which the next may join
@@ -166,8 +173,9 @@ class SiteFinder {
 }  // namespace
 
 std::vector<WeightSite> find_weight_sites(const Graph& graph, const Uses& uses,
+                                          const Target& target,
                                           const std::vector<bool>& is_steady) {
-  return SiteFinder(graph, uses, is_steady).find();
+  return SiteFinder(graph, uses, target, is_steady).find();
 }
 
 }  // namespace torch_ort::runtime::plan

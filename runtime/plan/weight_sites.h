@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "runtime/plan/target.h"
 #include "runtime/plan/uses.h"
 
 namespace torch_ort::runtime::plan {
@@ -15,11 +16,12 @@ struct WeightSite {
   std::vector<graph::ValueId> layers;
   std::optional<graph::ValueId> norm;  // that a convolution takes in
   bool is_channels_last = false;
+  int64_t panel_width = 0;
   std::set<graph::ValueId> inputs;  // that all of that is computed from
   int64_t bytes = 0;
 };
 
 std::vector<WeightSite> find_weight_sites(const graph::Graph& graph, const Uses& uses,
-                                          const std::vector<bool>& is_steady);
+                                          const Target& target, const std::vector<bool>& is_steady);
 
 }  // namespace torch_ort::runtime::plan

@@ -115,6 +115,7 @@ plan::Target gpu_target(std::vector<plan::LibraryOp> library) {
           .pads_products = true,
           .splits_reductions = true,
           .reduces_thin_products = true,
+          .merges_products = true,
           .generate = generate};
 }
 
@@ -138,16 +139,10 @@ KernelPlan::KernelPlan(plan::Plan planned) : plan::Plan(std::move(planned)) {
 }
 
 size_t KernelPlan::bytes_held() const {
-  size_t bytes = memory.buffers.size() * sizeof(plan::Buffer) + steps.size() * sizeof(plan::Task);
+  size_t bytes = plan::Plan::bytes_held();
   for (const std::string& source : sources) bytes += source.size();
   for (const Launch& launch : launches)
     bytes += sizeof(Launch) + launch.words.capacity() * sizeof(Word);
-  for (const plan::Task& step : steps) {
-    const auto* call = std::get_if<plan::LibraryCall>(&step);
-    if (call == nullptr) continue;
-    // Each view of a tensor has sizes and strides, much like the node.
-    bytes += graph::bytes_held(call->node) * (1 + call->operands.size() + call->results.size());
-  }
   return bytes;
 }
 

@@ -9,7 +9,7 @@
 
 #include "runtime/executor.h"
 
-namespace torch_ort::runtime::cuda {
+namespace torch_ort::runtime::run {
 
 // The prepared weights (plan/freezing.h) of an executor. Plans that prepare the same weight in the
 // same way share one copy. It is not thread-safe.
@@ -25,9 +25,9 @@ class FrozenWeights {
     std::weak_ptr<Copy> latest;
   };
 
-  // The address of the weight for this run. It is prepared now, unless its inputs have the stamps
+  // The weight for this run. It is prepared now, unless its inputs have the stamps
   // and the addresses that they had before.
-  void* address_of(Recipe& recipe, const Bindings& bindings);
+  c10::Storage get(Recipe& recipe, const Bindings& bindings);
 
   // How many bytes a plan may take, if its inputs have these stamps.
   int64_t room_for(std::span<const uint64_t> stamps) const;
@@ -42,4 +42,4 @@ class FrozenWeights {
   int64_t runs_ = 0;
 };
 
-}  // namespace torch_ort::runtime::cuda
+}  // namespace torch_ort::runtime::run

@@ -1,9 +1,9 @@
-#include "runtime/cuda/frozen_weights.h"
+#include "runtime/run/frozen_weights.h"
 
 #include <algorithm>
 #include <set>
 
-namespace torch_ort::runtime::cuda {
+namespace torch_ort::runtime::run {
 namespace {
 
 // Nothing tells when a model has been deleted, or is being trained again.
@@ -17,7 +17,7 @@ struct FrozenWeights::Copy {
   int64_t last_run = 0;
 };
 
-void* FrozenWeights::address_of(Recipe& recipe, const Bindings& bindings) {
+c10::Storage FrozenWeights::get(Recipe& recipe, const Bindings& bindings) {
   graph::Ints sources;
   std::vector<void*> inputs;
   bool is_known = true;
@@ -39,7 +39,7 @@ void* FrozenWeights::address_of(Recipe& recipe, const Bindings& bindings) {
     recipe.latest = copy = copies_.at(key);
   }
   copy->last_run = runs_;
-  return copy->memory.mutable_data();
+  return copy->memory;
 }
 
 int64_t FrozenWeights::room_for(std::span<const uint64_t> stamps) const {
@@ -59,4 +59,4 @@ void FrozenWeights::count_run() {
   });
 }
 
-}  // namespace torch_ort::runtime::cuda
+}  // namespace torch_ort::runtime::run

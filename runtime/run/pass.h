@@ -1,0 +1,42 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "runtime/plan/plan.h"
+
+namespace torch_ort::runtime::run {
+
+// One pass over a plan's steps.
+struct Pass {
+  c10::Device memory;
+  std::span<const int64_t> sizes;  // the values of the plan's sizes
+  std::vector<int64_t> addresses;  // of each buffer, apart from those that are allocated on the way
+  std::span<const int64_t> scalars;  // on the host; only a call that draws looks at them
+  const Turnover* turnover = nullptr;
+  bool is_capturing = false;
+};
+
+// Makes a pass's calls of ATen, and looks after the buffers that come and go on the way.
+class Stepper {
+ public:
+  Stepper(const plan::Memory& memory, Pass& pass) : memory_(memory), pass_(pass) {}
+
+  void begin(size_t step);
+  void call(const plan::LibraryCall& call);
+  void end(size_t step);
+
+ private:
+  bool is_placed(const plan::TensorView& view) const;
+  void keep(const at::Tensor& result, const plan::TensorView& view);
+  at::Tensor tensor(const plan::TensorView& view) const;
+
+  const plan::Memory& memory_;
+  Pass& pass_;
+  std::map<plan::BufferId, at::Tensor> allocated_;
+};
+
+}  // namespace torch_ort::runtime::run
