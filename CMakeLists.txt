@@ -82,11 +82,13 @@ set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
   COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;-fwrapv")
 
 file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp backend/*/*.cpp
-  runtime/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp)
+  runtime/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp runtime/cpu/*.cpp
+  runtime/cpu/calls/*.cpp runtime/cpu/kernels/*.cpp runtime/cpu/tiles/*.cpp)
 list(FILTER backend_sources EXCLUDE REGEX "/(rule|gpu_driver)\\.cpp$")
 add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")
 target_link_libraries(torch_ort PUBLIC torch::cpu PRIVATE torch_ort_core)
 install(TARGETS torch_ort DESTINATION torch_ort/lib)
+include(cmake/CpuKernels.cmake)
 
 # The code that only a GPU can run is a library of its own, which is loaded on demand.
 find_package(CUDAToolkit QUIET)

@@ -3,7 +3,7 @@
 
 find_program(CLANG_TIDY NAMES clang-tidy-19 clang-tidy REQUIRED)
 set(stamps)
-foreach(target torch_ort_core torch_ort torch_ort_gpu ${test_programs})
+foreach(target torch_ort_core torch_ort torch_ort_gpu ${newest_simd} ${test_programs})
   if(NOT TARGET ${target})
     continue()
   endif()

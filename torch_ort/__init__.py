@@ -74,7 +74,7 @@ def device(index: int = 0) -> torch.device:
 
 
 def set_device(index: int, executor: str, options: Mapping[str, object] | None = None) -> None:
-    """Binds `ort:index`, before its first use, to "cuda", "cpu", "cuda-host" or a provider."""
+    """Binds `ort:index`, before its first use, to an executor, such as "cuda" or "cpu"."""
     _find_provider_plugins()
     _ops.set_device(index, executor, {name: str(value) for name, value in (options or {}).items()})
 

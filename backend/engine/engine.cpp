@@ -11,6 +11,7 @@
 #include <tuple>
 
 #include "backend/engine/settings.h"
+#include "runtime/cpu/executor.h"
 #include "runtime/cuda/dry_executor.h"
 #include "runtime/cuda/dry_memory.h"
 #include "runtime/cuda/executor.h"
@@ -57,6 +58,11 @@ Engine make_ort_engine(const std::string& name, const runtime::Options& options)
   return {name, c10::kCPU,
           runtime::ort::make_executor(
               {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
+}
+
+Engine make_native_engine(const std::string& name, const runtime::Options& options) {
+  check_option_names(name, options, {});
+  return {name, c10::kCPU, runtime::cpu::make_executor(settings().profile_dir)};
 }
 
 // The options that cuda and cuda-host share, and those of one of them.
@@ -123,12 +129,17 @@ Engine make_host_engine(const std::string& name, const runtime::Options& options
 
 Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
   if (name == "cuda") return make_gpu_engine(name, gpu, options);
+  if (name == "cpu-native") return make_native_engine(name, options);
   return name == "cuda-host" ? make_host_engine(name, options) : make_ort_engine(name, options);
 }
 
 }  // namespace
 
 Traits traits_of(const std::string& executor) {
+  if (executor == "cpu-native") {
+    return {
+        .recomputes = true, .tracks_sizes = true, .freezes_casts = true, .runs_recurrences = true};
+  }
   if (executor != "cuda" && executor != "cuda-host") return {};
   return {.is_asynchronous = true,
           .fuses_dropout = true,
@@ -171,7 +182,7 @@ void raise_if_out_of_memory(const std::exception& error) {
 int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 
 void check_executor_name(const std::string& name) {
-  std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
+  std::vector<std::string> valid{"cpu", "cuda", "cuda-host", "cpu-native"};
   if (contains(valid, name)) return;
   runtime::ort::check_not_refused(name, at::get_num_threads());
   for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {

@@ -25,8 +25,8 @@ def test_an_unknown_option_is_refused():
 
 
 def test_a_provider_by_name():
-    torch_ort.set_device(6, "CPUExecutionProvider")
-    assert (torch.ones(2, device="ort:6") + 1).tolist() == [2, 2]
+    torch_ort.set_device(5, "CPUExecutionProvider")
+    assert (torch.ones(2, device="ort:5") + 1).tolist() == [2, 2]
 
 
 def test_a_device_in_use_keeps_its_executor(device):

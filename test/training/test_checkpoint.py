@@ -16,6 +16,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from conftest import INDICES
 from support import run_python
 from torch import nn
 from torch.testing import assert_close
@@ -69,7 +70,7 @@ os.kill(os.getpid(), signal.SIGKILL)
         "TORCH_ORT_EXECUTOR": executor,
     }
     assert subprocess.run([sys.executable, "-c", program], env=environment).returncode == -9
-    device = {"cuda": "ort:0", "cpu": "ort:1", "cuda-host": "ort:2"}[executor]
+    device = f"ort:{INDICES[executor]}"
     whole = full_trainer(on=device)
     expected = {"losses": train(whole, range(20))[7:], **whole.state_dict()}
     assert 2 < whole.train_step_info.optimization_step < 10  # some overflowed

@@ -1,0 +1,96 @@
+#include "runtime/cpu/calls/calls.h"
+
+#include <algorithm>
+
+#include "runtime/cpu/calls/contraction.h"
+#include "runtime/cpu/calls/convolutions.h"
+#include "runtime/cpu/calls/recurrences.h"
+#include "runtime/cpu/calls/windows.h"
+#include "runtime/cpu/kernels/step.h"
+
+namespace torch_ort::runtime::cpu {
+namespace {
+
+using graph::Op;
+
+using Function = void (*)(const graph::Node& node, Arrays arrays);
+
+// An axis that only one operand has counts among the rows or the columns.
+void multiply(const graph::Node& /*node*/, Arrays arrays) {
+  const auto& [a, b, c] = std::tie(arrays[0], arrays[1], arrays[2]);
+  const auto stride = [](const Array& x, int64_t from_end) {
+    const int64_t axis = x.rank() - from_end;
+    return axis < 0 || x.sizes[axis] == 1 ? 0 : x.strides[axis];
+  };
+  Contraction product{a.data, b.data, c.data};
+  for (int64_t i = c.rank(); i > 2; --i) {
+    const Loop loop{c.sizes.end()[-i], stride(a, i), stride(b, i), stride(c, i)};
+    if (loop.b == 0) {
+      product.rows.push_back(loop);
+    } else {
+      (loop.a == 0 ? product.columns : product.batch).push_back(loop);
+    }
+  }
+  product.rows.push_back({c.sizes.end()[-2], stride(a, 2), 0, stride(c, 2)});
+  product.columns.push_back({c.sizes.back(), 0, stride(b, 1), stride(c, 1)});
+  product.depth.push_back({a.sizes.back(), stride(a, 1), stride(b, 2), 0});
+  contract(std::move(product));
+}
+
+Function function_for(const plan::LibraryCall& call) {
+  switch (call.node.op) {
+    case Op::MatMul: return multiply;
+    case Op::Conv: return convolve;
+    case Op::ConvGradInput: return convolve_for_input;
+    case Op::ConvGradWeight: return convolve_for_weight;
+    case Op::MaxPoolWithIndices: return call.results.size() == 1 ? pool_maxima : nullptr;
+    case Op::Recurrence: return recur;
+    case Op::RecurrenceGrad: return recur_backward;
+    default: return nullptr;
+  }
+}
+
+class OwnCall final : public Step {
+ public:
+  OwnCall(const plan::LibraryCall& call, Function function)
+      : node_(call.node), views_(call.operands.begin(), call.operands.end()), function_(function) {
+    views_.resize(views_.size() + (node_.op == Op::RecurrenceGrad ? 6 : 1));
+    for (const auto& [index, view] : call.results) views_[call.operands.size() + index] = view;
+  }
+
+  std::string_view name() const override { return name_of(node_.op); }
+  size_t bytes_held() const override { return graph::bytes_held(node_) * (1 + views_.size()); }
+
+  void run(std::span<const int64_t> sizes, std::span<const int64_t> addresses) const override {
+    c10::SmallVector<Array, 3> arrays;
+    for (const auto& view : views_) {
+      Array& array = arrays.emplace_back(Array{nullptr});
+      if (!view) continue;
+      const auto& [type, placement] = *view;
+      const int64_t offset = placement.offset.evaluate(sizes) * graph::info(type.dtype).bytes;
+      // NOLINTNEXTLINE(*-no-int-to-ptr)
+      array.data = reinterpret_cast<float*>(addresses[placement.buffer] + offset);
+      for (size_t axis = 0; axis < type.shape.size(); ++axis) {
+        array.sizes.push_back(type.shape[axis].evaluate(sizes));
+        array.strides.push_back(placement.strides[axis].evaluate(sizes));
+      }
+    }
+    function_(node_, arrays);
+  }
+
+ private:
+  graph::Node node_;
+  std::vector<std::optional<plan::TensorView>> views_;
+  Function function_;
+};
+
+}  // namespace
+
+std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call) {
+  const Function function =
+      call.node.type.dtype == graph::DType::Float32 ? function_for(call) : nullptr;
+  if (function == nullptr) return nullptr;
+  return std::make_unique<OwnCall>(call, function);
+}
+
+}  // namespace torch_ort::runtime::cpu

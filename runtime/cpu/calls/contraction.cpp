@@ -1,0 +1,344 @@
+#include "runtime/cpu/calls/contraction.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "runtime/cpu/kernels/dispatch.h"
+#include "runtime/cpu/kernels/workspace.h"
+
+namespace torch_ort::runtime::cpu {
+namespace {
+
+// The limits of a block. Its rows go through in strips, which are whole vectors and whole blocks of
+// registers.
+constexpr int64_t kStrip = 48;
+constexpr int64_t kMostRows = 21 * kStrip;
+constexpr int64_t kMostColumns = 256;
+constexpr int64_t kMostDepth = BlockProduct::kMostDepth;
+constexpr int64_t kStripStep = kMostDepth + 16;
+
+// How many floats of `b` may be packed at once. They stay in the second-level cache.
+int64_t most_packed() {
+  static const int64_t count =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18, 1 << 20) * 3 / 8 / 4;
+  return count;
+}
+
+int64_t even_part(int64_t size, int64_t most, int64_t multiple) {
+  return round_up(divide_up(size, divide_up(size, most)), multiple);
+}
+
+Contraction flipped(Contraction x) {
+  std::swap(x.a, x.b);
+  std::swap(x.rows, x.columns);
+  for (Loops* loops : {&x.batch, &x.rows, &x.columns, &x.depth}) {
+    for (Loop& loop : *loops) std::swap(loop.a, loop.b);
+  }
+  return x;
+}
+
+// Whether a block's depth would touch a new line of `a` at every step.
+bool packs_a(const Contraction& x) {
+  return std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
+}
+
+bool writes_directly(const Contraction& x) { return x.columns.size() == 1 && x.columns[0].c == 1; }
+
+// In cycles for an element.
+double copy_cost(const Loops& along, const Loops& across, Stride stride) {
+  const auto has_runs = [&](const Loops& loops) {
+    return loops.back().*stride == 1 && (loops.size() == 1 || loops.back().size >= 16);
+  };
+  if (has_runs(along)) return 0.25;
+  return has_runs(across) ? 0.5 : 1.5;
+}
+
+// Into how many parts each axis is cut, for the threads.
+struct Division {
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t depth = 1;
+  double cycles = std::numeric_limits<double>::infinity();
+};
+
+double cycles_of(const Contraction& x, Division parts, int64_t threads) {
+  const int64_t lanes = kernels().matrices.lanes;
+  const int64_t rows = divide_up(count_of(x.rows), parts.rows);
+  const int64_t columns = round_up(divide_up(count_of(x.columns), parts.columns), lanes);
+  const int64_t depth = divide_up(count_of(x.depth), parts.depth);
+  const auto times = [](int64_t count, double cost) { return static_cast<double>(count) * cost; };
+  double cycles = times(rows * depth * columns / lanes, columns == lanes ? 0.75 : 0.5);
+  cycles += times(rows * depth * divide_up(columns, kMostColumns),
+                  packs_a(x) ? copy_cost(x.depth, x.rows, &Loop::a) : 0.1);
+  cycles += times(depth * columns * divide_up(rows, kMostRows),
+                  x.is_packed ? 0.1 : copy_cost(x.columns, x.depth, &Loop::b));
+  if (parts.depth > 1) cycles += 4000 + times(rows * columns, 0.75);
+  if (!writes_directly(x)) cycles += times(rows * columns, copy_cost(x.columns, x.rows, &Loop::c));
+  return times(divide_up(count_of(x.batch) * parts.rows * parts.columns * parts.depth, threads),
+               cycles);
+}
+
+Division divide(const Contraction& x, int64_t threads) {
+  Division best;
+  const auto divisors = [](int64_t number, const auto& action) {
+    for (int64_t divisor = 1; divisor <= number; ++divisor) {
+      if (number % divisor == 0) action(divisor);
+    }
+  };
+  divisors(threads, [&](int64_t depth) {
+    divisors(threads / depth, [&](int64_t columns) {
+      divisors(threads / depth / columns, [&](int64_t rows) {
+        const double cycles = cycles_of(x, {rows, columns, depth}, threads);
+        if (cycles < best.cycles && depth <= count_of(x.depth))
+          best = {rows, columns, depth, cycles};
+      });
+    });
+  });
+  return best;
+}
+
+struct Range {
+  int64_t first;
+  int64_t count;
+
+  // It is cut at multiples.
+  static Range part(int64_t size, int64_t index, int64_t parts, int64_t multiple) {
+    const auto bound = [&](int64_t i) {
+      return std::min(size, divide_up(size, multiple) * i / parts * multiple);
+    };
+    return {bound(index), bound(index + 1) - bound(index)};
+  }
+
+  template <class Action>
+  void for_each_block(int64_t most, int64_t multiple, const Action& action) const {
+    if (count == 0) return;
+    const int64_t step = even_part(count, most, multiple);
+    for (int64_t i = 0; i < count; i += step) action(Range{first + i, std::min(step, count - i)});
+  }
+};
+
+// One thread's part. It lives in that thread's memory.
+class Blocks {
+ public:
+  void run(const Contraction& x, Range rows, Range columns, Range depth) {
+    const int64_t width = kernels_.panel_width;
+    const int64_t most_depth =
+        std::min(kMostDepth,
+                 most_packed() /
+                     even_part(std::max<int64_t>(columns.count, 1), kMostColumns, width) / 16 * 16);
+    rows.for_each_block(kMostRows, kStrip, [&](Range down) {
+      list(x.rows, &Loop::a, down, a_rows_);
+      list(x.rows, &Loop::c, down, c_rows_);
+      columns.for_each_block(kMostColumns, width, [&](Range across) {
+        if (!x.is_packed) list(x.columns, &Loop::b, across, b_columns_);
+        if (!writes_directly(x)) list(x.columns, &Loop::c, across, c_columns_);
+        depth.for_each_block(most_depth, 16, [&](Range inner) {
+          run_block(x, down, across, inner, inner.first != depth.first,
+                    inner.first + inner.count == depth.first + depth.count);
+        });
+      });
+    });
+  }
+
+ private:
+  template <size_t Count>
+  using Table = std::array<int64_t, Count>;
+
+  template <size_t Count>
+  static void list(const Loops& loops, Stride stride, Range range, Table<Count>& table) {
+    list_offsets(loops, stride, range.first, range.count, table.data());
+  }
+
+  template <size_t Count, int64_t Step>
+  static const int64_t* multiples() {
+    static constexpr Table<Count> kTable = [] {
+      Table<Count> table{};
+      for (size_t i = 0; i < Count; ++i) table[i] = static_cast<int64_t>(i) * Step;
+      return table;
+    }();
+    return kTable.data();
+  }
+
+  void pack_b(const Contraction& x, Range across, Range inner) {
+    const int64_t width = kernels_.panel_width;
+    list(x.depth, &Loop::b, inner, b_depth_);
+    list({{inner.count, width}}, &Loop::a, {0, inner.count}, panel_rows_);
+    list({{kMostColumns, inner.count * width}, {width, 1}}, &Loop::a, {0, across.count},
+         panel_columns_);
+    kernels_.copy({const_cast<float*>(x.b), b_depth_.data(), b_columns_.data()},
+                  {panels_.data(), panel_rows_.data(), panel_columns_.data()},
+                  {inner.count, across.count});
+  }
+
+  void run_block(const Contraction& x, Range down, Range across, Range inner, bool adds,
+                 bool is_last) {
+    const int64_t width = kernels_.panel_width;
+    BlockProduct product{.b = panels_.data(),
+                         .panel_step = inner.count * width,
+                         .depth = inner.count,
+                         .adds = adds,
+                         .copies_rows = x.depth.size() == 1 && x.depth[0].a == 1 &&
+                                        x.rows.back().a % 512 == 0 && across.count >= 64};
+    if (x.is_packed) {
+      product.panel_step = count_of(x.depth) * width;
+      product.b = x.b + across.first / width * product.panel_step + inner.first * width;
+    } else {
+      pack_b(x, across, inner);
+    }
+    list(x.depth, &Loop::a, inner, a_depth_);
+    const bool packs = packs_a(x);
+    const bool is_direct = writes_directly(x);
+    const int64_t step = packs ? kStrip : (is_direct ? kMostRows : 4 * kStrip);
+    for (int64_t row = 0; row < down.count; row += step) {
+      product.extent = {std::min(step, down.count - row), across.count};
+      product.a = {const_cast<float*>(x.a), &a_rows_[row], a_depth_.data()};
+      if (packs) {
+        const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(),
+                         multiples<kMostDepth, 1>()};
+        kernels_.copy(std::exchange(product.a, strip), strip, {product.extent.rows, inner.count});
+      }
+      if (is_direct) {
+        product.c = x.c + across.first;
+        product.c_rows = &c_rows_[row];
+      } else {
+        product.c = sums_.data();
+        product.c_rows = multiples<kMostRows, kMostColumns + 16>() + (!adds && is_last ? 0 : row);
+      }
+      kernels_.multiply(product);
+      if (is_direct || !is_last) continue;
+      kernels_.copy({product.c, product.c_rows, multiples<kMostDepth, 1>()},
+                    {x.c, &c_rows_[row], c_columns_.data()}, product.extent);
+    }
+  }
+
+  alignas(kCacheLine) std::array<float, (1 << 20) * 3 / 8 / 4> panels_;
+  std::array<float, kStrip * kStripStep> strip_;
+  std::array<float, kMostRows*(kMostColumns + 16)> sums_;
+  Table<kMostRows> a_rows_;
+  Table<kMostRows> c_rows_;
+  Table<kMostColumns> b_columns_;
+  Table<kMostColumns> c_columns_;
+  Table<kMostColumns> panel_columns_;
+  Table<kMostDepth> a_depth_;
+  Table<kMostDepth> b_depth_;
+  Table<kMostDepth> panel_rows_;
+  const MatrixKernels& kernels_ = kernels().matrices;
+};
+
+// Each part of the depth has its own result, `c_step` after the last one's.
+void run_parts(const Contraction& x, Division parts, int64_t threads, int64_t c_step) {
+  const MatrixKernels& matrices = kernels().matrices;
+  const int64_t count = count_of(x.batch) * parts.depth * parts.rows * parts.columns;
+  share_out(count, threads, [&](int64_t begin, int64_t end) {
+    auto* blocks = new (thread_memory(sizeof(Blocks))) Blocks;
+    Contraction one = x;
+    for (int64_t task = begin; task < end; ++task) {
+      int64_t rest = task;
+      const auto next = [&](int64_t size) { return std::exchange(rest, rest / size) % size; };
+      const Range columns = Range::part(count_of(x.columns), next(parts.columns), parts.columns,
+                                        x.is_packed ? matrices.panel_width : matrices.lanes);
+      const Range rows = Range::part(count_of(x.rows), next(parts.rows), parts.rows, 1);
+      const int64_t piece = next(parts.depth);
+      const auto offset = [&](Stride stride) {
+        int64_t found = 0;
+        list_offsets(x.batch, stride, rest, 1, &found);
+        return found;
+      };
+      one.a = x.a + offset(&Loop::a);
+      one.b = x.b + offset(&Loop::b);
+      one.c = x.c + offset(&Loop::c) + piece * c_step;
+      blocks->run(one, rows, columns, Range::part(count_of(x.depth), piece, parts.depth, 1));
+    }
+  });
+}
+
+void run_with_divided_depth(const Contraction& x, Division parts, int64_t threads) {
+  Contraction dense = x;
+  Loops rows = x.batch;
+  rows.append(x.rows);
+  Loops columns = x.columns;
+  int64_t count = 1;
+  for (Loops* loops : {&dense.columns, &dense.rows, &dense.batch}) {
+    for (size_t i = loops->size(); i-- > 0; count *= (*loops)[i].size) (*loops)[i].c = count;
+  }
+  dense.columns = merged(dense.columns);
+  const Workspace sums(count * parts.depth);
+  dense.c = sums.data();
+  run_parts(dense, parts, threads, count);
+
+  int64_t stride = 1;
+  for (Loops* loops : {&columns, &rows}) {
+    for (size_t i = loops->size(); i-- > 0; stride *= (*loops)[i].size) (*loops)[i].a = stride;
+  }
+  const int64_t width = count_of(columns);
+  share_out(count / width, threads_for(count * parts.depth), [&](int64_t begin, int64_t end) {
+    float* total = sums.data() + begin * width;
+    for (int64_t piece = 1; piece < parts.depth; ++piece) {
+      kernels().matrices.add(total, total + piece * count, (end - begin) * width);
+    }
+    copy_rows(sums.data(), x.c, rows, columns, begin, end);
+  });
+}
+
+void fill_with_zeros(const Contraction& x) {
+  Loops rows = x.batch;
+  rows.append(x.rows);
+  Loops columns = x.columns;
+  for (Loops* loops : {&rows, &columns}) {
+    for (Loop& loop : *loops) loop.a = 0;
+  }
+  const float zero = 0;
+  copy_matrix(&zero, x.c, rows, columns);
+}
+
+}  // namespace
+
+void contract(Contraction x) {
+  for (Loops* loops : {&x.batch, &x.rows, &x.columns, &x.depth}) *loops = merged(*loops);
+  const int64_t results = count_of(x.batch) * count_of(x.rows) * count_of(x.columns);
+  if (results == 0) return;
+  if (count_of(x.depth) == 0) return fill_with_zeros(x);
+
+  const int64_t threads = threads_for(static_cast<int64_t>(cycles_of(x, {}, 1)));
+  Division parts = divide(x, threads);
+  if (!x.is_packed) {
+    Contraction other = flipped(x);
+    if (const Division better = divide(other, threads); better.cycles < parts.cycles) {
+      parts = better;
+      x = std::move(other);
+    }
+  }
+  if (parts.depth > 1) return run_with_divided_depth(x, parts, threads);
+  run_parts(x, parts, threads, 0);
+}
+
+Panels::Panels(const float* b, Loop depth, Loop columns)
+    : depth_(depth.size),
+      columns_(columns.size),
+      memory_(round_up(columns_, kernels().matrices.panel_width) * depth_) {
+  const int64_t width = kernels().matrices.panel_width;
+  depth.c = width;
+  share_out(divide_up(columns_, width), threads_for(depth_ * columns_),
+            [&](int64_t begin, int64_t end) {
+              for (int64_t first = begin * width; first < end * width; first += width) {
+                copy_rows(b + first * columns.a, memory_.data() + first * depth_, {depth},
+                          {{std::min(width, columns_ - first), columns.a, 0, 1}}, 0, depth_);
+              }
+            });
+}
+
+void Panels::multiply(const float* a, int64_t row_step, int64_t rows, float* c) const {
+  contract({a,
+            memory_.data(),
+            c,
+            {},
+            {{rows, row_step, 0, columns_}},
+            {{columns_, 0, 0, 1}},
+            {{depth_, 1}},
+            /*is_packed=*/true});
+}
+
+}  // namespace torch_ort::runtime::cpu

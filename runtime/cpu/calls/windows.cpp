@@ -1,0 +1,172 @@
+#include "runtime/cpu/calls/windows.h"
+
+#include <algorithm>
+
+#include "runtime/cpu/calls/loops.h"
+#include "runtime/cpu/kernels/dispatch.h"
+
+namespace torch_ort::runtime::cpu {
+namespace {
+
+using Contents = ChannelsLast::Contents;
+using Kernel = void (*)(const WindowLine& line);
+
+// A filter is held as (taps, channels), with the channels padded to whole vectors.
+struct Filter {
+  Filter(std::span<const int64_t> kernel, int64_t channels)
+      : kernel(kernel), tap_step(round_up(channels, kernels().matrices.lanes)), count(tap_step) {
+    for (const int64_t size : kernel) count *= size;
+  }
+  explicit Filter(const Array& weight)
+      : Filter(std::span(weight.sizes).subspan(2), weight.sizes[0]) {}
+
+  void copy(const Array& weight, float* held, bool is_inward) const {
+    Loops taps;
+    int64_t step = count;
+    for (int64_t axis = 2; axis < weight.rank(); ++axis) {
+      taps.push_back({weight.sizes[axis], weight.strides[axis], 0, step /= weight.sizes[axis]});
+    }
+    Loops channels{{weight.sizes[0], weight.strides[0], 0, 1}};
+    if (is_inward) {
+      std::fill_n(held, count, 0.0F);
+      return copy_matrix(weight.data, held, taps, channels);
+    }
+    for (Loops* loops : {&taps, &channels}) {
+      for (Loop& loop : *loops) std::swap(loop.a, loop.c);
+    }
+    copy_matrix(held, weight.data, taps, channels);
+  }
+
+  std::span<const int64_t> kernel;
+  int64_t tap_step;
+  int64_t count;
+};
+
+// For each position of one axis, the taps that fall on the image.
+struct Taps {
+  std::span<const Tap> at(int64_t position) const {
+    return {all.data() + bounds[position], all.data() + bounds[position + 1]};
+  }
+
+  std::vector<Tap> all;
+  std::vector<int64_t> bounds{0};
+};
+
+// Each of `pixels` has a window on `image`. Backward, it has the windows that it is a part of.
+class Sweep {
+ public:
+  Sweep(const Windows& windows, const Filter& filter, const Array& image, const Array& pixels,
+        bool is_backward = false)
+      : filter_(filter), image_(image), pixels_(pixels) {
+    const auto list_taps = [&](size_t axis, int64_t filter_step) {
+      const int64_t stride = windows.strides[axis];
+      Taps taps;
+      for (int64_t position = 0; position < pixels.sizes[axis + 2]; ++position) {
+        for (int64_t tap = 0; tap < filter.kernel[axis]; ++tap) {
+          const int64_t shift = tap * windows.dilations[axis] - windows.padding[axis];
+          if (is_backward && (position - shift) % stride != 0) continue;
+          const int64_t at = is_backward ? (position - shift) / stride : position * stride + shift;
+          if (at < 0 || at >= image.sizes[axis + 2]) continue;
+          taps.all.push_back({at * image.strides[axis + 2], tap * filter_step});
+        }
+        taps.bounds.push_back(std::ssize(taps.all));
+      }
+      return taps;
+    };
+    across_ = list_taps(filter.kernel.size() - 1, filter.tap_step);
+    down_ = filter.kernel.size() == 2 ? list_taps(0, filter.kernel[1] * filter.tap_step)
+                                      : Taps{{{0, 0}}, {0, 1}};
+  }
+
+  int64_t lines() const { return pixels_.sizes[0] * height(); }
+  int64_t threads() const {
+    return std::min(lines(), threads_for(lines() * pixels_.sizes.back() * filter_.count / 8));
+  }
+
+  void run(Kernel kernel, float* weights, int64_t begin, int64_t end) const {
+    for (int64_t line = begin; line < end; ++line) {
+      const auto [sample, row] = std::div(line, height());
+      kernel({image_.data + sample * image_.strides[0], weights,
+              pixels_.data + sample * pixels_.strides[0] + row * pixels_.strides[2],
+              pixels_.strides.back(), pixels_.sizes[1], down_.at(row), across_.all.data(),
+              across_.bounds});
+    }
+  }
+
+  void run(Kernel kernel, float* weights) const {
+    share_out(lines(), threads(),
+              [&](int64_t begin, int64_t end) { run(kernel, weights, begin, end); });
+  }
+
+ private:
+  int64_t height() const { return std::ssize(down_.bounds) - 1; }
+
+  const Filter& filter_;
+  const Array& image_;
+  const Array& pixels_;
+  Taps down_;
+  Taps across_;
+};
+
+void weigh(const Windows& windows, const Array& from, const Array& weight, const Array& to,
+           bool is_backward) {
+  const Filter filter(weight);
+  const Workspace weights(filter.count);
+  filter.copy(weight, weights.data(), /*is_inward=*/true);
+  const ChannelsLast image(from);
+  const ChannelsLast pixels(to, Contents::Unset);
+  Sweep(windows, filter, image, pixels, is_backward).run(kernels().windows.weigh, weights.data());
+  pixels.copy_back(to);
+}
+
+}  // namespace
+
+void filter_channels(const Windows& windows, const Array& input, const Array& weight,
+                     const Array& output) {
+  weigh(windows, input, weight, output, /*is_backward=*/false);
+}
+
+void spread_channels(const Windows& windows, const Array& grad, const Array& weight,
+                     const Array& input) {
+  weigh(windows, grad, weight, input, /*is_backward=*/true);
+}
+
+// Each thread sums a few lines at a time, and adds that to its total. No sum then gets very long.
+void correlate_channels(const Windows& windows, const Array& input, const Array& grad,
+                        const Array& weight) {
+  const Filter filter(weight);
+  const ChannelsLast image(input);
+  const ChannelsLast pixels(grad);
+  const Sweep sweep(windows, filter, image, pixels);
+  const int64_t threads = sweep.threads();
+  const int64_t lines_at_once = divide_up(512, grad.sizes.back());
+  const Workspace totals(threads * filter.count);
+  const auto add = [&](float* total, const float* part) {
+    kernels().matrices.add(total, part, filter.count);
+  };
+  share_out(threads, threads, [&](int64_t first, int64_t last) {
+    auto* part = static_cast<float*>(thread_memory(filter.count * 4));
+    for (int64_t thread = first; thread < last; ++thread) {
+      float* total = totals.data() + thread * filter.count;
+      std::fill_n(total, filter.count, 0.0F);
+      const int64_t end = sweep.lines() * (thread + 1) / threads;
+      for (int64_t line = sweep.lines() * thread / threads; line < end; line += lines_at_once) {
+        std::fill_n(part, filter.count, 0.0F);
+        sweep.run(kernels().windows.add_to_filter, part, line, std::min(end, line + lines_at_once));
+        add(total, part);
+      }
+    }
+  });
+  for (int64_t i = 1; i < threads; ++i) add(totals.data(), totals.data() + i * filter.count);
+  filter.copy(weight, totals.data(), /*is_inward=*/false);
+}
+
+void pool_maxima(const graph::Node& node, Arrays arrays) {
+  const ChannelsLast image(arrays[0]);
+  const ChannelsLast pixels(arrays[1], Contents::Unset);
+  const Filter filter(node.attribute<graph::Ints>("kernel_shape"), image.sizes[1]);
+  Sweep(Windows(node), filter, image, pixels).run(kernels().windows.take_greatest, nullptr);
+  pixels.copy_back(arrays[1]);
+}
+
+}  // namespace torch_ort::runtime::cpu

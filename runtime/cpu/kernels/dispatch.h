@@ -1,0 +1,146 @@
+#pragma once
+
+// The innermost loops. simd/ is compiled once for each instruction set, and has a table for each.
+
+#include <span>
+
+#include "runtime/cpu/kernels/instruction.h"
+#include "runtime/graph/dtype.h"
+#include "runtime/graph/op.h"
+
+namespace torch_ort::runtime::cpu {
+
+// The type in which a tile holds a value.
+constexpr graph::DType register_type(graph::DType dtype) {
+  return dtype < graph::DType::Int32 ? graph::DType::Int32 : compute_type(dtype);
+}
+
+// A bit for each operand that has one element for a whole row.
+using Repeated = unsigned;
+
+// Whether a load or a store adds an operand to its position.
+enum class Offsets : uint8_t { None, PerRow, PerElement };
+
+// Accumulators are float64 or int64, and those of ArgMax and ArgMin have an index too.
+struct Reducer {
+  static constexpr int64_t kMostBytes = 16;
+
+  Run start;
+  Run accumulate;  // its operands are the accumulator, a term, and perhaps a factor for that
+  Run pick_index;  // null if there is none
+  void (*merge)(void* into, const void* from, int64_t count);
+};
+
+struct Reduction {
+  graph::Op op;
+  graph::DType dtype;
+  bool along_columns;
+  bool has_factor;  // only a float32 sum can
+  bool factor_is_repeated;
+};
+
+struct TileKernels {
+  // `dtype` is the register type of the last operand.
+  Run (*compute)(graph::Op op, graph::DType dtype, Repeated repeated);
+  Run (*convert)(graph::DType from_register, graph::DType to);
+  Run (*spread)(graph::DType dtype);  // repeats one element along its row
+  Run (*load)(graph::DType dtype, Offsets offsets);
+  Run (*refer)(graph::DType dtype);                   // a load that copies nothing
+  Run (*store)(graph::DType dtype, Offsets offsets);  // the value is its second operand
+  Reducer (*reduce)(const Reduction& reduction);
+  Run literal;
+  Run index;
+  Run check;       // sets the int32 that it accesses, if its operand is false anywhere
+  Run draw_along;  // from a seed and an offset, at positions that are next to each other
+  Run draw_at;     // at the positions in its third operand
+};
+
+// A matrix whose element (i, j) is data[rows[i] + columns[j]].
+struct Grid {
+  float* data;
+  const int64_t* rows;
+  const int64_t* columns;
+
+  Grid transposed() const { return {data, columns, rows}; }
+};
+
+// c = a @ b, or c += a @ b.
+struct BlockProduct {
+  static constexpr int64_t kMostDepth = 1024;
+
+  Grid a;
+  const float* b;  // in panels, each of which is (depth, panel width)
+  int64_t panel_step;
+  float* c;  // the elements of a row are next to each other
+  const int64_t* c_rows;
+  Extent extent;
+  int64_t depth;
+  bool adds;
+  // For contiguous rows of `a` that lie whole pages apart, and would evict each other from the
+  // cache.
+  bool copies_rows;
+};
+
+struct MatrixKernels {
+  static constexpr int64_t kRowsAtOnce = 6;
+
+  int64_t lanes;
+  int64_t panel_width;
+  void (*copy)(Grid from, Grid to, Extent extent);
+  void (*multiply)(const BlockProduct& product);
+  void (*add)(float* total, const float* part, int64_t count);
+};
+
+// One element of a window along one axis, as offsets in the image and in the filter.
+struct Tap {
+  int64_t image;
+  int64_t filter;
+};
+
+// One line of windows on a channels-last image. Each channel has its own filter.
+struct WindowLine {
+  const float* image;
+  float* filter;
+  float* pixels;  // one for each window
+  int64_t pixel_step;
+  int64_t channels;
+  std::span<const Tap> vertical;
+  const Tap* horizontal;
+  std::span<const int64_t> bounds;  // of each window's taps among the horizontal ones
+};
+
+struct WindowKernels {
+  void (*weigh)(const WindowLine& line);
+  void (*take_greatest)(const WindowLine& line);
+  void (*add_to_filter)(const WindowLine& line);  // the image's elements, times their pixel
+};
+
+// One sample at one step of a recurrent layer. A state is the output, and then an LSTM's cell.
+struct Cell {
+  int64_t hidden;
+  const float* input_bias;
+  const float* hidden_bias;
+  float* gates;  // first the products with the input, then the gates, and then the gradients of
+                 // those products
+  float* from_hidden;  // the products with the old output, and then a GRU's gradients of those
+  const float* old_state;
+  float* state;
+  float* carried;  // the state's gradient, and then the old one's, less what goes through the gates
+};
+
+struct CellKernels {
+  void (*forward)(const Cell& cell);
+  void (*backward)(const Cell& cell);
+};
+
+struct Kernels {
+  TileKernels tiles;
+  MatrixKernels matrices;
+  WindowKernels windows;
+  CellKernels (*cells)(bool is_lstm);
+};
+
+// Those for the instruction set that PyTorch has chosen.
+const Kernels& kernels();
+
+}  // namespace torch_ort::runtime::cpu

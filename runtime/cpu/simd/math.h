@@ -1,0 +1,78 @@
+#pragma once
+
+// The float32 functions that activations are made of. Each is within 2 units in the last place. The
+// polynomials are fitted for the least relative error on the ranges that they are used in.
+
+#include "runtime/cpu/simd/vector.h"
+
+namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
+
+// The coefficients start with the constant one.
+template <class... Rest>
+Floats polynomial(Floats x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(first);
+  } else {
+    return polynomial(x, rest...) * x + first;
+  }
+}
+
+inline Floats magnitude(Floats x) {
+  return std::bit_cast<Floats>(std::bit_cast<Words>(x) & INT32_MAX);
+}
+
+inline Floats with_sign_of(Floats x, Floats positive) {
+  return std::bit_cast<Floats>(std::bit_cast<Words>(positive) |
+                               (std::bit_cast<Words>(x) & INT32_MIN));
+}
+
+inline Floats at_most(Floats x, float limit) { return x > limit ? splat(limit) : x; }
+
+inline Floats power_of_two(Words exponent) { return std::bit_cast<Floats>((exponent + 127) << 23); }
+
+// exp(x) is the first times 2 to the power of the second.
+inline std::pair<Floats, Words> split_exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;               // adding it leaves an integer in the low bits
+  const Floats shifted = x * 1.44269504F + kRounder;  // NOLINT(modernize-use-std-numbers)
+  const Floats whole = shifted - kRounder;
+  const Floats rest = x - whole * 0.693359375F + whole * 2.12194440e-4F;  // NOLINT(*-std-numbers)
+  const Floats curve =
+      polynomial(rest, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F, 0.00138141902F);
+  return {curve * (rest * rest) + rest + 1,
+          std::bit_cast<Words>(shifted) - std::bit_cast<int32_t>(kRounder)};
+}
+
+// Where the result is neither subnormal nor infinite.
+inline Floats moderate_exp(Floats x) {
+  const auto [fraction, exponent] = split_exp(x);
+  return fraction * power_of_two(exponent);
+}
+
+inline Floats exp(Floats x) {
+  // Masks make these common, and an underflow takes a hundred cycles on some processors.
+  const Words vanishes = x < -104;
+  const auto [fraction, exponent] = split_exp(vanishes ? Floats{} : at_most(x, 89));
+  const Words half = exponent >> 1;
+  return vanishes ? Floats{} : fraction * power_of_two(half) * power_of_two(exponent - half);
+}
+
+inline Floats tanh(Floats x) {
+  const Floats size = at_most(magnitude(x), 10);
+  const Floats square = size * size;
+  const Floats curve = polynomial(square, -0.333332837F, 0.133314908F, -0.0537434965F,
+                                  0.0206505861F, -0.0057170447F);
+  const Floats far = 1 - 2 / (moderate_exp(size + size) + 1);
+  return with_sign_of(x, size < 0.625F ? curve * square * size + size : far);
+}
+
+inline Floats erf(Floats x) {
+  const Floats size = at_most(magnitude(x), 4);
+  const Floats curve = polynomial(size * size, 0.128379151F, -0.376125574F, 0.112825245F,
+                                  -0.0267939549F, 0.00503587211F, -0.000622242282F);
+  const Floats log_of_rest =
+      polynomial(size - 0.875F, -1.5328244F, -2.43021894F, -0.826553881F, -0.0468347631F,
+                 0.0111930398F, -0.0020325135F, 0.000199901304F);
+  return with_sign_of(x, size < 0.875F ? curve * size + size : 1 - moderate_exp(log_of_rest));
+}
+
+}  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

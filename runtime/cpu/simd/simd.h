@@ -1,0 +1,68 @@
+#pragma once
+
+// What the files of this folder give to the table of kernels, and share with each other.
+
+#include "runtime/cpu/kernels/dispatch.h"
+#include "runtime/cpu/simd/vector.h"
+
+namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
+
+// Calls `action` with a zero of the type.
+template <class Action>
+auto with_register_type(graph::DType dtype, const Action& action) {
+  switch (register_type(dtype)) {
+    case graph::DType::Int32: return action(int32_t{});
+    case graph::DType::Int64: return action(int64_t{});
+    case graph::DType::Float32: return action(float{});
+    default: return action(double{});
+  }
+}
+
+// An operand with an element for each column, or with one for the whole row.
+template <class T, bool IsRepeated = false>
+struct Operand : Tile<const T> {
+  Operand(const Instruction& instruction, const Frame& frame, size_t index)
+      : Tile<const T>(frame.operand<const T>(instruction, index)) {}
+
+  bool continues_after(int64_t columns) const {
+    return this->row_step == (IsRepeated ? 0 : columns);
+  }
+};
+
+// Calls `action` with a count of elements, and with the result's and each operand's row. Rows that
+// follow each other in all of them count as one.
+template <class Result, class Action, class... Operands>
+void for_each_row(const Instruction& instruction, const Frame& frame, const Action& action,
+                  const Operands... operands) {
+  auto [rows, columns] = frame.extent(instruction.form);
+  const Tile<Result> result = frame.result<Result>(instruction);
+  if (result.row_step == columns && (operands.continues_after(columns) && ...)) {
+    columns *= std::exchange(rows, 1);
+  }
+  for (int64_t row = 0; row < rows; ++row) action(columns, result.row(row), operands.row(row)...);
+}
+
+Run compute(graph::Op op, graph::DType dtype, Repeated repeated);
+Run transcendental(graph::Op op, graph::DType dtype, Repeated repeated);
+Run spread(graph::DType dtype);
+void check(const Instruction& instruction, Frame& frame);
+
+Run convert(graph::DType from_register, graph::DType to);
+Run load_tile(graph::DType dtype, Offsets offsets);
+Run refer(graph::DType dtype);
+Run store_tile(graph::DType dtype, Offsets offsets);
+void literal(const Instruction& instruction, Frame& frame);
+void count_positions(const Instruction& instruction, Frame& frame);
+
+Reducer reducer(const Reduction& reduction);
+
+void draw_along(const Instruction& instruction, Frame& frame);
+void draw_at(const Instruction& instruction, Frame& frame);
+
+MatrixKernels matrix_kernels();
+WindowKernels window_kernels();
+CellKernels cell_kernels(bool is_lstm);
+
+Kernels all_kernels();
+
+}  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

@@ -1,0 +1,23 @@
+#include "runtime/cpu/simd/simd.h"
+
+namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
+
+Kernels all_kernels() {
+  return {{.compute = compute,
+           .convert = convert,
+           .spread = spread,
+           .load = load_tile,
+           .refer = refer,
+           .store = store_tile,
+           .reduce = reducer,
+           .literal = literal,
+           .index = count_positions,
+           .check = check,
+           .draw_along = draw_along,
+           .draw_at = draw_at},
+          matrix_kernels(),
+          window_kernels(),
+          cell_kernels};
+}
+
+}  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

@@ -1,0 +1,249 @@
+#include "runtime/cpu/tiles/interpreter.h"
+
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "runtime/cpu/kernels/workspace.h"
+#include "runtime/cpu/tiles/program.h"
+
+namespace torch_ort::runtime::cpu {
+namespace {
+
+using Numbers = c10::SmallVector<int64_t, 8>;
+using Axes = std::vector<size_t>;
+
+constexpr uint64_t kEverything = ~uint64_t{0};
+constexpr int64_t kElementsPerCycle = 6;  // of one instruction, with its share of memory's delays
+
+// A program at one set of sizes and addresses.
+struct Job {
+  Job(const TileProgram& program, std::span<const int64_t> values,
+      std::span<const int64_t> addresses)
+      : program(program) {
+    for (const graph::Dim& size : program.sizes) sizes.push_back(size.evaluate(values));
+    for (const auto& [buffer, offset, steps] : program.accesses) {
+      accesses.push_back(buffer ? addresses[*buffer] : 0);
+      accesses.push_back(offset.evaluate(values));
+      for (const graph::Dim& step : steps) accesses.push_back(step.evaluate(values));
+    }
+    for (const int64_t size : sizes) elements *= size;
+    threads = threads_for(elements * (program.steps_per_element + 1) / kElementsPerCycle);
+    choose_tile();
+    for (const TileProgram::Register& each : program.registers) {
+      offsets.push_back(register_bytes);
+      // Registers that lie whole pages apart would compete for the same lines of the cache.
+      register_bytes += round_up(capacity(each) * each.item_bytes, kCacheLine) | kCacheLine;
+    }
+  }
+
+  void choose_tile() {
+    const auto even_part = [](int64_t size, int64_t most, int64_t multiple) {
+      if (size <= most) return std::max<int64_t>(size, 1);
+      return round_up(divide_up(size, divide_up(size, most)), multiple);
+    };
+    tile.assign(sizes.size(), 1);
+    tile.back() = even_part(sizes.back(), program.most_columns, 16);
+    const int64_t most_elements = std::min(program.most_elements, divide_up(elements, threads));
+    const int64_t most_rows = std::max<int64_t>(most_elements / tile.back(), 1);
+    tile.end()[-2] = even_part(sizes.end()[-2], most_rows, most_rows < 16 ? 1 : 16);
+  }
+
+  int64_t capacity(const TileProgram::Register& each) const {
+    return (each.form.has_rows ? tile.end()[-2] : 1) * (each.form.has_columns ? tile.back() : 1);
+  }
+
+  int64_t count_tiles(const Axes& axes) const {
+    int64_t count = 1;
+    for (const size_t axis : axes) count *= divide_up(sizes[axis], tile[axis]);
+    return count;
+  }
+
+  const TileProgram& program;
+  Numbers sizes;
+  Numbers tile;  // its extent along each axis
+  int64_t elements = 1;
+  int64_t threads;
+  c10::SmallVector<int64_t, 128> accesses;
+  c10::SmallVector<int64_t, 32> offsets;  // of the registers
+  int64_t register_bytes = 0;
+};
+
+// One thread's way through some tiles.
+class Worker {
+ public:
+  explicit Worker(const Job& job) : job_(job), coordinates_(job.sizes.size()) {
+    const auto tile_bytes = static_cast<int64_t>(job.program.value_count * sizeof(Tile<void>));
+    memory_ = static_cast<std::byte*>(thread_memory(job.register_bytes + tile_bytes));
+    for (const int64_t offset : job.offsets) registers_.push_back(memory_ + offset);
+    frame_ = {reinterpret_cast<Tile<void>*>(memory_ + job.register_bytes), registers_.data(),
+              job.accesses.data(), coordinates_.data(), std::ssize(coordinates_)};
+    for (const size_t axis : job.program.reduced) {
+      if (job.sizes[axis] > job.tile[axis]) revisited_ |= uint64_t{1} << axis;
+    }
+  }
+
+  void run_units(int64_t begin, int64_t end) {
+    const TileProgram& program = job_.program;
+    const int64_t tiles = job_.count_tiles(program.reduced);
+    seek(program.kept, begin);
+    uint64_t moved = kEverything;
+    for (int64_t unit = begin; unit < end; ++unit) {
+      for (const TileProgram::Pass& pass : program.passes) {
+        execute(pass.before, moved);
+        // A repeat has only reduced axes as its trigger.
+        if (!pass.inside.empty()) run_tiles(pass, tiles, (moved & kept_triggers()) | revisited_);
+      }
+      moved = advance(program.kept);
+    }
+  }
+
+  // Does one pass over some tiles of a unit. `totals` is a copy of the registers, which has the
+  // accumulators of the earlier passes. This pass's go to `partial`.
+  void run_piece(int64_t unit, size_t pass, int64_t begin, int64_t end, const std::byte* totals,
+                 std::byte* partial) {
+    const auto& passes = job_.program.passes;
+    seek(job_.program.kept, unit);
+    seek(job_.program.reduced, begin);
+    for (size_t earlier = 0; earlier < pass; ++earlier) {
+      execute(passes[earlier].before, kEverything);
+      copy_accumulators(passes[earlier], totals, memory_);
+    }
+    execute(passes[pass].before, kEverything);
+    run_tiles(passes[pass], end - begin, kEverything);
+    copy_accumulators(passes[pass], memory_, partial);
+  }
+
+ private:
+  uint64_t kept_triggers() const {
+    uint64_t triggers = kEverything;
+    for (const size_t axis : job_.program.reduced) triggers &= ~(uint64_t{1} << axis);
+    return triggers;
+  }
+
+  void copy_accumulators(const TileProgram::Pass& pass, const std::byte* from,
+                         std::byte* to) const {
+    for (const auto [slot, merge] : pass.accumulators) {
+      const TileProgram::Register& each = job_.program.registers[slot];
+      std::memcpy(to + job_.offsets[slot], from + job_.offsets[slot],
+                  job_.capacity(each) * each.item_bytes);
+    }
+  }
+
+  void seek(const Axes& axes, int64_t index) {
+    for (size_t i = axes.size(); i-- > 0;) {
+      const int64_t count = divide_up(job_.sizes[axes[i]], job_.tile[axes[i]]);
+      coordinates_[axes[i]] = index % count * job_.tile[axes[i]];
+      index /= count;
+    }
+  }
+
+  // Goes to the next tile, or from the last to the first. Returns the axes that have moved.
+  uint64_t advance(const Axes& axes) {
+    uint64_t moved = 0;
+    for (size_t i = axes.size(); i-- > 0;) {
+      const size_t axis = axes[i];
+      if (job_.sizes[axis] <= job_.tile[axis]) continue;
+      moved |= uint64_t{1} << axis;
+      coordinates_[axis] += job_.tile[axis];
+      if (coordinates_[axis] < job_.sizes[axis]) break;
+      coordinates_[axis] = 0;
+    }
+    return moved;
+  }
+
+  void run_tiles(const TileProgram::Pass& pass, int64_t count, uint64_t moved) {
+    for (int64_t tile = 0; tile < count; ++tile) {
+      execute(pass.inside, moved);
+      moved = advance(job_.program.reduced);
+    }
+  }
+
+  void execute(const std::vector<Instruction>& instructions, uint64_t moved) {
+    const auto extent = [&](size_t axis) {
+      return std::min(job_.tile[axis], job_.sizes[axis] - coordinates_[axis]);
+    };
+    frame_.whole = {extent(coordinates_.size() - 2), extent(coordinates_.size() - 1)};
+    moved |= TileProgram::kAlways;
+    for (const Instruction& instruction : instructions) {
+      if ((instruction.trigger & moved) != 0) instruction.run(instruction, frame_);
+    }
+  }
+
+  const Job& job_;
+  Numbers coordinates_;
+  std::byte* memory_;
+  c10::SmallVector<void*, 32> registers_;
+  Frame frame_{};
+  uint64_t revisited_ = 0;  // the reduced axes that take more than one tile
+};
+
+// With too few units for the threads, each takes a piece of the reduced axes. The threads then meet
+// after every pass.
+void run_in_pieces(const Job& job, int64_t units, int64_t tiles) {
+  const int64_t pieces = std::min(job.threads, tiles);
+  const Workspace saved(units * pieces * job.register_bytes / 4);
+  const auto registers_of = [&](int64_t unit, int64_t piece) {
+    return reinterpret_cast<std::byte*>(saved.data()) +
+           (unit * pieces + piece) * job.register_bytes;
+  };
+  const auto& passes = job.program.passes;
+  for (size_t pass = 0; pass + 1 < passes.size(); ++pass) {
+    share_out(pieces, pieces, [&](int64_t first, int64_t end) {
+      Worker worker(job);
+      for (int64_t piece = first; piece < end; ++piece) {
+        for (int64_t unit = 0; unit < units; ++unit) {
+          worker.run_piece(unit, pass, tiles * piece / pieces, tiles * (piece + 1) / pieces,
+                           registers_of(unit, 0), registers_of(unit, piece));
+        }
+      }
+    });
+    for (int64_t unit = 0; unit < units; ++unit) {
+      for (const auto [slot, merge] : passes[pass].accumulators) {
+        for (int64_t piece = 1; piece < pieces; ++piece) {
+          merge(registers_of(unit, 0) + job.offsets[slot],
+                registers_of(unit, piece) + job.offsets[slot],
+                job.capacity(job.program.registers[slot]));
+        }
+      }
+    }
+  }
+  Worker worker(job);
+  for (int64_t unit = 0; unit < units; ++unit) {
+    worker.run_piece(unit, passes.size() - 1, 0, 0, registers_of(unit, 0), nullptr);
+  }
+}
+
+class Interpreter final : public Step {
+ public:
+  Interpreter(const plan::Body& body, plan::BufferId status) : program_(body, status) {}
+
+  std::string_view name() const override {
+    return program_.reduced.empty() ? "Pointwise" : "Reduction";
+  }
+  size_t bytes_held() const override { return program_.bytes_held(); }
+
+  void run(std::span<const int64_t> sizes, std::span<const int64_t> addresses) const override {
+    const Job job(program_, sizes, addresses);
+    const int64_t units = job.count_tiles(program_.kept);
+    const int64_t tiles = job.count_tiles(program_.reduced);
+    if (units == 0) return;
+    if (units % job.threads != 0 && units < 4 * job.threads && tiles > units) {
+      return run_in_pieces(job, units, tiles);
+    }
+    share_out(units, job.threads,
+              [&](int64_t begin, int64_t end) { Worker(job).run_units(begin, end); });
+  }
+
+ private:
+  TileProgram program_;
+};
+
+}  // namespace
+
+std::unique_ptr<plan::Routine> interpret(const plan::Body& body, plan::BufferId status) {
+  return std::make_unique<Interpreter>(body, status);
+}
+
+}  // namespace torch_ort::runtime::cpu

@@ -1,0 +1,271 @@
+#include "runtime/cpu/tiles/operations.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "runtime/graph/ensure.h"
+
+namespace torch_ort::runtime::cpu {
+namespace {
+
+using graph::DType;
+using graph::Op;
+using plan::Position;
+using plan::Statement;
+using Role = Operation::Role;
+
+constexpr int kNone = Instruction::kNone;
+
+// Whether the result is a value of the narrow type, if the operands are.
+bool stays_in_type(Op op, DType dtype) {
+  if (op == Op::Neg || op == Op::Abs) return is_floating(dtype);
+  constexpr std::array kExact{Op::Where, Op::Max, Op::Min, Op::Relu,
+                              Op::Not,   Op::And, Op::Or,  Op::Xor};
+  return is_predicate(op) || std::ranges::find(kExact, op) != kExact.end();
+}
+
+class Chooser {
+ public:
+  Chooser(const plan::Body& body, plan::BufferId status)
+      : body_(body),
+        status_(status),
+        columns_(uint64_t{1} << (body.domain.axes.size() - 1)),
+        rows_(columns_ >> 1) {}
+
+  Operations choose() && {
+    for (const Statement& statement : body_.statements) values_.push_back(value_of(statement));
+    for (const plan::Store& each : body_.stores) store(each);
+    return std::move(made_);
+  }
+
+ private:
+  Operation& at(int id) { return made_.list[id]; }
+
+  int add(Role role, Run run, DType dtype, std::array<int, 3> operands, uint64_t varies = 0) {
+    ensure(run != nullptr, "the CPU executor lacks an op for a type");
+    const auto id = static_cast<int>(made_.list.size());
+    Operation added{role, {.run = run, .result = id, .operands = operands}, varies, 0};
+    for (const int operand : operands) {
+      if (operand == kNone) continue;
+      added.varies |= at(operand).varies;
+      added.pass = std::max(added.pass, at(operand).pass);
+    }
+    added.instruction.form = {(added.varies & rows_) != 0, (added.varies & columns_) != 0};
+    added.item_bytes = graph::info(register_type(dtype)).bytes;
+    made_.list.push_back(added);
+    return id;
+  }
+
+  int map(Run run, DType dtype, int first, int second = kNone, int third = kNone) {
+    const int id = add(Role::Value, run, dtype, {first, second, third});
+    at(id).is_elementwise = true;
+    return id;
+  }
+
+  static uint64_t varies_of(const Position& position) {
+    uint64_t varies = 0;
+    for (size_t axis = 0; axis < position.steps.size(); ++axis) {
+      if (position.steps[axis] != 0) varies |= uint64_t{1} << axis;
+    }
+    return varies;
+  }
+
+  int with_access(int id, const Position& position, std::optional<plan::BufferId> buffer = {}) {
+    at(id).instruction.access = static_cast<int>(made_.accesses.size());
+    made_.accesses.push_back({buffer, position.offset, position.steps});
+    made_.accesses.back().steps.resize(body_.domain.axes.size());
+    return id;
+  }
+
+  // The position without its terms.
+  int count(const Position& position) {
+    return with_access(
+        add(Role::Value, kernels_.index, DType::Int64, {kNone, kNone, kNone}, varies_of(position)),
+        position);
+  }
+
+  int convert(int id, DType from, DType to) {
+    return map(kernels_.convert(register_type(from), to), to, id);
+  }
+
+  int cast(int id, DType from, DType to) {
+    return from == to || register_type(from) == to ? id : convert(id, from, to);
+  }
+
+  // Gives a value an element for each column, if `varies` has those.
+  int spread(int id, DType dtype, uint64_t varies) {
+    if ((varies & ~at(id).varies & columns_) == 0) return id;
+    return add(Role::Value, kernels_.spread(dtype), dtype, {id, kNone, kNone}, columns_);
+  }
+
+  int apply(Op op, DType from, DType to, std::array<int, 3> operands) {
+    uint64_t varies = 0;
+    for (const int operand : operands) varies |= operand == kNone ? 0 : at(operand).varies;
+    if (op == Op::Where) operands[0] = spread(operands[0], DType::Bool, varies);
+    // Without columns, the rows run as one.
+    const uint64_t along = varies & ((varies & columns_) != 0 ? columns_ : rows_);
+    Repeated repeated = 0;
+    for (size_t i = op == Op::Where ? 1 : 0; i < operands.size() && operands[i] != kNone; ++i) {
+      if ((along & ~at(operands[i]).varies) != 0) repeated |= 1U << i;
+    }
+    const int id = map(kernels_.compute(op, register_type(from), repeated), to, operands[0],
+                       operands[1], operands[2]);
+    return register_type(to) == to || stays_in_type(op, to) ? id : convert(id, to, to);
+  }
+
+  int arithmetic(Op op, int a, int b) {
+    return apply(op, DType::Int64, DType::Int64, {a, b, kNone});
+  }
+
+  // The sum of a position's terms, and of `start`.
+  int offsets_of(const Position& position, int start = kNone) {
+    int total = start;
+    for (const auto& [statement, step, length] : position.terms) {
+      int term = cast(values_[statement], body_.statements[statement].dtype, DType::Int64);
+      if (step != 1) term = arithmetic(Op::Mul, term, count({step}));
+      total = total == kNone ? term : arithmetic(Op::Add, total, term);
+    }
+    return total;
+  }
+
+  int index(const Position& position) { return offsets_of(position, count(position)); }
+
+  Offsets kind_of(int offsets) {
+    if (offsets == kNone) return Offsets::None;
+    return (at(offsets).varies & columns_) != 0 ? Offsets::PerElement : Offsets::PerRow;
+  }
+
+  int load(const Statement& statement) {
+    const auto& [position, dtype] = std::tie(statement.position, statement.dtype);
+    const int offsets = offsets_of(position);
+    const graph::Dim& step = position.steps.back();
+    const bool is_plain = register_type(dtype) == dtype && (step == 0 || step == 1) &&
+                          (offsets == kNone || (at(offsets).varies & (rows_ | columns_)) == 0);
+    const int id = add(is_plain ? Role::Reference : Role::Value,
+                       is_plain ? kernels_.refer(dtype) : kernels_.load(dtype, kind_of(offsets)),
+                       dtype, {offsets, kNone, kNone}, varies_of(position));
+    return with_access(id, position, statement.buffer);
+  }
+
+  int draw(const Statement& statement) {
+    const Position& position = statement.position;
+    std::array operands{values_[statement.operands[0]], values_[statement.operands[1]], kNone};
+    if (position.terms.empty() && position.steps.back() == 1) {
+      return with_access(
+          add(Role::Value, kernels_.draw_along, statement.dtype, operands, varies_of(position)),
+          position);
+    }
+    return map(kernels_.draw_at, statement.dtype, operands[0], operands[1], index(position));
+  }
+
+  int literal(const Statement& statement) {
+    const DType wide = statement.number.index() == 0 ? DType::Int64 : DType::Float64;
+    const int id = add(Role::Value, kernels_.literal, wide, {kNone, kNone, kNone});
+    at(id).instruction.bits =
+        std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, statement.number);
+    return cast(id, wide, statement.dtype);
+  }
+
+  int compute(const Statement& statement) {
+    std::array operands{kNone, kNone, kNone};
+    std::ranges::transform(statement.operands, operands.begin(), [&](int i) { return values_[i]; });
+    const DType from = body_.statements[statement.operands.back()].dtype;
+    if (statement.op == Op::Cast) return cast(operands[0], from, statement.dtype);
+    if (statement.op != Op::Guard) return apply(statement.op, from, statement.dtype, operands);
+    with_access(add(Role::Check, kernels_.check, DType::Bool, {operands[0], kNone, kNone}),
+                {std::get<int64_t>(statement.number)}, status_);
+    return apply(Op::Where, from, statement.dtype, operands);
+  }
+
+  // The operands of a float32 product, the one that varies more first. A sum multiplies them
+  // itself.
+  std::optional<std::pair<int, int>> factors_of(const Statement& term) {
+    if (term.kind != Statement::Kind::Compute || term.op != Op::Mul ||
+        term.dtype != DType::Float32) {
+      return std::nullopt;
+    }
+    const auto breadth = [&](int id) {
+      return std::pair(at(id).varies & columns_, at(id).varies & rows_);
+    };
+    const int a = values_[term.operands[0]];
+    const int b = values_[term.operands[1]];
+    return breadth(a) < breadth(b) ? std::pair(b, a) : std::pair(a, b);
+  }
+
+  int reduce(const Statement& statement) {
+    const Statement& term = body_.statements[statement.operands[0]];
+    const auto factors = statement.op == Op::ReduceSum ? factors_of(term) : std::nullopt;
+    auto [terms, factor] = factors.value_or(std::pair(values_[statement.operands[0]], kNone));
+    uint64_t reduced = 0;
+    for (size_t axis = 0; axis < body_.domain.axes.size(); ++axis) {
+      if (body_.domain.axes[axis].reduced) reduced |= uint64_t{1} << axis;
+    }
+    terms = spread(terms, term.dtype, reduced);
+    const Reducer reducer =
+        kernels_.reduce({statement.op, term.dtype, (reduced & columns_) != 0, factors.has_value(),
+                         factors && (at(factor).varies & columns_) == 0});
+
+    const DType wide = is_floating(term.dtype) ? DType::Float64 : DType::Int64;
+    const int total =
+        add(Role::Start, reducer.start, wide, {kNone, kNone, kNone}, statement.varies);
+    at(total).pass = statement.pass - 1;
+    at(total).merge = reducer.merge;
+    const int step =
+        add(Role::Accumulate, reducer.accumulate, wide, {total, terms, factor}, reduced);
+    int result = kNone;
+    if (reducer.pick_index != nullptr) {
+      at(total).item_bytes = Reducer::kMostBytes;
+      with_access(step, body_.statements[statement.operands[1]].position);
+      result = map(reducer.pick_index, DType::Int64, total);
+    } else {
+      result = convert(total, wide, statement.dtype);
+    }
+    at(result).pass = statement.pass;
+    return result;
+  }
+
+  int value_of(const Statement& statement) {
+    switch (statement.kind) {
+      case Statement::Kind::Load: return load(statement);
+      case Statement::Kind::Random: return draw(statement);
+      case Statement::Kind::Index: return index(statement.position);
+      case Statement::Kind::Parameter: return count({statement.size});
+      case Statement::Kind::Literal: return literal(statement);
+      case Statement::Kind::Compute: return compute(statement);
+      default: return reduce(statement);
+    }
+  }
+
+  void store(const plan::Store& store) {
+    const DType dtype = body_.statements[store.statement].dtype;
+    const int offsets = offsets_of(store.position);
+    const uint64_t varies = varies_of(store.position) | (offsets == kNone ? 0 : at(offsets).varies);
+    int value = spread(values_[store.statement], dtype, varies);
+    // Another store may write over what this one reads.
+    if (at(value).role == Role::Reference && body_.stores.size() > 1 && !body_.domain.reduces()) {
+      value = convert(value, dtype, dtype);
+    }
+    const int id = add(Role::Store, kernels_.store(dtype, kind_of(offsets)), dtype,
+                       {offsets, value, kNone}, varies);
+    with_access(id, store.position, store.buffer);
+    at(id).can_be_direct = at(value).is_elementwise && at(value).varies == varies &&
+                           offsets == kNone && register_type(dtype) == dtype &&
+                           store.position.steps.back() == 1;
+  }
+
+  const TileKernels& kernels_ = kernels().tiles;
+  const plan::Body& body_;
+  plan::BufferId status_;
+  uint64_t columns_;  // the bit of the last axis
+  uint64_t rows_;
+  std::vector<int> values_;  // by statement
+  Operations made_;
+};
+
+}  // namespace
+
+Operations choose_operations(const plan::Body& body, plan::BufferId status) {
+  return Chooser(body, status).choose();
+}
+
+}  // namespace torch_ort::runtime::cpu

@@ -1,0 +1,110 @@
+"""The interpreter of cpu-native, on shapes that strain its tiles and its threads."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from conftest import INDICES
+from support import assert_lowered_like_cpu, count
+from torch.testing import assert_close
+
+DEVICE = torch.device("ort", INDICES["cpu-native"])
+
+
+@pytest.fixture(params=[1, 2, 5], ids=["one_thread", "two_threads", "five_threads"], autouse=True)
+def threads(request):
+    earlier = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(earlier)
+
+
+def small_integers(*shape):
+    return torch.randint(-4, 5, shape).float()
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (40, 3, 1025), (3, 70_001), (30_000, 1, 7)], ids=str)
+def test_rows_and_broadcasts_across_tiles(shape):
+    def compute(x, row, column):
+        y = (x + row) * column
+        return y, y.argmax(-1), y.argmin(-1), y.amax(-1), y.sum(-1), (y > 0) & (row < 2), y.amin()
+
+    x = small_integers(*shape)
+    x.view(-1)[torch.randint(x.numel(), (3,))] = math.nan
+    operands = x, small_integers(shape[-1]), small_integers(*shape[:-1], 1)
+    assert_lowered_like_cpu(DEVICE, compute, *operands, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "axes", [(0,), (1,), (3,), (0, 2), (1, 3), (0, 2, 3), (0, 1, 2, 3)], ids=str
+)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
+def test_reductions_of_several_passes_along_any_axes(axes, layout):
+    def compute(x):
+        shifted = x - x.amax(axes, keepdim=True)
+        return shifted * shifted.amin(axes, keepdim=True), shifted.sum(axes), x.argmax(axes[0])
+
+    x = small_integers(7, 35, 19, 67).contiguous(memory_format=layout)
+    assert_lowered_like_cpu(DEVICE, compute, x, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, torch.float16, torch.int8, torch.float64], ids=str
+)
+def test_transposes_and_gathers(dtype):
+    def compute(x, y, rows, columns):
+        return x.T + y, x.T.contiguous(), x[rows] + 1, x[:, columns] - 1, y[::3, ::2] * 2
+
+    x, y = small_integers(301, 135).to(dtype), small_integers(135, 301).to(dtype)
+    indices = torch.randint(301, (500,)), torch.randint(135, (77,))
+    assert_lowered_like_cpu(DEVICE, compute, x, y, *indices, rtol=0, atol=0)
+
+
+def test_long_sums_do_not_gather_rounding_errors():
+    x = torch.rand(3_000_000, 2) + 1
+    for y in (x, x.T.contiguous().T):
+        assert_close(y.to(DEVICE).sum(0).cpu().double(), x.double().sum(0), rtol=3e-7, atol=0)
+
+
+def test_draws_the_numbers_of_the_standard_body():
+    def draw(device):
+        generator = torch.Generator(device).manual_seed(7)
+        x, y = (
+            torch.rand(shape, device=device, generator=generator) for shape in ((3, 7001), (9, 35))
+        )
+        return x.argmax(1).cpu(), x.cpu(), (y.T.contiguous() * 2).cpu()
+
+    assert_close(draw(DEVICE), draw(torch.device("ort", INDICES["standard"])), rtol=0, atol=0)
+
+
+def test_long_chains_and_values_that_leave_and_return():
+    def compute(x, weight):
+        early = x * 2
+        for step in range(120):
+            x = x * 0.99 + (early if step % 7 else F.softmax(x @ weight, 1))
+        return early, x
+
+    assert_lowered_like_cpu(DEVICE, compute, torch.rand(4, 4), torch.rand(4, 4), rtol=1e-5, atol=0)
+
+
+def test_swapping_in_place_reads_the_old_values():
+    def swap(a, b):
+        old = a.clone()
+        a.copy_(b)
+        b.copy_(old * 2)
+        return a, b
+
+    assert_lowered_like_cpu(DEVICE, swap, torch.rand(200_000), torch.rand(200_000))
+    assert count("library_calls") == 0
+
+
+@pytest.mark.parametrize("function", [torch.exp, torch.tanh, torch.erf])
+def test_own_functions_are_within_two_units_in_the_last_place(function):
+    small = torch.logspace(-40, 0, 10_000)
+    ends = torch.tensor([0, -0.0, math.inf, -math.inf, math.nan, 3e38, -3e38])
+    x = torch.cat([torch.linspace(-110, 90, 400_001), torch.linspace(-5, 5, 400_001), small, ends])
+    exact = function(x.double())
+    exact[exact > torch.finfo().max] = math.inf
+    actual = function(x.to(DEVICE)).cpu().double()
+    assert_close(actual, exact, rtol=2 * torch.finfo().eps, atol=3e-45, equal_nan=True)
