@@ -168,7 +168,7 @@ class Blocks {
     list({{inner.count, width}}, &Loop::a, {0, inner.count}, panel_rows_);
     list({{kMostColumns, inner.count * width}, {width, 1}}, &Loop::a, {0, across.count},
          panel_columns_);
-    kernels_.copy({const_cast<float*>(x.b), b_depth_.data(), b_columns_.data()},
+    kernels_.copy({x.b, b_depth_.data(), b_columns_.data()},
                   {panels_.data(), panel_rows_.data(), panel_columns_.data()},
                   {inner.count, across.count});
   }
@@ -194,11 +194,12 @@ class Blocks {
     const int64_t step = packs ? kStrip : (is_direct ? kMostRows : 4 * kStrip);
     for (int64_t row = 0; row < down.count; row += step) {
       product.extent = {std::min(step, down.count - row), across.count};
-      product.a = {const_cast<float*>(x.a), &a_rows_[row], a_depth_.data()};
+      product.a = {x.a, &a_rows_[row], a_depth_.data()};
       if (packs) {
-        const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(),
-                         multiples<kMostDepth, 1>()};
-        kernels_.copy(std::exchange(product.a, strip), strip, {product.extent.rows, inner.count});
+        const Grid<float> strip{strip_.data(), multiples<kStrip, kStripStep>(),
+                                multiples<kMostDepth, 1>()};
+        kernels_.copy(product.a, strip, {product.extent.rows, inner.count});
+        product.a = {strip.data, strip.rows, strip.columns};
       }
       if (is_direct) {
         product.c = x.c + across.first;

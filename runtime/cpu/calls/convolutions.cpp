@@ -33,7 +33,8 @@ class Source : public Array {
         std::ranges::all_of(after, is_zero)) {
       return;
     }
-    static_cast<Array&>(*this) = copy_.emplace(x, before, after);
+    data = copy_.emplace(x, before, after).data;
+    strides = copy_->strides;
   }
 
   // Where the first window starts.

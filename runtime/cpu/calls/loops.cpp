@@ -56,8 +56,7 @@ void list_offsets(const Loops& loops, Stride stride, int64_t first, int64_t coun
 void copy_rows(const float* from, float* to, const Loops& rows, const Loops& columns, int64_t begin,
                int64_t end) {
   constexpr int64_t kBlock = 256;
-  // NOLINTNEXTLINE(*-member-init): they are filled before they are read.
-  std::array<int64_t, kBlock> from_rows, from_columns, to_rows, to_columns;  // NOLINT(*-isolate-*)
+  std::array<int64_t, kBlock> from_rows, from_columns, to_rows, to_columns;
   const int64_t width = count_of(columns);
   for (int64_t column = 0; column < width; column += kBlock) {
     const int64_t across = std::min(kBlock, width - column);
@@ -67,7 +66,7 @@ void copy_rows(const float* from, float* to, const Loops& rows, const Loops& col
       const int64_t down = std::min(kBlock, end - row);
       list_offsets(rows, &Loop::a, row, down, from_rows.data());
       list_offsets(rows, &Loop::c, row, down, to_rows.data());
-      kernels().matrices.copy({const_cast<float*>(from), from_rows.data(), from_columns.data()},
+      kernels().matrices.copy({from, from_rows.data(), from_columns.data()},
                               {to, to_rows.data(), to_columns.data()}, {down, across});
     }
   }

@@ -4,7 +4,7 @@
 
 namespace torch_ort::runtime::cpu {
 
-// NOLINTBEGIN(readability-identifier-naming): these are PyTorch's names for the instruction sets.
+// These are PyTorch's names for the instruction sets.
 namespace DEFAULT {
 Kernels all_kernels();
 }
@@ -14,7 +14,6 @@ Kernels all_kernels();
 namespace AVX512 {
 Kernels all_kernels();
 }
-// NOLINTEND(readability-identifier-naming)
 
 const Kernels& kernels() {
   static const Kernels chosen = [] {

@@ -56,8 +56,9 @@ struct TileKernels {
 };
 
 // A matrix whose element (i, j) is data[rows[i] + columns[j]].
+template <class T>
 struct Grid {
-  float* data;
+  T* data;
   const int64_t* rows;
   const int64_t* columns;
 
@@ -68,7 +69,7 @@ struct Grid {
 struct BlockProduct {
   static constexpr int64_t kMostDepth = 1024;
 
-  Grid a;
+  Grid<const float> a;
   const float* b;  // in panels, each of which is (depth, panel width)
   int64_t panel_step;
   float* c;  // the elements of a row are next to each other
@@ -86,7 +87,7 @@ struct MatrixKernels {
 
   int64_t lanes;
   int64_t panel_width;
-  void (*copy)(Grid from, Grid to, Extent extent);
+  void (*copy)(Grid<const float> from, Grid<float> to, Extent extent);
   void (*multiply)(const BlockProduct& product);
   void (*add)(float* total, const float* part, int64_t count);
 };

@@ -32,10 +32,10 @@ inline Floats power_of_two(Words exponent) { return std::bit_cast<Floats>((expon
 
 // exp(x) is the first times 2 to the power of the second.
 inline std::pair<Floats, Words> split_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23F;               // adding it leaves an integer in the low bits
-  const Floats shifted = x * 1.44269504F + kRounder;  // NOLINT(modernize-use-std-numbers)
+  constexpr float kRounder = 0x1.8p23F;  // adding it leaves an integer in the low bits
+  const Floats shifted = x * 1.44269504F + kRounder;
   const Floats whole = shifted - kRounder;
-  const Floats rest = x - whole * 0.693359375F + whole * 2.12194440e-4F;  // NOLINT(*-std-numbers)
+  const Floats rest = x - whole * 0.693359375F + whole * 2.12194440e-4F;
   const Floats curve =
       polynomial(rest, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F, 0.00138141902F);
   return {curve * (rest * rest) + rest + 1,

@@ -58,7 +58,7 @@ void multiply(const BlockProduct& product) {
     return std::array{&multiply_block<Index / kPanelVectors + 1, Index % kPanelVectors + 1>...};
   }(std::make_index_sequence<kBlockRows * kPanelVectors>());
   const auto [rows, columns] = product.extent;
-  const Grid& a = product.a;
+  const Grid<const float>& a = product.a;
   std::array<std::array<float, BlockProduct::kMostDepth + 16>, kBlockRows> copies;
   for (int64_t row = 0; row < rows; row += kBlockRows) {
     RowsOfA present;
@@ -116,7 +116,7 @@ void copy_square(const float* from, float* to, const Stretch& down, const Stretc
 }
 
 // It follows the source's memory.
-void copy(Grid from, Grid to, Extent extent) {
+void copy(Grid<const float> from, Grid<float> to, Extent extent) {
   const auto gap = [](const int64_t* offsets, int64_t count) {
     return count > 1 ? std::abs(offsets[1] - offsets[0]) : INT64_MAX;
   };

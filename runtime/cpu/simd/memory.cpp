@@ -55,7 +55,7 @@ template <class To, class From>
 void cast_row(int64_t count, To* to, const From* from) {
   int64_t done = 0;
 #ifdef __F16C__
-  // NOLINTBEGIN(portability-simd-intrinsics): the compiler does not vectorize these two.
+  // The compiler does not vectorize these two.
   if constexpr (std::is_same_v<From, c10::Half>) {
     for (; done + 8 <= count; done += 8) {
       const __m128i halves = _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + done));
@@ -67,7 +67,6 @@ void cast_row(int64_t count, To* to, const From* from) {
                        _mm256_cvtps_ph(_mm256_loadu_ps(from + done), _MM_FROUND_TO_NEAREST_INT));
     }
   }
-  // NOLINTEND(portability-simd-intrinsics)
 #endif
 #pragma GCC ivdep
   for (int64_t i = done; i < count; ++i) to[i] = cast<To>(from[i]);

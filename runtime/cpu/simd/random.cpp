@@ -10,7 +10,7 @@ using Longs = Vector<uint64_t>;
 using Blocks = std::array<Longs, 4>;
 constexpr int64_t kBlocksAtOnce = kLanesOf<uint64_t>;
 
-// NOLINTBEGIN(portability-simd-intrinsics): the compiler would multiply all 64 bits.
+// The compiler would multiply all 64 bits.
 Longs wide_product(Longs words, uint32_t factor) {
   const Longs factors = splat<uint64_t>(factor);
 #if defined(__AVX512F__)
@@ -23,7 +23,6 @@ Longs wide_product(Longs words, uint32_t factor) {
   return (words & UINT32_MAX) * factors;
 #endif
 }
-// NOLINTEND(portability-simd-intrinsics)
 
 class Stream {
  public:

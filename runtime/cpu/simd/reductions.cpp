@@ -1,5 +1,6 @@
 // A tile's terms are combined in their own type, in many lanes, and then go into wide accumulators.
 
+#include <cmath>
 #include <functional>
 #include <limits>
 
@@ -152,7 +153,7 @@ struct Search {
     int64_t index;
   };
 
-  static bool are_alike(Wide<T> a, Wide<T> b) { return a == b || (a != a && b != b); }
+  static bool are_alike(Wide<T> a, Wide<T> b) { return a == b || (std::isnan(a) && std::isnan(b)); }
 
   Candidate operator()(Candidate a, Candidate b) const {
     if (are_alike(a.value, b.value)) return b.index < a.index ? b : a;
@@ -166,6 +167,7 @@ struct Search {
   static int64_t find(const T* terms, int64_t columns, T value) {
     int64_t first = 0;
     const auto is_in = [&](Vector<T> x) {
+      // NOLINTNEXTLINE(misc-redundant-expression): it finds NaN.
       return fold_lanes<T>((x == value) | (x != x) ? splat(T{1}) : splat(T{0}), std::plus<>()) != 0;
     };
     while (first + kLanesOf<T> < columns && !is_in(load(terms + first))) first += kLanesOf<T>;

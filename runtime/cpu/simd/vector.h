@@ -71,7 +71,6 @@ void store(T* to, Vector<T> vector) {
 }
 
 // These two touch only the first `count` lanes' memory. The other lanes are loaded as zeros.
-// NOLINTBEGIN(portability-simd-intrinsics)
 template <class T>
 Vector<T> load(const T* from, int64_t count) {
   const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
@@ -101,7 +100,6 @@ void store(T* to, Vector<T> vector, int64_t count) {
   std::memcpy(to, &vector, size_t{4} * words);
 #endif
 }
-// NOLINTEND(portability-simd-intrinsics)
 
 // Combines a vector's lanes, half with half.
 template <class T, int64_t Lanes = kLanesOf<T>, class Combine>
