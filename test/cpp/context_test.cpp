@@ -180,7 +180,7 @@ class Streams final : public c10::impl::DeviceGuardImplInterface {
 
 TEST(StreamsTest, AllWorkIsOrderedAndOnTheDefaultStream) {
   const at::Device device = emulated_gpu();
-  const at::Tensor host = at::ones({4, 4});
+  const at::Tensor host = at::ones({8, 8});  // a thinner product would be no library call
   at::Tensor x;
   const std::vector<std::pair<const char*, std::function<void()>>> actions{
       {"an upload", [&] { x = host.to(device); }},
@@ -189,7 +189,7 @@ TEST(StreamsTest, AllWorkIsOrderedAndOnTheDefaultStream) {
       {"a number", [&] { x[0][0].item<float>(); }},
       {"a fallback", [&] { x = at::linalg_matrix_exp(x); }},
       {"a checked graph", [&] { x.index_select(0, at::arange(2).to(device)).cpu(); }},
-      {"a resize", [&] { x.resize_({8, 8}); }},
+      {"a resize", [&] { x.resize_({16, 16}); }},
   };
   Streams streams;
   int calls = 0;
