@@ -1,4 +1,4 @@
-"""The interpreter of cpu-native, on shapes that strain its tiles and its threads."""
+"""The CPU's interpreters, on shapes that strain their tiles and their threads."""
 
 import math
 
@@ -24,8 +24,10 @@ def small_integers(*shape):
     return torch.randint(-4, 5, shape).float()
 
 
+# Rows are shorter and longer than a tile and than a thread's task, and divide neither.
+@pytest.mark.parametrize("name", ["cpu-native", "cpu", "standard"])
 @pytest.mark.parametrize("shape", [(5, 3), (40, 3, 1025), (3, 70_001), (30_000, 1, 7)], ids=str)
-def test_rows_and_broadcasts_across_tiles(shape):
+def test_rows_and_broadcasts_across_tiles(shape, name):
     def compute(x, row, column):
         y = (x + row) * column
         return y, y.argmax(-1), y.argmin(-1), y.amax(-1), y.sum(-1), (y > 0) & (row < 2), y.amin()
@@ -33,7 +35,7 @@ def test_rows_and_broadcasts_across_tiles(shape):
     x = small_integers(*shape)
     x.view(-1)[torch.randint(x.numel(), (3,))] = math.nan
     operands = x, small_integers(shape[-1]), small_integers(*shape[:-1], 1)
-    assert_lowered_like_cpu(DEVICE, compute, *operands, rtol=0, atol=0)
+    assert_lowered_like_cpu(torch.device("ort", INDICES[name]), compute, *operands, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(
@@ -78,14 +80,16 @@ def test_draws_the_numbers_of_the_standard_body():
     assert_close(draw(DEVICE), draw(torch.device("ort", INDICES["standard"])), rtol=0, atol=0)
 
 
-def test_long_chains_and_values_that_leave_and_return():
+@pytest.mark.parametrize("name", ["cpu-native", "cpu"])
+def test_long_chains_and_values_that_leave_and_return(name):
     def compute(x, weight):
         early = x * 2
         for step in range(120):
             x = x * 0.99 + (early if step % 7 else F.softmax(x @ weight, 1))
         return early, x
 
-    assert_lowered_like_cpu(DEVICE, compute, torch.rand(4, 4), torch.rand(4, 4), rtol=1e-5, atol=0)
+    device = torch.device("ort", INDICES[name])
+    assert_lowered_like_cpu(device, compute, torch.rand(4, 4), torch.rand(4, 4), rtol=1e-5, atol=0)
 
 
 def test_swapping_in_place_reads_the_old_values():

@@ -1,10 +1,10 @@
-"""The fused kernel of the cpu executor, against the standard ops that it stands for."""
+"""The fused kernel of the cpu executor, against the standard ops that it stands for.
 
-import math
+test/cpu/test_tiles.py has the cases that it shares with cpu-native.
+"""
 
 import pytest
 import torch
-import torch.nn.functional as F
 from conftest import INDICES
 from support import assert_lowered_like_cpu
 from torch.testing import assert_close
@@ -14,20 +14,6 @@ import torch_ort
 FUSED, STANDARD = (torch.device("ort", INDICES[name]) for name in ("cpu", "standard"))
 
 
-# Rows are shorter and longer than a tile and than a thread's task, and divide neither.
-@pytest.mark.parametrize("shape", [(5, 3), (40, 3, 1025), (3, 70_001), (30_000, 1, 7)], ids=str)
-def test_rows_and_broadcasts_across_tiles(shape):
-    def compute(x, row, column):
-        y = (x + row) * column
-        return y, y.argmax(-1), y.argmin(-1), y.amax(-1), y.sum(-1), (y > 0) & (row < 2), y.amin()
-
-    x, row = (torch.randint(-4, 5, sizes).float() for sizes in (shape, shape[-1:]))
-    x.view(-1)[torch.randint(x.numel(), (3,))] = math.nan
-    column = torch.randint(-4, 5, (*shape[:-1], 1)).float()
-    for device in (FUSED, STANDARD):
-        assert_lowered_like_cpu(device, compute, x, row, column, rtol=0, atol=0)
-
-
 def test_draws_the_numbers_of_the_standard_body():
     def draw(device):
         generator = torch.Generator(device).manual_seed(7)
@@ -35,16 +21,6 @@ def test_draws_the_numbers_of_the_standard_body():
         return x.argmax(1).cpu(), x.cpu()
 
     assert_close(draw(FUSED), draw(STANDARD), rtol=0, atol=0)
-
-
-def test_long_chains_and_values_that_leave_and_return():
-    def compute(x, weight):
-        early = x * 2
-        for step in range(120):
-            x = x * 0.99 + (early if step % 7 else F.softmax(x @ weight, 1))
-        return early, x
-
-    assert_lowered_like_cpu(FUSED, compute, torch.rand(4, 4), torch.rand(4, 4), rtol=1e-5, atol=0)
 
 
 def test_swapping_in_place_reads_the_old_values():

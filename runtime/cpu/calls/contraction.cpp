@@ -27,10 +27,6 @@ int64_t most_packed() {
   return count;
 }
 
-int64_t even_part(int64_t size, int64_t most, int64_t multiple) {
-  return round_up(divide_up(size, divide_up(size, most)), multiple);
-}
-
 Contraction flipped(Contraction x) {
   std::swap(x.a, x.b);
   std::swap(x.rows, x.columns);

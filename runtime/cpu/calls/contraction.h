@@ -4,7 +4,7 @@
 //
 // Each of the four is any group of strided axes, so this is every float32 product and convolution,
 // and their gradients. `a` is read where it is, and `b` is copied into panels, a block at a time.
-// The two change places if that is cheaper. A linear layer's weight is thus never copied.
+// The two change places if that is cheaper. A linear layer's weight thus needs no packed copy.
 
 #include "runtime/cpu/calls/loops.h"
 #include "runtime/cpu/kernels/workspace.h"

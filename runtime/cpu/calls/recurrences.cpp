@@ -34,6 +34,18 @@ void copy_out(const float* rows, int64_t step, const Array& x) {
               {{x.sizes.back(), 1, 0, x.strides.back()}});
 }
 
+// sums = x @ weight.T, where `sums` is dense.
+void project(const Array& x, const Array& weight, float* sums) {
+  const int64_t width = weight.sizes[0];
+  contract({x.data,
+            weight.data,
+            sums,
+            {},
+            rows_of(x, &Loop::a, &Loop::c, width),
+            {{width, 0, weight.strides[0], 1}},
+            {{x.sizes.back(), x.strides.back(), weight.strides[1]}}});
+}
+
 Array part_of(Array x, int64_t first, int64_t count) {
   x.data += first * x.strides[0];
   x.sizes[0] = count;
@@ -56,14 +68,7 @@ class Layer {
     copy_in(x_.input_bias, biases_.data(), 0);
     copy_in(x_.hidden_bias, biases_.data() + width_, 0);
     copy_in(x_.state, old_state(step_at(0)), state_width_);
-    const Numbers& strides = x_.input_weight.strides;
-    contract({x_.input.data,
-              x_.input_weight.data,
-              gates_.data(),
-              {},
-              rows_of(x_.input, &Loop::a, &Loop::c, width_),
-              {{width_, 0, strides[0], 1}},
-              {{x_.input.sizes[2], x_.input.strides[2], strides[1]}}});
+    project(x_.input, x_.input_weight, gates_.data());
   }
 
   void forward(const Array& result) {
@@ -89,13 +94,7 @@ class Layer {
     const Array old{old_state(0), {steps_ * batch_, hidden_}, {state_width_, 1}};
     const Numbers& strides = x_.hidden_weight.strides;
     const Workspace from_hidden(steps_ * batch_ * width_);
-    contract({old.data,
-              x_.hidden_weight.data,
-              from_hidden.data(),
-              {},
-              rows_of(old, &Loop::a, &Loop::c, width_),
-              {{width_, 0, strides[0], 1}},
-              {{hidden_, 1, strides[1]}}});
+    project(old, x_.hidden_weight, from_hidden.data());
     // An LSTM's two sums have the same gradient.
     const float* to_hidden = x_.is_lstm ? gates_.data() : from_hidden.data();
 

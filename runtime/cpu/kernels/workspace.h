@@ -14,6 +14,11 @@ inline constexpr int64_t kCacheLine = 64;
 constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 constexpr int64_t round_up(int64_t a, int64_t b) { return divide_up(a, b) * b; }
 
+// The size of the fewest equal parts of at most about `most`, as a multiple.
+constexpr int64_t even_part(int64_t size, int64_t most, int64_t multiple) {
+  return round_up(divide_up(size, divide_up(size, most)), multiple);
+}
+
 // How many of PyTorch's threads are worth waking for work of about this many cycles.
 int64_t threads_for(int64_t cycles);
 
@@ -28,7 +33,6 @@ void* thread_memory(int64_t bytes);
 // more than the work on them.
 class Workspace {
  public:
-  Workspace() = default;
   explicit Workspace(int64_t count);
   Workspace(Workspace&&) = default;
   Workspace& operator=(Workspace&&) = delete;

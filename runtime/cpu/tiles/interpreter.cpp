@@ -39,15 +39,14 @@ struct Job {
   }
 
   void choose_tile() {
-    const auto even_part = [](int64_t size, int64_t most, int64_t multiple) {
-      if (size <= most) return std::max<int64_t>(size, 1);
-      return round_up(divide_up(size, divide_up(size, most)), multiple);
+    const auto extent = [](int64_t size, int64_t most, int64_t multiple) {
+      return size <= most ? std::max<int64_t>(size, 1) : even_part(size, most, multiple);
     };
     tile.assign(sizes.size(), 1);
-    tile.back() = even_part(sizes.back(), program.most_columns, 16);
+    tile.back() = extent(sizes.back(), program.most_columns, 16);
     const int64_t most_elements = std::min(program.most_elements, divide_up(elements, threads));
     const int64_t most_rows = std::max<int64_t>(most_elements / tile.back(), 1);
-    tile.end()[-2] = even_part(sizes.end()[-2], most_rows, most_rows < 16 ? 1 : 16);
+    tile.end()[-2] = extent(sizes.end()[-2], most_rows, most_rows < 16 ? 1 : 16);
   }
 
   int64_t capacity(const TileProgram::Register& each) const {
@@ -80,6 +79,7 @@ class Worker {
     frame_ = {reinterpret_cast<Tile<void>*>(memory_ + job.register_bytes), registers_.data(),
               job.accesses.data(), coordinates_.data(), std::ssize(coordinates_)};
     for (const size_t axis : job.program.reduced) {
+      reduced_ |= uint64_t{1} << axis;
       if (job.sizes[axis] > job.tile[axis]) revisited_ |= uint64_t{1} << axis;
     }
   }
@@ -93,7 +93,7 @@ class Worker {
       for (const TileProgram::Pass& pass : program.passes) {
         execute(pass.before, moved);
         // A repeat has only reduced axes as its trigger.
-        if (!pass.inside.empty()) run_tiles(pass, tiles, (moved & kept_triggers()) | revisited_);
+        if (!pass.inside.empty()) run_tiles(pass, tiles, (moved & ~reduced_) | revisited_);
       }
       moved = advance(program.kept);
     }
@@ -116,12 +116,6 @@ class Worker {
   }
 
  private:
-  uint64_t kept_triggers() const {
-    uint64_t triggers = kEverything;
-    for (const size_t axis : job_.program.reduced) triggers &= ~(uint64_t{1} << axis);
-    return triggers;
-  }
-
   void copy_accumulators(const TileProgram::Pass& pass, const std::byte* from,
                          std::byte* to) const {
     for (const auto [slot, merge] : pass.accumulators) {
@@ -176,6 +170,7 @@ class Worker {
   std::byte* memory_;
   c10::SmallVector<void*, 32> registers_;
   Frame frame_{};
+  uint64_t reduced_ = 0;
   uint64_t revisited_ = 0;  // the reduced axes that take more than one tile
 };
 

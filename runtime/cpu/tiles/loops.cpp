@@ -9,7 +9,6 @@ namespace torch_ort::runtime::cpu {
 namespace {
 
 using namespace plan;
-using graph::Dim;
 using graph::Ints;
 
 // A shorter row costs more to start than its elements do.
