@@ -70,16 +70,17 @@ def test_convolutions_and_their_gradients(name, channels_last):
 
 @torch.no_grad()
 def test_a_packed_weight_serves_every_size():
-    # A padding of its own makes each case a new graph.
-    weight, padding = small_integers(70, 130, 3, 3), torch.get_num_threads()
+    def layer(x, weight):
+        # Each case needs a graph of its own, since one that has thawed is slower to freeze again.
+        for _ in range(torch.get_num_threads()):
+            x = x + 1
+        return F.max_pool2d(F.conv2d(x, weight, padding=1), 3, 2, 1, ceil_mode=True)
+
+    weight = small_integers(70, 130, 3, 3)
     ours = weight.to(DEVICE)
     for side in (5, 5, 5, 5, 5, 5, 9, 12, 14):
         x = small_integers(2, 130, side, 6)
-        actual = F.max_pool2d(
-            F.conv2d(x.to(DEVICE), ours, padding=padding), 3, 2, 1, ceil_mode=True
-        )
-        expected = F.max_pool2d(F.conv2d(x, weight, padding=padding), 3, 2, 1, ceil_mode=True)
-        assert_close(actual.cpu(), expected, rtol=0, atol=0)
+        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
     assert count("graphs_specialized") > 0
 
 
