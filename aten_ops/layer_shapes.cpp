@@ -100,6 +100,22 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
   return {forward[0], parameter, parameter};
 }
 
+Results weight_norm_results(const at::Tensor& direction, const at::Tensor& length, int64_t axis) {
+  if (!floating(direction, length) || direction.numel() == 0 || direction.dim() < 2) return {};
+  if (axis != 0 && axis != direction.dim() - 1) return {};
+  at::DimVector kept(direction.dim(), 1);
+  kept[axis] = direction.size(axis);
+  if (length.sizes() != kept || !length.is_contiguous()) return {};
+  return {contiguous_like(direction)[0], {kept, {}, at::toOpMathType(length.scalar_type())}};
+}
+
+Results weight_norm_gradients(const at::Tensor& grad, const at::Tensor& direction,
+                              const at::Tensor& length, const at::Tensor& norm, int64_t axis) {
+  const Results forward = weight_norm_results(direction, length, axis);
+  if (forward.empty() || !matches(grad, forward[0]) || !matches(norm, forward[1])) return {};
+  return {forward[0], contiguous_like(length)[0]};
+}
+
 // Positions come before heads in memory, as they do in the projections around attention.
 static Result by_position(const at::Tensor& x) {
   const int64_t row = x.size(1) * x.size(3);

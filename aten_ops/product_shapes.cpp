@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "aten_ops/cpu_packing.h"
+
 namespace torch_ort::aten_ops {
 namespace {
 
@@ -48,6 +50,19 @@ Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles) {
   const int64_t tile_bytes = 8 * inner_tiles;
   if (pairs.size(0) % 8 != 0 || pairs.size(1) % tile_bytes != 0) return {};
   return sized({pairs.size(0) / 8, pairs.size(1) / tile_bytes, 32, inner_tiles / 2}, at::kInt);
+}
+
+Results product_with_cpu_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
+                              const at::Tensor& scales) {
+  if (!floating(x, scales) || !not_double(x) || x.dim() != 2 || !is_matrix(packed, at::kByte) ||
+      packed.numel() == 0 || !is_power_of_two(group, 32, 256) || cpu_int4_block() == 0) {
+    return {};
+  }
+  const int64_t rows = packed.size(0);
+  const int64_t columns = 2 * packed.size(1);
+  const bool fits = x.size(1) == columns && columns % group == 0 && rows % cpu_int4_block() == 0 &&
+                    scales.sizes() == at::IntArrayRef{columns / group, rows, 2};
+  return fits ? sized({x.size(0), rows}, x.scalar_type()) : Results{};
 }
 
 Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,

@@ -13,6 +13,8 @@ Results linear_result(const at::Tensor& input, const at::Tensor& weight);
 Results int8_product(const at::Tensor& a, const at::Tensor& b);
 Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);
 Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles);
+Results product_with_cpu_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
+                              const at::Tensor& scales);
 Results product_with_int4(const at::Tensor& x, const at::Tensor& packed, int64_t group,
                           const at::Tensor& scales);
 // Each scale is one number, or one for each row of `a` and each column of `b`.

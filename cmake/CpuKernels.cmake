@@ -4,6 +4,8 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 set_source_files_properties(runtime/cpu/kernels/workspace.cpp PROPERTIES
   COMPILE_OPTIONS "${OpenMP_CXX_FLAGS}")
+# PyTorch's headers have a copy of fmt, but its libraries do not.
+set_source_files_properties(runtime/cpu/trace.cpp PROPERTIES COMPILE_DEFINITIONS FMT_HEADER_ONLY)
 # GCC takes the unused room of a SmallVector for a value that is not set.
 file(GLOB call_sources runtime/cpu/calls/*.cpp)
 set_source_files_properties(${call_sources} PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
@@ -19,6 +21,7 @@ set(AVX2_flags -mavx2 -mfma -mf16c)
 set(AVX512_flags ${AVX2_flags} -mavx512f -mavx512bw -mavx512vl -mavx512dq -mprefer-vector-width=512)
 
 file(GLOB simd_sources CONFIGURE_DEPENDS runtime/cpu/simd/*.cpp)
+set_source_files_properties(runtime/cpu/simd/pairs.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 foreach(set IN LISTS instruction_sets)
   add_library(simd_${set} OBJECT ${simd_sources})
   target_compile_definitions(simd_${set} PRIVATE CPU_CAPABILITY=${set} CPU_CAPABILITY_${set})

@@ -776,6 +776,10 @@ linear:
     layer: true
     shape: product_with_int4(self, mat2, qGroupSize, qScaleAndZeros)
     rule: int4_matmul(self, mat2, qScaleAndZeros, qGroupSize)
+  _weight_int4pack_mm_for_cpu:
+    layer: true
+    shape: product_with_cpu_int4(self, mat2, qGroupSize, qScaleAndZeros)
+    rule: int4_matmul(self, mat2, qScaleAndZeros, qGroupSize, cpu_int4_block())
   _scaled_mm:
     layer: true
     float8: true
@@ -872,6 +876,12 @@ normalization:
     shape: masked(group_norm_gradients(grad_out, input, mean, rstd, weight, {N, C, HxW}, group),
                   output_mask)
     rule: group_norm_backward(grad_out, input, mean, rstd, weight, HxW, group)
+  _weight_norm_interface:
+    shape: weight_norm_results(v, g, dim)
+    rule: weight_norm(v, g, dim)
+  _weight_norm_interface_backward:
+    shape: weight_norm_gradients(grad_w, saved_v, saved_g, saved_norms, dim)
+    rule: weight_norm_backward(grad_w, saved_v, saved_g, saved_norms, dim)
 
 convolution:
   convolution: &convolution

@@ -2,6 +2,7 @@
 
 #include "aten_ops/rules/reduction.h"
 #include "aten_ops/rules/scatter.h"
+#include "runtime/graph/bags.h"
 
 namespace torch_ort::aten_ops {
 
@@ -29,20 +30,15 @@ inline Value renorm_rows(const Call& call, Value weight, Value indices, double l
   return scatter(weight, unsqueeze(rows, 1), cast(limited, weight.dtype()), 0);
 }
 
-// The bag of each of `count` indices. One past the last bag is none.
-inline Value bags_of(const Call& call, Value given_offsets, const Dim& count) {
+inline Value checked_starts(const Call& call, Value given_offsets, const Dim& count) {
   Builder& g = call.builder();
   const Value offsets = cast(given_offsets, DType::Int64);
   const Value steps = iota(g, offsets.size(0));
   const Value in_order =
       where(steps == 0, offsets == 0, offsets >= gather(offsets, maximum(steps - 1, 0), 0));
-  const Value starts =
-      guard(in_order & (offsets >= 0) & (offsets <= g.size(count)), offsets, 0,
-            call.check(Check::Kind::Runtime,
-                       "offsets must start at 0, and rise to at most the input's length"));
-  const Value opened =
-      scatter_add(full(g, {DType::Int64, {count + 1}}, 0), starts, full(g, starts.type(), 1), 0);
-  return narrow(cumsum(opened, 0), 0, 0, count) - 1;
+  return guard(in_order & (offsets >= 0) & (offsets <= g.size(count)), offsets, 0,
+               call.check(Check::Kind::Runtime,
+                          "offsets must start at 0, and rise to at most the input's length"));
 }
 
 // The modes are sum, mean and max. After the bags come the bag of each index, the size of each bag,
@@ -52,7 +48,8 @@ inline Values embedding_bag(const Call& call, Value weight, Value indices, Value
   Builder& g = call.builder();
   const Dim& bag_count = call.result().shape[0];
   const Value rows = checked_rows(call, indices, weight.size(0));
-  const Value bags = bags_of(call, offsets, rows.size(0));
+  const Value starts = checked_starts(call, offsets, rows.size(0));
+  const Value bags = bags_of(starts, rows.size(0));
   // What belongs to no bag goes to a spare one.
   const Value slots = unsqueeze(where(rows == padding, g.size(bag_count), bags), 1);
   const auto collect = [&](Value x, const std::string& how) {
@@ -60,11 +57,15 @@ inline Values embedding_bag(const Call& call, Value weight, Value indices, Value
     return combine_at(zeros, slots, x, 0, {how, /*include_self=*/how == "add"});
   };
   const auto without_spare = [&](Value x) { return narrow(x, 0, 0, bag_count); };
-  const Value sizes = flatten(without_spare(collect(full(g, slots.type(), 1), "add")));
+  const Value ends = concat({starts, reshape(g.size(rows.size(0)), {1})}, 0);
+  const Value sizes = padding < 0
+                          ? narrow(ends, 0, 1, bag_count) - without_spare(starts)
+                          : flatten(without_spare(collect(full(g, slots.type(), 1), "add")));
   Value vectors = widen(gather(weight, rows, 0));
   if (scales) vectors = vectors * unsqueeze(widen(*scales), 1);
   if (mode != 2) {
-    const Value sums = without_spare(collect(vectors, "add"));
+    const Value sums = without_spare(scales || padding >= 0 ? collect(vectors, "add")
+                                                            : bag_sums(weight, rows, starts));
     return {mode == 0 ? sums : sums / cast(unsqueeze(maximum(sizes, 1), 1), sums.dtype()), bags,
             sizes, sizes};
   }

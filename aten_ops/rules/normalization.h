@@ -107,38 +107,76 @@ inline Values batch_norm_backward(Value grad_output, Value input,
           flatten(sum(grad * standard, axes)), flatten(sum(grad, axes))};
 }
 
-// A group norm sees its input as (batch, groups, channels of a group, positions).
-inline Value in_groups(Value x, const Dim& positions, int64_t groups) {
-  return reshape(widen(x), {x.size(0), groups, x.size(1) / groups, positions});
-}
+// A group norm sees its input as (batch, channels, positions), and reduces each channel by itself
+// first. The large kernels then know nothing of groups, and suit channels-last as well.
+struct Groups {
+  Value by_channel(Value x, const Dim& positions) const {
+    return reshape(widen(x), {batch, channels, positions});
+  }
+  Value mean_of(Value per_channel) const {
+    return mean(reshape(per_channel, {batch, count, channels / count}), {2});
+  }
+  Value to_channels(Value per_group) const {
+    const Value column = reshape(widen(per_group), {batch, count, 1});
+    return reshape(expand(column, {batch, count, channels / count}), {batch, channels, 1});
+  }
 
-inline Value per_grouped_channel(const std::optional<Value>& given, Value x, int64_t absent) {
-  return given ? reshape(cast(*given, x.dtype()), {x.size(1), x.size(2), 1})
-               : x.builder().constant(x.dtype(), absent);
-}
+  Dim batch;
+  Dim channels;
+  int64_t count;
+};
 
 inline Values group_norm(Value input, const std::optional<Value>& weight,
-                         const std::optional<Value>& bias, const Dim& positions, int64_t groups,
+                         const std::optional<Value>& bias, const Dim& positions, int64_t count,
                          double eps) {
-  const Value x = in_groups(input, positions, groups);
-  const auto [mean, variance] = moments(x, {2, 3});
-  const Value rstd = 1 / sqrt(variance + eps);
-  const Value y =
-      (x - mean) * rstd * per_grouped_channel(weight, x, 1) + per_grouped_channel(bias, x, 0);
-  const Shape saved{x.size(0), groups};
-  return {reshape(y, input.shape()), reshape(mean, saved), reshape(rstd, saved)};
+  const Groups groups{input.size(0), input.size(1), count};
+  const Value x = groups.by_channel(input, positions);
+  const auto [means, variances] = moments(x, {2});
+  const Value mean = groups.mean_of(means);
+  const Value centers = groups.to_channels(mean);
+  const Value apart = means - centers;
+  const Value rstd = 1 / sqrt(groups.mean_of(variances + apart * apart) + eps);
+  const Value gain = groups.to_channels(rstd) * per_channel(weight, x, 1);
+  const Shape saved{x.size(0), count};
+  return {reshape((x - centers) * gain + per_channel(bias, x, 0), input.shape()),
+          reshape(mean, saved), reshape(rstd, saved)};
 }
 
 inline Values group_norm_backward(Value grad_output, Value input, Value mean, Value rstd,
                                   const std::optional<Value>& weight, const Dim& positions,
-                                  int64_t groups) {
-  const Value grad = in_groups(grad_output, positions, groups);
-  const auto per_group = [&](Value x) { return reshape(widen(x), {grad.size(0), groups, 1, 1}); };
-  const Value standard = (in_groups(input, positions, groups) - per_group(mean)) * per_group(rstd);
-  const Value scaled = grad * per_grouped_channel(weight, grad, 1);
-  return {
-      reshape(standardization_backward(scaled, standard, per_group(rstd), {2, 3}), input.shape()),
-      flatten(sum(grad * standard, {0, 3})), flatten(sum(grad, {0, 3}))};
+                                  int64_t count) {
+  const Groups groups{input.size(0), input.size(1), count};
+  const Value grad = groups.by_channel(grad_output, positions);
+  const Value scale = groups.to_channels(rstd);
+  const Value standard = (groups.by_channel(input, positions) - groups.to_channels(mean)) * scale;
+  const Value gain = scale * per_channel(weight, grad, 1);
+  const Value to_bias = sum(grad, {2});
+  const Value to_weight = sum(grad * standard, {2});
+  const auto shared = [&](Value sums) {
+    return groups.to_channels(groups.mean_of(sums * gain) / size_like(grad, positions));
+  };
+  return {reshape(grad * gain - shared(to_bias) - standard * shared(to_weight), input.shape()),
+          flatten(sum(to_weight, {0})), flatten(sum(to_bias, {0}))};
+}
+
+inline Ints all_but(Value x, int64_t axis) {
+  Ints axes = axis_range(0, x.rank());
+  axes.erase(axes.begin() + axis);
+  return axes;
+}
+
+inline Values weight_norm(Value direction, Value length, int64_t axis) {
+  const Value v = widen(direction);
+  const Value norm = sqrt(sum(v * v, all_but(v, axis)));
+  return {v * (widen(length) / norm), norm};
+}
+
+inline Values weight_norm_backward(Value grad_output, Value direction, Value length, Value norm,
+                                   int64_t axis) {
+  const Value grad = widen(grad_output);
+  const Value v = widen(direction);
+  const Value to_length = sum(grad * v, all_but(v, axis)) / widen(norm);
+  return {(grad - v * (to_length / widen(norm))) * (widen(length) / widen(norm)), to_length};
 }
 
 }  // namespace torch_ort::aten_ops

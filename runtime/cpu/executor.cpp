@@ -3,6 +3,7 @@
 #include <c10/core/CPUAllocator.h>
 
 #include "runtime/counters.h"
+#include "runtime/cpu/calls/bags.h"
 #include "runtime/cpu/calls/calls.h"
 #include "runtime/cpu/kernels/dispatch.h"
 #include "runtime/cpu/kernels/workspace.h"
@@ -16,6 +17,7 @@ namespace torch_ort::runtime::cpu {
 namespace {
 
 constexpr size_t kRememberedGraphs = 4096;
+constexpr int64_t kLargeKernel = 1 << 14;
 
 const Step& step_of(const std::unique_ptr<plan::Routine>& routine) {
   return static_cast<const Step&>(*routine);
@@ -82,12 +84,16 @@ class LoadedSteps final : public run::LoadedPlan {
 class Cpu final : public run::Machine {
  public:
   explicit Cpu(const std::filesystem::path& profile_dir) {
+    std::vector own_types{graph::DType::Float32, graph::DType::Float16, graph::DType::BFloat16};
+    std::erase_if(own_types, std::not_fn(multiplies_in));
     target = {.library = library::ops_on({.is_cpu = true}),
               .reduces_thin_products = true,
-              .separates_biases = true,
+              .own_types = own_types,
+              .large_kernel = kLargeKernel,
               .panel_width = kernels().matrices.panel_width,
               .generate = interpret,
               .adopt = adopt};
+    target.library.push_back(sums_of_bags());
     allocator = c10::GetCPUAllocator();
     runs_overlap = true;
     if (!profile_dir.empty()) trace_ = std::make_unique<Trace>(profile_dir);

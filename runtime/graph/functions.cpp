@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "runtime/graph/attention.h"
+#include "runtime/graph/bags.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/pooling.h"
 #include "runtime/graph/products.h"
@@ -154,6 +155,7 @@ Values body(const Node& node, const Values& inputs) {
     case Op::Int4MatMul:
     case Op::ScaledMatMul:
     case Op::GroupedMatMul: return {product_body(node, inputs)};
+    case Op::BagSums: return {bag_sums_body(node, inputs)};
     default: internal_error("an op has no body");
   }
 }

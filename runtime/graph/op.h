@@ -100,6 +100,7 @@ enum class OpKind : uint8_t {
   X(Int4MatMul, Function)                                                          \
   X(ScaledMatMul, Function)                                                        \
   X(GroupedMatMul, Function)                                                       \
+  X(BagSums, Function) /* in bags.h */                                             \
   X(MatMul, Library)                                                               \
   X(Gemm, Library)                                                                 \
   X(Conv, Library)                                                                 \

@@ -27,6 +27,23 @@ Value int4_body(Value x, Value packed, Value scales) {
   return matmul(x, swap_axes(reshape(cast(weight, x.dtype()), {rows, x.size(1)}), 0, 1));
 }
 
+// The axes of the weight are (blocks, groups, columns of a group, halves, rows of a half).
+Value blocked_int4_body(Value x, Value packed, Value scales, int64_t block) {
+  const Dim groups = scales.size(0);
+  const Dim blocks = scales.size(1) / block;
+  const Value both =
+      cast(reshape(packed, {blocks, groups, x.size(1) / groups, 1, block / 2}), DType::Float32);
+  const Value high = floor(both * (1.0 / 16));
+  const Value nibbles = where(unsqueeze(iota(x.builder(), 2), 1) == 0, both - high * 16, high);
+  const auto factor = [&](int64_t index) {
+    return swap_axes(reshape(narrow(widen(scales), 2, index, 1), {groups, blocks, 1, 2, block / 2}),
+                     0, 1);
+  };
+  const Value weight = reshape((nibbles - 8) * factor(0) + factor(1), {blocks, x.size(1), block});
+  const Value products = matmul(unsqueeze(widen(x), 0), weight);
+  return cast(reshape(swap_axes(products, 0, 1), {x.size(0), scales.size(1)}), x.dtype());
+}
+
 Value clamped(Value positions, const Dim& size) {
   return minimum(maximum(positions, 0), positions.builder().size(size - 1));
 }
@@ -110,9 +127,10 @@ Value pack_int4(Value pairs, const Shape& packed) {
   return reshape(transpose(cast(words, DType::Int32), {0, 2, 1, 5, 3, 4, 6}), packed);
 }
 
-Value int4_matmul(Value x, Value packed, Value scales, int64_t group) {
+Value int4_matmul(Value x, Value packed, Value scales, int64_t group, int64_t block) {
   return x.builder().add(Op::Int4MatMul, {x, packed, scales},
-                         {x.dtype(), {x.size(0), scales.size(1)}}, {{"group", group}});
+                         {x.dtype(), {x.size(0), scales.size(1)}},
+                         {{"group", group}, {"block", block}});
 }
 
 Value scaled_matmul(const ScaledOperands& operands, DType dtype, bool sums_roughly) {
@@ -138,7 +156,10 @@ Value product_body(const Node& node, const Values& inputs) {
   const Value a = inputs[0];
   const Value b = inputs[1];
   if (node.op == Op::IntMatMul) return matmul(cast(a, DType::Int32), cast(b, DType::Int32));
-  if (node.op == Op::Int4MatMul) return int4_body(a, b, inputs[2]);
+  if (node.op == Op::Int4MatMul) {
+    const int64_t block = node.attribute<int64_t>("block");
+    return block == 0 ? int4_body(a, b, inputs[2]) : blocked_int4_body(a, b, inputs[2], block);
+  }
   if (node.op == Op::ScaledMatMul) {
     const Value scaled = matmul(widen(a), widen(b)) * inputs[2] * inputs[3];
     return cast(inputs.size() > 4 ? scaled + cast(inputs[4], scaled.dtype()) : scaled,

@@ -20,7 +20,10 @@ Value pack_int4(Value pairs, const Shape& packed);
 
 // x @ weight.T, where the weight is (nibble - 8) * scale + zero. Those two are the last axis of
 // `scales`, whose shape is (K / group, N, 2).
-Value int4_matmul(Value x, Value packed, Value scales, int64_t group);
+//
+// With a `block` B, the weight is as PyTorch's CPU kernel has it: bytes in the order
+// (N / B, K, B / 2), each with a row in its low half and the row B / 2 further in its high one.
+Value int4_matmul(Value x, Value packed, Value scales, int64_t group, int64_t block = 0);
 
 // (a * a_scale) @ (b * b_scale) + bias, for matrices in float8 and scales in float32. The scales
 // have one element each, or the shapes (rows, 1) and (1, columns).

@@ -139,7 +139,7 @@ Family convolutions(Hardware hardware) {
   plan::LibraryOp for_input = on_images(Op::ConvGradInput);
   plan::LibraryOp for_weight = on_images(Op::ConvGradWeight);
   if (hardware.is_cpu) {
-    forward.layout = for_input.layout = Layout::ChannelsLastInFloat32;
+    forward.layout = for_input.layout = Layout::ChannelsLastInOwnTypes;
     for_weight.layout = Layout::RowMajor;
   }
   return {

@@ -6,6 +6,7 @@
 #include <ATen/ops/_int_mm.h>
 #include <ATen/ops/_scaled_mm.h>
 #include <ATen/ops/_weight_int4pack_mm.h>
+#include <ATen/ops/_weight_int4pack_mm_for_cpu.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/gelu.h>
@@ -62,9 +63,19 @@ at::Tensor dense(const at::Tensor& x) { return with_aligned_rows(x.flatten()).vi
 
 Tensors int4_product(Call& call) {
   const Tensors& x = call.operands;
+  const int64_t group = call.node.attribute<int64_t>("group");
+  if (call.node.attribute<int64_t>("block") != 0) {
+    return {at::_weight_int4pack_mm_for_cpu(dense(x[0]), dense(x[1]), group, dense(x[2]))};
+  }
   if (x[0].is_cpu()) return {int4_product_on_cpu(x[0], x[1], x[2])};
-  return {at::_weight_int4pack_mm(dense(x[0]), dense(x[1]), call.node.attribute<int64_t>("group"),
-                                  dense(x[2]))};
+  return {at::_weight_int4pack_mm(dense(x[0]), dense(x[1]), group, dense(x[2]))};
+}
+
+// The CPU's kernel unpacks the weight again for every four rows.
+bool takes_int4_product(const Node& node, Hardware hardware) {
+  constexpr int64_t kMostRows = 64;
+  if (node.attribute<int64_t>("block") == 0) return !hardware.is_cpu;
+  return hardware.is_cpu && always_at_most(node.type.shape[0], kMostRows);
 }
 
 // cuBLAS wants the inner axis contiguous in both, and every operand aligned to 16 bytes.
@@ -147,8 +158,12 @@ Family products(Hardware hardware) {
       {{.op = Op::ScaledMatMul, .allocates_result = true, .flops = flops, .accept = accept_scaled},
        scaled_product});
   if (hardware.is_gpu_before(80)) return family;
+  const auto accept_int4 = [hardware](const Graph& /*graph*/, const Node& node, bool /*extras*/) {
+    return takes_int4_product(node, hardware) ? std::optional(Attributes{}) : std::nullopt;
+  };
   family.push_back(
-      {{.op = Op::Int4MatMul, .allocates_result = true, .flops = flops}, int4_product});
+      {{.op = Op::Int4MatMul, .allocates_result = true, .flops = flops, .accept = accept_int4},
+       int4_product});
   family.push_back(
       {taking(Op::GroupedMatMul,
               [](const Shape& a, const Shape& b) { return !has_few_rows_per_group(a, b); }),

@@ -50,8 +50,10 @@ int own_cost(const Graph& graph, const Node& node) {
 }
 
 Effort effort_of(const Graph& graph, const Node& node, const std::vector<Effort>& efforts) {
+  // To find an element among repeats takes a division too, or else a short innermost loop.
+  const bool repeats = node.op == Op::Reshape && graph[node.inputs[0]].op == Op::Expand;
   Effort effort{.cost = own_cost(graph, node),
-                .is_slow = node.op == Op::Div || node.op == Op::Sqrt};
+                .is_slow = node.op == Op::Div || node.op == Op::Sqrt || repeats};
   const bool broadcasts = kind_of(node.op) == OpKind::Elementwise || node.op == Op::Expand;
   for (const ValueId input : node.inputs) {
     const Effort& part = efforts[input];
@@ -80,15 +82,14 @@ std::vector<int> count_uses(const Graph& graph) {
 
 // Whether a kernel that evaluated a value would do so many times for each of its elements. One
 // number is evaluated once by each thread, and a small kernel has time to spare.
-std::vector<bool> find_widely_broadcast(const Graph& graph) {
-  constexpr int64_t kLargeKernel = int64_t{1} << 20;
+std::vector<bool> find_widely_broadcast(const Graph& graph, const Target& target) {
   std::vector<bool> broadcast(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     if (kind_of(node.op) != OpKind::Elementwise) continue;
     const Dim count = numel(node.type);
     for (const ValueId input : node.inputs) {
       const int64_t own = guess(numel(graph[input].type));
-      if (own > 1 && own * 64 <= guess(count) && reaches(count, kLargeKernel))
+      if (own > 1 && own * 64 <= guess(count) && reaches(count, target.large_kernel))
         broadcast[input] = true;
     }
   }
@@ -188,7 +189,7 @@ Value computed_once(Value x) {
 }
 
 Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placements,
-                       const Overwrites& overwrites) {
+                       const Overwrites& overwrites, const Target& target) {
   const size_t count = graph.nodes.size();
   Anchors anchors{std::vector<bool>(count), std::vector<bool>(count), std::vector<int>(count)};
   for (const ValueId output : graph.outputs) {
@@ -203,7 +204,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
 
   Delays delays(graph, overwrites);
   const std::vector<int> uses = count_uses(graph);
-  const std::vector<bool> broadcast = find_widely_broadcast(graph);
+  const std::vector<bool> broadcast = find_widely_broadcast(graph, target);
   const std::vector<bool> marked = find_marked(graph);
   std::vector<Effort> efforts(count);  // as the users of each value see it
   for (ValueId id = 0; id < graph.size(); ++id) {

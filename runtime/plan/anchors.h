@@ -20,6 +20,6 @@ struct Anchors {
 graph::Value computed_once(graph::Value x);
 
 Anchors choose_anchors(const graph::Graph& graph, const std::vector<Placement>& placements,
-                       const Overwrites& overwrites);
+                       const Overwrites& overwrites, const Target& target);
 
 }  // namespace torch_ort::runtime::plan

@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "runtime/graph/size_queries.h"
+
 namespace torch_ort::runtime::plan {
 namespace {
 
@@ -66,7 +68,20 @@ class BodyBuilder {
     if (const auto* split = std::get_if<Split>(&result); split != nullptr && !split_)
       split_ = *split;
 
+    return map_by_division(strided, at);
+  }
+
+  // Where the positions come in runs that the map keeps whole, only a run's start needs division.
+  Position map_by_division(StridedMap strided, Position at) {
     Position mapped{strided.offset, Shape(at.steps.size())};
+    if (const std::optional<Split> run = find_run(strided, at, body_.domain)) {
+      if (!graph::always_equal(body_.domain.axes[run->axis].size, run->inner_size) && !split_)
+        split_ = run;
+      StridedMap::Axis& first = strided.axes[0];
+      mapped.steps[run->axis] = first.stride;
+      at.steps[run->axis] = 0;
+      first = {first.size / run->inner_size, first.stride * run->inner_size, run->inner_size};
+    }
     const int flat = index(at);
     for (const auto& [size, stride, unit] : strided.axes) {
       const int quotient = unit == 1 ? flat : arithmetic(Op::Div, flat, parameter(unit));

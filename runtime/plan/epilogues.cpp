@@ -47,10 +47,7 @@ Graph fuse_epilogues(const Graph& graph) {
   });
 }
 
-std::optional<Value> separate_bias(const Node& node, const Values& inputs, const Target& target) {
-  if (node.op == Op::Gemm && target.separates_biases && node.type.dtype == DType::Float32) {
-    return matmul(inputs[0], inputs[1]) + inputs[2];
-  }
+std::optional<Value> separate_bias(const Node& node, const Values& inputs) {
   if (node.op != Op::Conv || inputs.size() < 3) return std::nullopt;
   const Value plain = inputs[0].builder().copy(node, {inputs[0], inputs[1]});
   return cast(widen(plain) + along_axis(widen(inputs[2]), 1, plain.rank()), node.type.dtype);

@@ -6,7 +6,6 @@
 #include <optional>
 
 #include "runtime/graph/builder.h"
-#include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::plan {
 
@@ -17,9 +16,8 @@ inline bool has_epilogue(const graph::Node& node) { return node.find(kEpilogue) 
 // Moves a Relu into the convolution or the Gemm before it, and a Gelu with tanh into a Gemm.
 graph::Graph fuse_epilogues(const graph::Graph& graph);
 
-// A rewriter, which leaves a bias to the body that follows. ATen would add a convolution's in a
+// A rewriter, which leaves a convolution's bias to the body that follows. ATen would add it in a
 // pass of its own.
-std::optional<graph::Value> separate_bias(const graph::Node& node, const graph::Values& inputs,
-                                          const Target& target);
+std::optional<graph::Value> separate_bias(const graph::Node& node, const graph::Values& inputs);
 
 }  // namespace torch_ort::runtime::plan

@@ -22,7 +22,10 @@ Value packed(Value weight, int64_t width) {
   shape[0] = divide_up(shape[0], width);
   const Value padded = lengthen(weight, 0, shape[0] * width, 0);
   shape.insert(shape.begin() + 1, width);
-  return transpose(reshape(padded, shape), {0, 3, 4, 2, 1});
+  Ints order = axis_range(2, std::ssize(shape));
+  order[0] = 0;
+  order.insert(order.end(), {2, 1});
+  return transpose(reshape(padded, shape), order);
 }
 
 // A preparation under construction, which copies what it needs from the original graph.

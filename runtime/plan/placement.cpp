@@ -105,9 +105,9 @@ class Placer {
     Ints order = axis_range(0, std::ssize(node.type.shape));
     const LibraryOp* call = target_.find(node.op);
     const auto layout = call != nullptr ? call->layout : LibraryOp::Layout::RowMajor;
-    const bool insists = layout == LibraryOp::Layout::ChannelsLastInFloat32;
+    const bool insists = layout == LibraryOp::Layout::ChannelsLastInOwnTypes;
     if (insists || layout == LibraryOp::Layout::ChannelsLastIfAnyOperandIs) {
-      if ((insists && node.type.dtype == DType::Float32) ||
+      if ((insists && target_.owns(node.type.dtype)) ||
           std::ranges::any_of(node.inputs,
                               [&](ValueId input) { return is_channels_last(input); })) {
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());

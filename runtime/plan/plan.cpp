@@ -23,7 +23,8 @@ Plan make_plan(const graph::Graph& given, const Donations& offered, const Target
   graph::Graph graph = prepare(given, target);
   const Overwrites overwrites = choose_overwrites(graph, offered);
   const std::vector<Placement> placements = place_values(graph, overwrites, offered, target);
-  const Fusion fusion = fuse(graph, choose_anchors(graph, placements, overwrites), overwrites);
+  const Fusion fusion =
+      fuse(graph, choose_anchors(graph, placements, overwrites, target), overwrites);
   std::vector<Task> tasks = make_tasks({graph, placements, fusion}, target);
   plan.donations = accept_donations(graph, placements, offered, tasks);
   plan.steps = batch_tasks(graph, placements, std::move(tasks));

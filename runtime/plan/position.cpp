@@ -1,6 +1,7 @@
 #include "runtime/plan/position.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "runtime/graph/size_queries.h"
 
@@ -91,6 +92,26 @@ std::variant<std::monostate, Position, Split> map_affinely(const StridedMap& map
     if (*mapped_step != 0) mapped.terms.push_back({statement, *mapped_step, length});
   }
   return mapped;
+}
+
+std::optional<Split> find_run(const StridedMap& map, const Position& position,
+                              const Domain& domain) {
+  constexpr int64_t kShortestRun = 8;
+  const auto found =
+      std::ranges::find_if(position.steps, [](const Dim& step) { return always_equal(step, 1); });
+  const Dim& size = map.axes[0].size;
+  if (found == position.steps.end() || !size.is_number()) return std::nullopt;
+  const size_t axis = found - position.steps.begin();
+  Shape multiples = position.steps;
+  multiples[axis] = domain.axes[axis].size;
+  multiples.push_back(position.offset);
+  for (const Position::Term& term : position.terms) multiples.push_back(term.step);
+
+  int64_t run = size.number();
+  for (const Dim& each : multiples) run = std::gcd(run, guess(each));
+  const auto is_multiple = [&](const Dim& each) { return always_divides(run, each); };
+  if (run < kShortestRun || !std::ranges::all_of(multiples, is_multiple)) return std::nullopt;
+  return Split{axis, run};
 }
 
 }  // namespace torch_ort::runtime::plan

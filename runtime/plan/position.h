@@ -53,4 +53,9 @@ std::variant<std::monostate, Position, Split> map_affinely(const StridedMap& map
                                                            const Position& position,
                                                            const Domain& domain);
 
+// The axis of the domain that moves a position by 1, and how many of its steps at a time are sure
+// to stay within the map's first axis. Nothing if those are few.
+std::optional<Split> find_run(const StridedMap& map, const Position& position,
+                              const Domain& domain);
+
 }  // namespace torch_ort::runtime::plan

@@ -5,6 +5,7 @@
 #include "runtime/plan/epilogues.h"
 #include "runtime/plan/few_queries.h"
 #include "runtime/plan/merging.h"
+#include "runtime/plan/own_products.h"
 #include "runtime/plan/padding.h"
 #include "runtime/plan/small_assemblies.h"
 #include "runtime/plan/splitting.h"
@@ -56,7 +57,8 @@ Graph prepare(Graph graph, const Target& target) {
     if (!better) better = select_halves(node, inputs);
     if (!better) better = put_one_slice(node, inputs);
     if (!better) better = reduce_thin_product(node, inputs, target);
-    if (!better) better = separate_bias(node, inputs, target);
+    if (!better) better = fit_own_product(node, inputs, target);
+    if (!better) better = separate_bias(node, inputs);
     if (node.op == Op::Attention && target.reduces_thin_products &&
         !has_extras[id_of(node, graph)]) {
       better = attend_by_reductions(node, inputs, target);

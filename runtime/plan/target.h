@@ -2,6 +2,7 @@
 
 // What the planner knows of the machine that it plans for.
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -22,7 +23,7 @@ struct LibraryOp {
   enum class Layout : uint8_t {
     RowMajor,
     ChannelsLastIfAnyOperandIs,
-    ChannelsLastInFloat32,  // and otherwise as the last
+    ChannelsLastInOwnTypes,  // and otherwise as the last
     AsFirstOperand,
   };
 
@@ -57,13 +58,18 @@ struct Target {
   bool splits_reductions = false;      // splitting.h
   bool reduces_thin_products = false;  // thin_products.h and few_queries.h
   bool fuses_epilogues = false;        // epilogues.h
-  bool separates_biases = false;       // of float32 products too; epilogues.h
   bool merges_products = false;        // freezing.h
+  // Those in which the target has products and convolutions of its own; own_products.h
+  std::vector<graph::DType> own_types;
+  // The elements from which a kernel takes longer than starting one more does.
+  int64_t large_kernel = 1 << 20;
   int64_t panel_width = 0;  // of frozen convolutions' weights, if they are packed; freezing.h
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
   // The target's own routine for a call, or null to leave it to ATen.
   std::unique_ptr<Routine> (*adopt)(const LibraryCall& call) = nullptr;
+
+  bool owns(graph::DType dtype) const { return std::ranges::count(own_types, dtype) != 0; }
 
   // Null if the library lacks the op.
   const LibraryOp* find(graph::Op op) const {

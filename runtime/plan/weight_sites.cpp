@@ -87,6 +87,15 @@ class SiteFinder {
     }
   }
 
+  // A slice of a stack of weights reads only its own part.
+  int64_t bytes_read_for(ValueId id, std::set<ValueId>& seen) const {
+    const Node& node = graph_[id];
+    if (!seen.insert(id).second) return 0;
+    int64_t bytes = node.op == Op::Input ? byte_count(node.type) : 0;
+    for (const ValueId input : node.inputs) bytes += bytes_read_for(input, seen);
+    return node.op == Op::Slice ? std::min(bytes, byte_count(node.type)) : bytes;
+  }
+
   std::optional<WeightSite> site_of(ValueId id) const {
     const Node& node = graph_[id];
     const TensorType& weight = graph_[node.inputs[1]].type;
@@ -96,9 +105,8 @@ class SiteFinder {
     if (node.op != Op::Conv && weight.shape.size() != 2) return std::nullopt;
     WeightSite site{.layers = {id}, .bytes = byte_count(weight)};
     add_weights_of(id, site);
-    int64_t bytes_read = 0;
-    for (const ValueId input : site.inputs) bytes_read += byte_count(graph_[input].type);
-    if (bytes_read < site.bytes) return std::nullopt;
+    std::set<ValueId> seen;
+    if (bytes_read_for(node.inputs[1], seen) < site.bytes) return std::nullopt;
     if (node.op == Op::Conv) refine_convolution(site);
     return site;
   }
@@ -113,11 +121,9 @@ class SiteFinder {
       add_weights_of(*next, site);
     }
     // A result that leaves the graph has its layout already, and cuDNN's grouped kernels gain none.
-    site.is_channels_last = node.type.shape.size() == 4 && !uses_.leaves_graph(id) &&
-                            node.attribute<int64_t>("group") == 1;
-    if (site.is_channels_last && node.type.dtype == DType::Float32) {
-      site.panel_width = target_.panel_width;
-    }
+    if (uses_.leaves_graph(id) || node.attribute<int64_t>("group") != 1) return;
+    site.is_channels_last = node.type.shape.size() == 4;
+    if (node.type.dtype == DType::Float32) site.panel_width = target_.panel_width;
   }
 
   bool is_mergeable(const Node& product) const {

@@ -1,4 +1,6 @@
-"""The products, convolutions and recurrences of cpu-native. Small integers make every sum exact."""
+"""The calls that the cpu executor makes itself. Small integers make every sum exact."""
+
+import math
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from support import assert_lowered_like_cpu, copy_to, count
 from test_tiles import small_integers, threads  # noqa: F401
 from torch.testing import assert_close
 
-DEVICE = torch.device("ort", INDICES["cpu-native"])
+DEVICE = torch.device("ort", INDICES["cpu"])
 
 
 @pytest.mark.parametrize(
@@ -42,6 +44,8 @@ CONVOLUTIONS = {
     "grouped": ((2, 12, 9, 8), (18, 4, 3, 2), 2, 1, 1, 3),
     "depthwise": ((3, 115, 14, 13), (115, 1, 5, 5), 2, 2, 1, 115),
     "depthwise in one axis": ((2, 20, 700), (20, 1, 4), 1, 3, 2, 20),
+    "in tiles, with odd sides": ((3, 67, 21, 17), (70, 67, 3, 3), 1, 1, 1, 1),
+    "in tiles, unevenly padded": ((2, 48, 20, 30), (83, 48, 3, 3), 1, (0, 2), 1, 1),
     "one axis": ((2, 10, 100), (33, 10, 5), 3, 2, 1, 1),
     "three axes": ((1, 4, 6, 7, 5), (9, 4, 2, 3, 3), (1, 2, 1), 1, 1, 1),
 }
@@ -66,6 +70,99 @@ def test_convolutions_and_their_gradients(name, channels_last):
         DEVICE, compute, *(x.requires_grad_() for x in operands), rtol=0, atol=0
     )
     assert count("library_calls") == 3
+
+
+def test_a_convolution_in_tiles_keeps_infinity_and_nan_in_their_windows():
+    x, weight = small_integers(2, 64, 24, 24), small_integers(64, 64, 3, 3).abs() + 1
+    x[0, 3, 5, 6], x[1, 9, 20, 1] = math.inf, math.nan
+    assert_lowered_like_cpu(DEVICE, lambda *x: F.conv2d(*x) + 1, x, weight, rtol=0, atol=0)
+
+
+def test_a_convolution_in_tiles_rounds_no_worse_than_pytorchs():
+    x, weight = torch.randn(2, 128, 28, 28), torch.randn(128, 128, 3, 3)
+    exact = F.conv2d(x.double(), weight.double()) + 1
+    ours = (F.conv2d(x.to(DEVICE), weight.to(DEVICE)) + 1).cpu()
+    assert (ours - exact).norm() <= 1.5 * (F.conv2d(x, weight) + 1 - exact).norm()
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_half_types_are_rounded_once(dtype):
+    def compute(x, weight, bias, image, filters):
+        return (
+            F.linear(x, weight, bias),
+            F.linear(x[:1], weight, bias),
+            x[:3] @ weight.T.contiguous(),
+            weight.T @ weight,
+            F.conv2d(image, filters, padding=1),
+            F.conv2d(image, filters[:19, :1], groups=19),
+        )
+
+    shapes = (37, 1100), (45, 1100), (45,), (2, 19, 9, 9), (21, 19, 3, 3)
+    operands = [small_integers(*shape) for shape in shapes]
+    actual = compute(*(x.to(DEVICE, dtype) for x in operands))
+    expected = [x.to(dtype) for x in compute(*operands)]
+    assert_close([x.cpu() for x in actual], expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@torch.no_grad()
+def test_int8_weights_are_never_stored_wider(rows):
+    x, stack = small_integers(rows, 530), small_integers(5, 300, 530).to(torch.int8)
+    ours = stack.to(DEVICE)
+    for _ in range(6):
+        actual = x.to(DEVICE) @ ours[2].float().T
+        assert_close(actual.cpu(), x @ stack[2].float().T, rtol=0, atol=0)
+    assert count("kernel_bytes") + count("library_bytes") < 6 * 2 * stack[2].nbytes
+    assert count("graphs_specialized") == 0
+
+
+# Batch, heads of queries and of keys, queries, keys, and features.
+@pytest.mark.parametrize(
+    "sizes", [(2, 3, 3, 7, 5, 3), (1, 4, 2, 130, 130, 24), (1, 1, 1, 101, 1100, 40)], ids=str
+)
+@pytest.mark.parametrize("mask", ["none", "causal", "keys", "rows"])
+def test_attention_and_its_gradients(sizes, mask):
+    batch, heads, shared, queries, keys, features = sizes
+    hidden = {"keys": torch.rand(batch, 1, 1, keys) < 0.3, "rows": torch.rand(queries, 1) < 0.3}
+
+    def results(*operands):
+        x = [each.requires_grad_() for each in operands]
+        visible = (~hidden[mask]).to(x[0].device) if mask in hidden else None
+        y = F.scaled_dot_product_attention(*x, visible, is_causal=mask == "causal", enable_gqa=True)
+        return [each.float().cpu() for each in (y, *torch.autograd.grad(y.sin().sum(), x))]
+
+    shapes = (queries, heads), (keys, shared), (keys, shared)
+    operands = [torch.randn(batch, *shape, features).transpose(1, 2) for shape in shapes]
+    actual = results(*(x.to(DEVICE) for x in operands))
+    assert_close(actual, results(*(x.double() for x in operands)))
+    assert (count("library_calls"), count("fallbacks")) == (2, {})
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@torch.no_grad()
+def test_bags_are_summed_in_one_call(dtype):
+    weight, rows = small_integers(37, 500).T.to(dtype), torch.randint(500, (3000,))
+    starts = torch.randint(3001, (700,)).sort().values * (torch.arange(700) > 0)
+    for table in (weight, weight.contiguous()):
+        ours = copy_to(DEVICE, (rows, table, starts))
+        actual = F.embedding_bag(*ours, mode="sum").cpu()
+        assert_close(actual, F.embedding_bag(rows, table, starts, mode="sum"), rtol=0, atol=0)
+    assert (count("library_calls"), count("fallbacks")) == (2, {})
+
+
+@pytest.mark.parametrize("axes", [1, 3])
+@torch.no_grad()
+def test_a_weight_is_packed_for_any_number_of_axes(axes):
+    def layer(x, weight):
+        for _ in range(torch.get_num_threads()):
+            x = x + 1
+        return getattr(F, f"conv{axes}d")(x, weight).relu()
+
+    weight, x = small_integers(70, 130, *[2] * axes), small_integers(2, 130, *[5] * axes)
+    ours = weight.to(DEVICE)
+    for _ in range(6):
+        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
+    assert count("graphs_specialized") == 1
 
 
 @torch.no_grad()

@@ -1,11 +1,14 @@
-"""cpu-native as a whole: its instruction sets, and its profile."""
+"""The cpu executor as a whole: its instruction sets, and its profile."""
 
 import json
 from pathlib import Path
 
 import pytest
 import torch
+from conftest import INDICES
 from support import run_python
+
+import torch_ort
 
 SETS = ["DEFAULT", "AVX2", "AVX512"]
 
@@ -28,7 +31,13 @@ def test_a_profile_has_every_step_of_every_run(tmp_path):
         for _ in range(2):
             (x @ x).sum().item()
     """
-    run_python(program, TORCH_ORT_EXECUTOR="cpu-native", TORCH_ORT_PROFILE_DIR=str(tmp_path))
+    run_python(program, TORCH_ORT_EXECUTOR="cpu", TORCH_ORT_PROFILE_DIR=str(tmp_path))
     [trace] = tmp_path.iterdir()
     events = json.loads(trace.read_text(encoding="utf-8"))
     assert [event["args"]["op_name"] for event in events] == ["MatMul", "Reduction"] * 2
+
+
+def test_standard_ops_are_onnx_runtimes():
+    assert torch_ort.executor(INDICES["standard"]) == "CPUExecutionProvider"
+    with pytest.raises(ValueError, match="must be 'custom' or 'standard'"):
+        torch_ort.set_device(5, "cpu", {"ops": "fast"})

@@ -1,6 +1,8 @@
-"""The CPU's interpreters, on shapes that strain their tiles and their threads."""
+"""The CPU's interpreter, on shapes that strain its tiles and its threads."""
 
+import itertools
 import math
+import operator
 
 import pytest
 import torch
@@ -9,7 +11,7 @@ from conftest import INDICES
 from support import assert_lowered_like_cpu, count
 from torch.testing import assert_close
 
-DEVICE = torch.device("ort", INDICES["cpu-native"])
+DEVICE = torch.device("ort", INDICES["cpu"])
 
 
 @pytest.fixture(params=[1, 2, 5], ids=["one_thread", "two_threads", "five_threads"], autouse=True)
@@ -25,7 +27,7 @@ def small_integers(*shape):
 
 
 # Rows are shorter and longer than a tile and than a thread's task, and divide neither.
-@pytest.mark.parametrize("name", ["cpu-native", "cpu", "standard"])
+@pytest.mark.parametrize("name", ["cpu", "standard"])
 @pytest.mark.parametrize("shape", [(5, 3), (40, 3, 1025), (3, 70_001), (30_000, 1, 7)], ids=str)
 def test_rows_and_broadcasts_across_tiles(shape, name):
     def compute(x, row, column):
@@ -80,7 +82,7 @@ def test_draws_the_numbers_of_the_standard_body():
     assert_close(draw(DEVICE), draw(torch.device("ort", INDICES["standard"])), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("name", ["cpu-native", "cpu"])
+@pytest.mark.parametrize("name", ["cpu", "standard"])
 def test_long_chains_and_values_that_leave_and_return(name):
     def compute(x, weight):
         early = x * 2
@@ -112,3 +114,22 @@ def test_own_functions_are_within_two_units_in_the_last_place(function):
     exact[exact > torch.finfo().max] = math.inf
     actual = function(x.to(DEVICE)).cpu().double()
     assert_close(actual, exact, rtol=2 * torch.finfo().eps, atol=3e-45, equal_nan=True)
+
+
+def test_the_logistic_function_is_right_to_its_ends():
+    x = torch.cat([torch.linspace(-88.7, 30, 200_001), torch.tensor([math.inf, math.nan])])
+    actual = torch.sigmoid(x.to(DEVICE)).cpu().double()
+    tolerance = 2 * torch.finfo().eps
+    assert_close(actual, torch.sigmoid(x.double()), rtol=tolerance, atol=3e-45, equal_nan=True)
+    assert torch.sigmoid(torch.tensor([-89, -3e38, -math.inf]).to(DEVICE)).tolist() == [0] * 3
+
+
+@pytest.mark.parametrize("outer", [operator.add, operator.sub, operator.mul])
+@pytest.mark.parametrize("inner", [operator.add, operator.sub, operator.mul])
+def test_two_ops_in_one_pass_round_as_they_do_apart(inner, outer):
+    def compute(a, b, c):
+        return outer(inner(a, b), c), outer(c, inner(b + 1, a))
+
+    shapes = (7, 35), (35,), (7, 1)
+    for chosen in itertools.product(shapes, repeat=3):
+        assert_lowered_like_cpu(DEVICE, compute, *map(torch.randn, chosen), rtol=0, atol=0)

@@ -72,6 +72,17 @@ def test_weight_int4pack_mm(device, rows, tiles):
     assert_within_a_rounding(weight.times(x), x.double() @ weight.exact)
 
 
+@pytest.mark.parametrize("rows", [1, 70])
+def test_weight_int4pack_mm_for_cpu(any_device, rows):
+    nibbles = torch.randint(16, (128, 256), dtype=torch.int32)
+    packed = torch._convert_weight_to_int4pack_for_cpu(nibbles, 1)
+    scales = torch.randn(256 // GROUP, 128, 2, dtype=torch.bfloat16) / 8
+    scale, zero = scales.double().repeat_interleave(GROUP, 0).unbind(2)
+    x = torch.randn(rows, 256, dtype=torch.bfloat16)
+    actual = torch._weight_int4pack_mm_for_cpu(*copy_to(any_device, (x, packed, GROUP, scales)))
+    assert_within_a_rounding(actual, x.double() @ ((nibbles.T - 8) * scale + zero))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("tiles", [2, 4, 8])
 def test_int4_weights_are_packed_as_on_cuda(tiles):

@@ -5,15 +5,16 @@
 #include <span>
 #include <vector>
 
+#include "runtime/cpu/kernels/elements.h"
 #include "runtime/graph/graph.h"
 
 namespace torch_ort::runtime::cpu {
 
 using Numbers = c10::SmallVector<int64_t, 5>;
 
-// A tensor of a call. All are float32, but for the mask of a recurrence.
+// A tensor of a call.
 struct Array {
-  float* data;
+  Elements data;
   Numbers sizes;
   Numbers strides;
 

@@ -1,7 +1,12 @@
 #include "runtime/cpu/calls/calls.h"
 
+#include <ATen/Version.h>
+#include <ATen/cpu/Utils.h>
+
 #include <algorithm>
 
+#include "runtime/cpu/calls/attention.h"
+#include "runtime/cpu/calls/bags.h"
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/convolutions.h"
 #include "runtime/cpu/calls/recurrences.h"
@@ -38,15 +43,30 @@ void multiply(const graph::Node& /*node*/, Arrays arrays) {
 }
 
 Function function_for(const plan::LibraryCall& call) {
+  const graph::DType dtype = call.node.type.dtype;
+  const bool is_float = dtype == graph::DType::Float32;
+  if (!multiplies_in(dtype)) return nullptr;
   switch (call.node.op) {
     case Op::MatMul: return multiply;
     case Op::Conv: return convolve;
     case Op::ConvGradInput: return convolve_for_input;
     case Op::ConvGradWeight: return convolve_for_weight;
     case Op::MaxPoolWithIndices: return call.results.size() == 1 ? pool_maxima : nullptr;
-    case Op::Recurrence: return recur;
-    case Op::RecurrenceGrad: return recur_backward;
+    case Op::Recurrence: return is_float ? recur : nullptr;
+    case Op::RecurrenceGrad: return is_float ? recur_backward : nullptr;
+    case Op::Attention: return attend;
+    case Op::AttentionGrad: return attend_backward;
+    case Op::BagSums: return sum_bags;
     default: return nullptr;
+  }
+}
+
+size_t most_results(Op op) {
+  switch (op) {
+    case Op::Attention: return 2;
+    case Op::AttentionGrad: return 3;
+    case Op::RecurrenceGrad: return 6;
+    default: return 1;
   }
 }
 
@@ -54,7 +74,7 @@ class OwnCall final : public Step {
  public:
   OwnCall(const plan::LibraryCall& call, Function function)
       : node_(call.node), views_(call.operands.begin(), call.operands.end()), function_(function) {
-    views_.resize(views_.size() + (node_.op == Op::RecurrenceGrad ? 6 : 1));
+    views_.resize(views_.size() + most_results(node_.op));
     for (const auto& [index, view] : call.results) views_[call.operands.size() + index] = view;
   }
 
@@ -64,12 +84,12 @@ class OwnCall final : public Step {
   void run(std::span<const int64_t> sizes, std::span<const int64_t> addresses) const override {
     c10::SmallVector<Array, 3> arrays;
     for (const auto& view : views_) {
-      Array& array = arrays.emplace_back(Array{nullptr});
+      Array& array = arrays.emplace_back();
       if (!view) continue;
       const auto& [type, placement] = *view;
-      const int64_t offset = placement.offset.evaluate(sizes) * graph::info(type.dtype).bytes;
       // NOLINTNEXTLINE(*-no-int-to-ptr)
-      array.data = reinterpret_cast<float*>(addresses[placement.buffer] + offset);
+      array.data = {reinterpret_cast<void*>(addresses[placement.buffer]), type.dtype};
+      array.data += placement.offset.evaluate(sizes);
       for (size_t axis = 0; axis < type.shape.size(); ++axis) {
         array.sizes.push_back(type.shape[axis].evaluate(sizes));
         array.strides.push_back(placement.strides[axis].evaluate(sizes));
@@ -86,9 +106,21 @@ class OwnCall final : public Step {
 
 }  // namespace
 
+// oneDNN is several times faster than float32 where the processor multiplies half types, and ATen
+// is several times slower where it does not.
+bool multiplies_in(graph::DType dtype) {
+  if (!is_half(dtype)) return dtype == graph::DType::Float32;
+  static const auto features = at::cpu::get_cpu_capabilities();
+  const auto has = [&](const char* name) {
+    return at::get_cpu_capability() == "AVX512" && features.at(name).toBool();
+  };
+  static const bool has_bfloat16 = has("avx512_bf16");
+  static const bool has_float16 = has("amx_fp16");
+  return !(dtype == graph::DType::BFloat16 ? has_bfloat16 : has_float16);
+}
+
 std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call) {
-  const Function function =
-      call.node.type.dtype == graph::DType::Float32 ? function_for(call) : nullptr;
+  const Function function = function_for(call);
   if (function == nullptr) return nullptr;
   return std::make_unique<OwnCall>(call, function);
 }

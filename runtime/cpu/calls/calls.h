@@ -1,10 +1,13 @@
 #pragma once
 
-// The float32 calls that the CPU executor makes itself. ATen has all the others.
+// The calls that the CPU executor makes itself. ATen has all the others.
 
 #include "runtime/plan/tasks.h"
 
 namespace torch_ort::runtime::cpu {
+
+// Whether the products of this type are ours.
+bool multiplies_in(graph::DType dtype);
 
 // Null if ATen is to make the call.
 std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call);

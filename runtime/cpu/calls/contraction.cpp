@@ -36,12 +36,15 @@ Contraction flipped(Contraction x) {
   return x;
 }
 
-// Whether a block's depth would touch a new line of `a` at every step.
+// If it has to be widened, or a block's depth would touch a new line of it at every step.
 bool packs_a(const Contraction& x) {
-  return std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
+  return !x.a.are_floats() ||
+         std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
 }
 
-bool writes_directly(const Contraction& x) { return x.columns.size() == 1 && x.columns[0].c == 1; }
+bool writes_directly(const Contraction& x) {
+  return x.c.are_floats() && x.columns.size() == 1 && x.columns[0].c == 1;
+}
 
 // In cycles for an element.
 double copy_cost(const Loops& along, const Loops& across, Stride stride) {
@@ -96,26 +99,6 @@ Division divide(const Contraction& x, int64_t threads) {
   return best;
 }
 
-struct Range {
-  int64_t first;
-  int64_t count;
-
-  // It is cut at multiples.
-  static Range part(int64_t size, int64_t index, int64_t parts, int64_t multiple) {
-    const auto bound = [&](int64_t i) {
-      return std::min(size, divide_up(size, multiple) * i / parts * multiple);
-    };
-    return {bound(index), bound(index + 1) - bound(index)};
-  }
-
-  template <class Action>
-  void for_each_block(int64_t most, int64_t multiple, const Action& action) const {
-    if (count == 0) return;
-    const int64_t step = even_part(count, most, multiple);
-    for (int64_t i = 0; i < count; i += step) action(Range{first + i, std::min(step, count - i)});
-  }
-};
-
 // One thread's part. It lives in that thread's memory.
 class Blocks {
  public:
@@ -148,16 +131,6 @@ class Blocks {
     list_offsets(loops, stride, range.first, range.count, table.data());
   }
 
-  template <size_t Count, int64_t Step>
-  static const int64_t* multiples() {
-    static constexpr Table<Count> kTable = [] {
-      Table<Count> table{};
-      for (size_t i = 0; i < Count; ++i) table[i] = static_cast<int64_t>(i) * Step;
-      return table;
-    }();
-    return kTable.data();
-  }
-
   void pack_b(const Contraction& x, Range across, Range inner) {
     const int64_t width = kernels_.panel_width;
     list(x.depth, &Loop::b, inner, b_depth_);
@@ -176,11 +149,11 @@ class Blocks {
                          .panel_step = inner.count * width,
                          .depth = inner.count,
                          .adds = adds,
-                         .copies_rows = x.depth.size() == 1 && x.depth[0].a == 1 &&
+                         .copies_rows = !packs_a(x) && x.depth.size() == 1 && x.depth[0].a == 1 &&
                                         x.rows.back().a % 512 == 0 && across.count >= 64};
     if (x.is_packed) {
       product.panel_step = count_of(x.depth) * width;
-      product.b = x.b + across.first / width * product.panel_step + inner.first * width;
+      product.b = x.b.floats() + across.first / width * product.panel_step + inner.first * width;
     } else {
       pack_b(x, across, inner);
     }
@@ -192,13 +165,13 @@ class Blocks {
       product.extent = {std::min(step, down.count - row), across.count};
       product.a = {x.a, &a_rows_[row], a_depth_.data()};
       if (packs) {
-        const Grid<float> strip{strip_.data(), multiples<kStrip, kStripStep>(),
-                                multiples<kMostDepth, 1>()};
+        const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(),
+                         multiples<kMostDepth, 1>()};
         kernels_.copy(product.a, strip, {product.extent.rows, inner.count});
-        product.a = {strip.data, strip.rows, strip.columns};
+        product.a = strip;
       }
       if (is_direct) {
-        product.c = x.c + across.first;
+        product.c = x.c.floats() + across.first;
         product.c_rows = &c_rows_[row];
       } else {
         product.c = sums_.data();
@@ -310,32 +283,6 @@ void contract(Contraction x) {
   }
   if (parts.depth > 1) return run_with_divided_depth(x, parts, threads);
   run_parts(x, parts, threads, 0);
-}
-
-Panels::Panels(const float* b, Loop depth, Loop columns)
-    : depth_(depth.size),
-      columns_(columns.size),
-      memory_(round_up(columns_, kernels().matrices.panel_width) * depth_) {
-  const int64_t width = kernels().matrices.panel_width;
-  depth.c = width;
-  share_out(divide_up(columns_, width), threads_for(depth_ * columns_),
-            [&](int64_t begin, int64_t end) {
-              for (int64_t first = begin * width; first < end * width; first += width) {
-                copy_rows(b + first * columns.a, memory_.data() + first * depth_, {depth},
-                          {{std::min(width, columns_ - first), columns.a, 0, 1}}, 0, depth_);
-              }
-            });
-}
-
-void Panels::multiply(const float* a, int64_t row_step, int64_t rows, float* c) const {
-  contract({a,
-            memory_.data(),
-            c,
-            {},
-            {{rows, row_step, 0, columns_}},
-            {{columns_, 0, 0, 1}},
-            {{depth_, 1}},
-            /*is_packed=*/true});
 }
 
 }  // namespace torch_ort::runtime::cpu

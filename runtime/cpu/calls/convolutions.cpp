@@ -8,9 +8,12 @@
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/images.h"
 #include "runtime/cpu/calls/windows.h"
+#include "runtime/cpu/calls/winograd.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
+
+constexpr int64_t kManyWindows = 768;
 
 bool is_depthwise(const graph::Node& node, const Array& input, const Array& output) {
   const int64_t groups = node.attribute<int64_t>("group");
@@ -38,17 +41,20 @@ class Source : public Array {
   }
 
   // Where the first window starts.
-  const float* corner(std::span<const int64_t> padding) const {
-    return data - std::inner_product(padding.begin(), padding.end(), &strides[2], int64_t{0});
+  Elements corner(std::span<const int64_t> padding) const {
+    return data + -std::inner_product(padding.begin(), padding.end(), &strides[2], int64_t{0});
   }
 
  private:
   std::optional<ChannelsLast> copy_;
 };
 
-void follow(Loops& loops, Stride stride) {
-  std::ranges::stable_sort(loops, std::greater(),
-                           [&](const Loop& loop) { return std::abs(loop.*stride); });
+// The depth is given as (taps..., channels), in which a window is in few runs. With few windows, it
+// matters more that the weight is read in its own order.
+void slide(Contraction x) {
+  if (contract_by_winograd(x)) return;
+  if (!x.is_packed && count_of(x.rows) < kManyWindows) follow(x.depth, &Loop::b);
+  contract(std::move(x));
 }
 
 // The positions of one axis of the input that are `phase` more than a multiple of the stride, and
@@ -103,8 +109,7 @@ void convolve(const graph::Node& node, Arrays arrays) {
         {weight.sizes[first_tap + i], step * windows.dilations[i], weight.strides[first_tap + i]});
   }
   product.depth.push_back({inputs, x.strides[1], weight.strides[is_packed ? axes + 1 : 1]});
-  if (!is_packed) follow(product.depth, &Loop::b);
-  contract(std::move(product));
+  slide(std::move(product));
 }
 
 void convolve_for_input(const graph::Node& node, Arrays arrays) {
@@ -133,7 +138,6 @@ void convolve_for_input(const graph::Node& node, Arrays arrays) {
                       inputs * input.strides[1]}};
     product.rows = {{input.sizes[0], grad.strides[0], 0, input.strides[0]}};
     product.columns = {{inputs, 0, weight.strides[1], input.strides[1]}};
-    product.depth = {{outputs, grad.strides[1], weight.strides[0]}};
     for (int64_t i = 0, rest = index; i < std::ssize(before); rest /= windows.strides[i++]) {
       const Phase phase = phase_of(windows, i, rest % windows.strides[i], grad, weight, input);
       product.rows.push_back(phase.positions);
@@ -142,8 +146,8 @@ void convolve_for_input(const graph::Node& node, Arrays arrays) {
       product.b += phase.first.b;
       product.c += phase.first.c;
     }
-    follow(product.depth, &Loop::b);
-    contract(std::move(product));
+    product.depth.push_back({outputs, grad.strides[1], weight.strides[0]});
+    slide(std::move(product));
   }
 }
 

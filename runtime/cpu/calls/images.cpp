@@ -11,7 +11,7 @@ ChannelsLast::ChannelsLast(const Array& x, std::span<const int64_t> before,
     : Array(x) {
   Numbers padded = sizes;
   for (size_t i = 0; i < before.size(); ++i) padded[i + 2] += before[i] + after[i];
-  if (padded == sizes && is_channels_last(x)) return;
+  if (padded == sizes && is_channels_last(x) && data.are_floats()) return;
   strides[1] = 1;
   int64_t count = sizes[1];
   for (int64_t axis = rank() - 1; axis > 1; count *= padded[axis--]) strides[axis] = count;
@@ -29,11 +29,11 @@ void ChannelsLast::fill(const Array& x, std::span<const int64_t> before,
   const int64_t lines = strides[0] * sizes[0] / line_length;
   const int64_t left = before.back() * channels;
   const int64_t inside = sizes.back() * channels;
-  const bool is_dense = is_channels_last(x) && x.strides.back() == channels;
+  const bool is_dense = x.data.are_floats() && is_channels_last(x) && x.strides.back() == channels;
   share_out(lines, threads_for(lines * line_length / 3), [&](int64_t begin, int64_t end) {
     for (int64_t line = begin; line < end; ++line) {
       float* to = memory_->data() + line * line_length;
-      const float* from = x.data;
+      Elements from = x.data;
       bool is_inside = true;
       int64_t rest = line;
       for (int64_t axis = rank() - 2; axis > 1; rest /= padded[axis--]) {
@@ -48,7 +48,7 @@ void ChannelsLast::fill(const Array& x, std::span<const int64_t> before,
       from += rest * x.strides[0];
       std::fill_n(to, left, 0.0F);
       if (is_dense) {
-        std::copy_n(from, inside, to + left);
+        std::copy_n(from.floats(), inside, to + left);
       } else {
         copy_rows(from, to + left, {{sizes.back(), x.strides.back(), 0, channels}},
                   {{channels, x.strides[1], 0, 1}}, 0, sizes.back());

@@ -21,8 +21,8 @@ struct Windows {
 
 inline bool is_channels_last(const Array& x) { return x.sizes[1] == 1 || x.strides[1] == 1; }
 
-// Images in channels-last layout, which go on as zeros past their edges. They are a copy, unless
-// `x` is like that already.
+// Images of floats in channels-last layout, which go on as zeros past their edges. They are a copy,
+// unless `x` is like that already.
 class ChannelsLast : public Array {
  public:
   enum class Contents : uint8_t { Copied, Unset };

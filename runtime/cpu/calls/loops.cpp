@@ -30,6 +30,11 @@ Loops merged(const Loops& loops) {
   return fewer;
 }
 
+void follow(Loops& loops, Stride stride) {
+  std::ranges::stable_sort(loops, std::greater(),
+                           [&](const Loop& loop) { return std::abs(loop.*stride); });
+}
+
 void list_offsets(const Loops& loops, Stride stride, int64_t first, int64_t count,
                   int64_t* offsets) {
   if (count == 0) return;
@@ -53,7 +58,7 @@ void list_offsets(const Loops& loops, Stride stride, int64_t first, int64_t coun
   }
 }
 
-void copy_rows(const float* from, float* to, const Loops& rows, const Loops& columns, int64_t begin,
+void copy_rows(Elements from, Elements to, const Loops& rows, const Loops& columns, int64_t begin,
                int64_t end) {
   constexpr int64_t kBlock = 256;
   std::array<int64_t, kBlock> from_rows, from_columns, to_rows, to_columns;
@@ -72,7 +77,7 @@ void copy_rows(const float* from, float* to, const Loops& rows, const Loops& col
   }
 }
 
-void copy_matrix(const float* from, float* to, const Loops& rows, const Loops& columns) {
+void copy_matrix(Elements from, Elements to, const Loops& rows, const Loops& columns) {
   const Loops down = merged(rows);
   const Loops across = merged(columns);
   share_out(count_of(rows), threads_for(count_of(rows) * count_of(columns) / 2),

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "runtime/cpu/calls/contraction.h"
+#include "runtime/cpu/calls/panels.h"
 #include "runtime/cpu/kernels/dispatch.h"
 #include "runtime/cpu/kernels/workspace.h"
 #include "runtime/graph/recurrence.h"
@@ -73,13 +74,15 @@ class Layer {
 
   void forward(const Array& result) {
     const Numbers& strides = x_.hidden_weight.strides;
-    const Panels weight(x_.hidden_weight.data, {hidden_, strides[1]}, {width_, strides[0]});
+    const Workspace packed(Panels::floats_for(hidden_, width_));
+    const Panels weight(packed.data(), hidden_, width_);
+    weight.fill({x_.hidden_weight.data, strides[1], strides[0]});
     const Workspace from_hidden(batch_ * width_);
     for_samples([&](int64_t begin, int64_t end) {
       for (int64_t turn = 0; turn < steps_; ++turn) {
         const int64_t step = step_at(turn);
-        weight.multiply(old_state(step) + begin * state_width_, state_width_, end - begin,
-                        from_hidden.data() + begin * width_);
+        weight.multiply_together({Matrix{old_state(step), state_width_}.from_row(begin),
+                                  Matrix{from_hidden.data(), width_}.from_row(begin), end - begin});
         advance(step, begin, end, from_hidden.data());
       }
     });
@@ -103,23 +106,24 @@ class Layer {
     if (x_.is_lstm) copy_in(part_of(grad, steps_, 1), carried.data() + hidden_, state_width_);
     const Workspace to_outputs(steps_ * batch_ * hidden_);
     copy_in(part_of(grad, 0, steps_), to_outputs.data(), hidden_);
-    const Panels weight(x_.hidden_weight.data, {width_, strides[0]}, {hidden_, strides[1]});
+    const Workspace packed(Panels::floats_for(width_, hidden_));
+    const Panels weight(packed.data(), width_, hidden_);
+    weight.fill({x_.hidden_weight.data, strides[0], strides[1]});
     for_samples([&](int64_t begin, int64_t end) {
       for (int64_t turn = 0; turn < steps_; ++turn) {
         advance(step_at(turn), begin, end, from_hidden.data() + step_at(turn) * batch_ * width_);
       }
       for (int64_t turn = steps_ - 1; turn >= 0; --turn) {
         const int64_t first = step_at(turn) * batch_;
-        float* incoming = to_outputs.data() + first * hidden_;
-        carry(incoming, carried.data(), begin, end);
+        carry(to_outputs.data() + first * hidden_, carried.data(), begin, end);
         retreat(step_at(turn), begin, end, from_hidden.data() + first * width_, carried.data());
-        weight.multiply(to_hidden + (first + begin) * width_, width_, end - begin,
-                        incoming + begin * hidden_);
-        carry(incoming, carried.data(), begin, end);
+        weight.multiply_together({Matrix{to_hidden, width_}.from_row(first + begin),
+                                  Matrix{carried.data(), state_width_}.from_row(begin), end - begin,
+                                  /*adds=*/true});
       }
     });
 
-    if (const Array& input = results[0]; input.data != nullptr) {
+    if (const Array& input = results[0]; input.data) {
       const Numbers& steps = x_.input_weight.strides;
       contract({gates_.data(),
                 x_.input_weight.data,
@@ -129,7 +133,7 @@ class Layer {
                 {{input.sizes[2], 0, steps[1], input.strides[2]}},
                 {{width_, 1, steps[0]}}});
     }
-    if (results[1].data != nullptr) copy_out(carried.data(), state_width_, results[1]);
+    if (results[1].data) copy_out(carried.data(), state_width_, results[1]);
     sum_outer(gates_.data(), x_.input, results[2]);
     sum_outer(to_hidden, old, results[3]);
     sum_rows(gates_.data(), results[4]);
@@ -148,7 +152,8 @@ class Layer {
   bool is_active(int64_t step, int64_t sample) const {
     if (!x_.active) return true;
     const Numbers& strides = x_.active->strides;
-    return reinterpret_cast<const bool*>(x_.active->data)[step * strides[0] + sample * strides[1]];
+    return static_cast<const bool*>(
+        x_.active->data.address)[step * strides[0] + sample * strides[1]];
   }
 
   void for_samples(c10::function_ref<void(int64_t, int64_t)> work) const {
@@ -197,7 +202,7 @@ class Layer {
   }
 
   void sum_outer(const float* to_sums, const Array& x, const Array& result) const {
-    if (result.data == nullptr) return;
+    if (!result.data) return;
     contract({to_sums,
               x.data,
               result.data,
@@ -208,7 +213,7 @@ class Layer {
   }
 
   void sum_rows(const float* to_sums, const Array& result) const {
-    if (result.data == nullptr) return;
+    if (!result.data) return;
     const float one = 1;
     contract({&one,
               to_sums,

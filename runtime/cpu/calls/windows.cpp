@@ -86,8 +86,8 @@ class Sweep {
   void run(Kernel kernel, float* weights, int64_t begin, int64_t end) const {
     for (int64_t line = begin; line < end; ++line) {
       const auto [sample, row] = std::div(line, height());
-      kernel({image_.data + sample * image_.strides[0], weights,
-              pixels_.data + sample * pixels_.strides[0] + row * pixels_.strides[2],
+      kernel({image_.data.floats() + sample * image_.strides[0], weights,
+              pixels_.data.floats() + sample * pixels_.strides[0] + row * pixels_.strides[2],
               pixels_.strides.back(), pixels_.sizes[1], down_.at(row), across_.all.data(),
               across_.bounds});
     }

@@ -4,6 +4,7 @@
 
 #include <span>
 
+#include "runtime/cpu/kernels/elements.h"
 #include "runtime/cpu/kernels/instruction.h"
 #include "runtime/graph/dtype.h"
 #include "runtime/graph/op.h"
@@ -17,6 +18,13 @@ constexpr graph::DType register_type(graph::DType dtype) {
 
 // A bit for each operand that has one element for a whole row.
 using Repeated = unsigned;
+
+// outer(inner(a, b), c), or outer(c, inner(a, b)).
+struct Pair {
+  graph::Op inner;
+  graph::Op outer;
+  bool inner_is_second;
+};
 
 // Whether a load or a store adds an operand to its position.
 enum class Offsets : uint8_t { None, PerRow, PerElement };
@@ -35,13 +43,16 @@ struct Reduction {
   graph::Op op;
   graph::DType dtype;
   bool along_columns;
-  bool has_factor;  // only a float32 sum can
+  bool has_factor;  // only a float32 sum can, and its terms may then be of a type that widens
   bool factor_is_repeated;
 };
 
 struct TileKernels {
   // `dtype` is the register type of the last operand.
   Run (*compute)(graph::Op op, graph::DType dtype, Repeated repeated);
+  // Two float32 ops in one pass, or null. The bits are for the inner op's operands and the other.
+  Run (*compute_pair)(const Pair& pair, Repeated repeated);
+  Run (*logistic)(Repeated repeated);  // a / (1 + exp(-b)) in float32, where only `a` can repeat
   Run (*convert)(graph::DType from_register, graph::DType to);
   Run (*spread)(graph::DType dtype);  // repeats one element along its row
   Run (*load)(graph::DType dtype, Offsets offsets);
@@ -56,9 +67,8 @@ struct TileKernels {
 };
 
 // A matrix whose element (i, j) is data[rows[i] + columns[j]].
-template <class T>
 struct Grid {
-  T* data;
+  Elements data;
   const int64_t* rows;
   const int64_t* columns;
 
@@ -69,10 +79,11 @@ struct Grid {
 struct BlockProduct {
   static constexpr int64_t kMostDepth = 1024;
 
-  Grid<const float> a;
+  Grid a;          // of floats
   const float* b;  // in panels, each of which is (depth, panel width)
   int64_t panel_step;
-  float* c;  // the elements of a row are next to each other
+  int64_t next_b;  // how far on the next block's panels are, if they are to be fetched meanwhile
+  float* c;        // the elements of a row are next to each other
   const int64_t* c_rows;
   Extent extent;
   int64_t depth;
@@ -87,9 +98,37 @@ struct MatrixKernels {
 
   int64_t lanes;
   int64_t panel_width;
-  void (*copy)(Grid<const float> from, Grid<float> to, Extent extent);
+  void (*copy)(Grid from, Grid to, Extent extent);  // one of the two has floats
   void (*multiply)(const BlockProduct& product);
   void (*add)(float* total, const float* part, int64_t count);
+  void (*scale)(float* x, float factor, int64_t count);
+};
+
+// The scores of some queries. A row has room for whole vectors.
+struct Scores {
+  float* data;
+  int64_t row_step;
+  Extent extent;
+  int64_t visible;  // the keys that the first query sees; each further one sees one more
+};
+
+struct SoftmaxKernels {
+  // Replaces each score by exp(score - peak), and hidden ones by 0.
+  void (*exponentiate)(const Scores& scores, float* peaks, float* totals);
+  // Divides those by their totals. The gradients of these weights become those of the scores.
+  void (*differentiate)(const Scores& powers, const float* totals, float* gradients);
+};
+
+// The three transforms of calls/winograd.h. Each has 16 matrices, `step` apart, on its other side.
+struct WinogradKernels {
+  using Patch = std::array<const float*, 16>;
+  using Corners = std::array<float*, 4>;
+
+  // A tap's `count` floats are whole vectors, and the next tap's follow them.
+  void (*from_filters)(const float* taps, int64_t count, float* to, int64_t step);
+  void (*from_patch)(const Patch& pixels, int64_t channels, float* to, int64_t step);
+  // Returns whether all that it wrote is finite.
+  bool (*to_pixels)(const float* from, int64_t step, int64_t channels, const Corners& pixels);
 };
 
 // One element of a window along one axis, as offsets in the image and in the filter.
@@ -137,6 +176,8 @@ struct CellKernels {
 struct Kernels {
   TileKernels tiles;
   MatrixKernels matrices;
+  SoftmaxKernels softmax;
+  WinogradKernels winograd;
   WindowKernels windows;
   CellKernels (*cells)(bool is_lstm);
 };

@@ -62,7 +62,8 @@ Workspace::Workspace(int64_t count) : count_(count) {
 }
 
 Workspace::~Workspace() {
-  if (!memory_) return;
+  // A DataPtr that was moved from keeps its address.
+  if (memory_.get_context() == nullptr) return;
   const std::lock_guard lock(pool().mutex);
   pool().spare.emplace(count_, std::move(memory_));
 }

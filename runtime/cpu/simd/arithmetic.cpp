@@ -10,23 +10,6 @@ namespace {
 
 using graph::Op;
 
-// Reads a repeated operand once, so that the loop need not read it again after each store.
-template <class T, bool IsRepeated>
-auto reader(const T* row) {
-  if constexpr (IsRepeated) {
-    return [value = *row](int64_t /*column*/) { return value; };
-  } else {
-    return [row](int64_t column) { return row[column]; };
-  }
-}
-
-// The result may be the very memory of an operand, but never overlaps it otherwise.
-template <class Result, class Function, class... Readers>
-void fill_row(int64_t count, Result* result, Function function, Readers... readers) {
-#pragma GCC ivdep
-  for (int64_t i = 0; i < count; ++i) result[i] = static_cast<Result>(function(readers(i)...));
-}
-
 template <class Result, class T, class Function, bool IsRepeated = false>
 void map_one(const Instruction& instruction, Frame& frame) {
   const auto row = [](int64_t count, Result* result, const T* x) {

@@ -26,7 +26,12 @@ inline Floats with_sign_of(Floats x, Floats positive) {
                                (std::bit_cast<Words>(x) & INT32_MIN));
 }
 
-inline Floats at_most(Floats x, float limit) { return x > limit ? splat(limit) : x; }
+inline Floats at_most(Floats x, float limit) { return less_or_second(splat(limit), x); }
+inline Floats at_least(Floats x, float limit) { return greater_or_second(splat(limit), x); }
+
+inline Floats zero_where(Words mask, Floats x) {
+  return std::bit_cast<Floats>(std::bit_cast<Words>(x) & ~mask);
+}
 
 inline Floats power_of_two(Words exponent) { return std::bit_cast<Floats>((exponent + 127) << 23); }
 
@@ -51,9 +56,17 @@ inline Floats moderate_exp(Floats x) {
 inline Floats exp(Floats x) {
   // Masks make these common, and an underflow takes a hundred cycles on some processors.
   const Words vanishes = x < -104;
-  const auto [fraction, exponent] = split_exp(vanishes ? Floats{} : at_most(x, 89));
+  const auto [fraction, exponent] = split_exp(zero_where(vanishes, at_most(x, 89)));
   const Words half = exponent >> 1;
-  return vanishes ? Floats{} : fraction * power_of_two(half) * power_of_two(exponent - half);
+  return zero_where(vanishes, fraction * power_of_two(half) * power_of_two(exponent - half));
+}
+
+// For an x that is not positive. What would be subnormal is 0.
+inline Floats falling_exp(Floats x) { return zero_where(x < -87, moderate_exp(at_least(x, -87))); }
+
+inline Floats one_plus_exp(Floats x) {
+  const auto [fraction, exponent] = split_exp(at_least(at_most(x, 89), -20));
+  return fraction * power_of_two(exponent - 1) * 2 + 1;
 }
 
 inline Floats tanh(Floats x) {

@@ -6,6 +6,7 @@
 #include <c10/util/Half.h>
 
 #include "runtime/cpu/simd/simd.h"
+#include "runtime/cpu/simd/transpose.h"
 
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
 namespace {
@@ -199,7 +200,9 @@ Run load_tile(DType dtype, Offsets offsets) { return mover<true>(dtype, offsets)
 Run store_tile(DType dtype, Offsets offsets) { return mover<false>(dtype, offsets); }
 
 Run refer(DType dtype) {
-  return with_register_type(dtype, []<class T>(T) -> Run { return refer_to<T>; });
+  return with_types(dtype, []<class Stored, class Held>(std::type_identity<Stored>, Held) -> Run {
+    return refer_to<Stored>;
+  });
 }
 
 void literal(const Instruction& instruction, Frame& frame) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <limits>
 
+#include "runtime/cpu/simd/narrow.h"
 #include "runtime/cpu/simd/simd.h"
 
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
@@ -31,27 +32,32 @@ constexpr T neutral() {
 
 enum class Factor : uint8_t { None, Each, Repeated };
 
-template <class T, Factor Kind = Factor::None>
+template <class T, Factor Kind = Factor::None, class Stored = T>
 struct Terms {
   Terms(const Instruction& instruction, const Frame& frame)
-      : terms(frame.operand<const T>(instruction, 1)),
+      : terms(frame.operand<const Stored>(instruction, 1)),
         factors(frame.operand<const T>(instruction, Kind == Factor::None ? 1 : 2)) {}
 
   // `count` is left out for a whole vector.
   template <class... Count>
   Vector<T> at(int64_t row, int64_t column, Count... count) const {
-    const Vector<T> vector = load(terms.row(row) + column, count...);
+    Vector<T> vector;
+    if constexpr (std::is_same_v<Stored, T>) {
+      vector = load(terms.row(row) + column, count...);
+    } else {
+      vector = widened(terms.row(row) + column, count...);
+    }
     if constexpr (Kind == Factor::Each) return vector * load(factors.row(row) + column, count...);
     if constexpr (Kind == Factor::Repeated) return vector * *factors.row(row);
     return vector;
   }
 
-  Tile<const T> terms;
+  Tile<const Stored> terms;
   Tile<const T> factors;
 };
 
-template <class Combine, class T, Factor Kind>
-T fold_row(const Terms<T, Kind>& x, int64_t row, int64_t columns) {
+template <class Combine, class T, Factor Kind, class Stored>
+T fold_row(const Terms<T, Kind, Stored>& x, int64_t row, int64_t columns) {
   constexpr int64_t kStep = kLanesOf<T>;
   const Combine combine;
   const Vector<T> nothing = splat(neutral<Combine, T>());
@@ -62,8 +68,8 @@ T fold_row(const Terms<T, Kind>& x, int64_t row, int64_t columns) {
     for (; i + kVectorsAtOnce * kStep <= columns; i += kVectorsAtOnce * kStep) {
       unroll<kVectorsAtOnce>([&](auto v) {
         // The terms of a product are weights, which come from far away.
-        if constexpr (Kind != Factor::None) {
-          __builtin_prefetch(x.terms.row(row) + i + v * kStep + kPrefetchBytes / sizeof(T));
+        if constexpr (Kind != Factor::None && v * kStep * sizeof(Stored) % 64 == 0) {
+          __builtin_prefetch(x.terms.row(row) + i + v * kStep + kPrefetchBytes / sizeof(Stored));
         }
         partial[v] = combine(partial[v], x.at(row, i + v * kStep));
       });
@@ -77,20 +83,20 @@ T fold_row(const Terms<T, Kind>& x, int64_t row, int64_t columns) {
   return fold_lanes<T>(total, combine);
 }
 
-template <class Combine, class T, Factor Kind>
+template <class Combine, class T, Factor Kind, class Stored>
 [[gnu::flatten]] void along_columns(const Instruction& instruction, Frame& frame) {
   const auto [rows, columns] = frame.extent(instruction.form);
   const auto totals = frame.operand<Wide<T>>(instruction, 0);
-  const Terms<T, Kind> x(instruction, frame);
+  const Terms<T, Kind, Stored> x(instruction, frame);
   for (int64_t row = 0; row < rows; ++row) {
     *totals.row(row) = Combine()(*totals.row(row), Wide<T>{fold_row<Combine>(x, row, columns)});
   }
 }
 
 // Combines some rows of some vectors, into their columns' accumulators.
-template <class Combine, int64_t Vectors, class T, Factor Kind, class... Count>
-void fold_down(const Terms<T, Kind>& x, int64_t first, int64_t end, int64_t column, Wide<T>* totals,
-               Count... count) {
+template <class Combine, int64_t Vectors, class T, Factor Kind, class Stored, class... Count>
+void fold_down(const Terms<T, Kind, Stored>& x, int64_t first, int64_t end, int64_t column,
+               Wide<T>* totals, Count... count) {
   constexpr int64_t kStep = kLanesOf<T>;
   std::array<Vector<T>, Vectors> partial;
   unroll<Vectors>([&](auto v) { partial[v] = x.at(first, column + v * kStep, count...); });
@@ -105,12 +111,12 @@ void fold_down(const Terms<T, Kind>& x, int64_t first, int64_t end, int64_t colu
   }
 }
 
-template <class Combine, class T, Factor Kind>
+template <class Combine, class T, Factor Kind, class Stored>
 [[gnu::flatten]] void keeping_columns(const Instruction& instruction, Frame& frame) {
   constexpr int64_t kStep = kLanesOf<T>;
   const auto [rows, columns] = frame.extent(instruction.form);
   const auto totals = frame.operand<Wide<T>>(instruction, 0);
-  const Terms<T, Kind> x(instruction, frame);
+  const Terms<T, Kind, Stored> x(instruction, frame);
   const int64_t together = totals.row_step == 0 ? kMostNarrowTerms : 1;
   for (int64_t first = 0; first < rows; first += together) {
     const int64_t end = std::min(rows, first + together);
@@ -136,12 +142,13 @@ void merge(void* into, const void* from, int64_t count) {
   std::transform(totals, totals + count, static_cast<const Total*>(from), totals, Combine());
 }
 
-template <class Combine, class T, Factor Kind = Factor::None>
+template <class Combine, class T, Factor Kind = Factor::None, class Stored = T>
 Reducer folding(bool is_along_columns) {
   return {[](const Instruction& instruction, Frame& frame) {
             start_with(instruction, frame, neutral<Combine, Wide<T>>());
           },
-          is_along_columns ? along_columns<Combine, T, Kind> : keeping_columns<Combine, T, Kind>,
+          is_along_columns ? along_columns<Combine, T, Kind, Stored>
+                           : keeping_columns<Combine, T, Kind, Stored>,
           nullptr, merge<Combine, Wide<T>>};
 }
 
@@ -211,8 +218,12 @@ struct Search {
 
 Reducer reducer(const Reduction& reduction) {
   const bool along = reduction.along_columns;
-  if (reduction.factor_is_repeated) return folding<std::plus<>, float, Factor::Repeated>(along);
-  if (reduction.has_factor) return folding<std::plus<>, float, Factor::Each>(along);
+  if (reduction.has_factor) {
+    return with_stored_type(reduction.dtype, [&]<class T>(T* /*null*/) {
+      return reduction.factor_is_repeated ? folding<std::plus<>, float, Factor::Repeated, T>(along)
+                                          : folding<std::plus<>, float, Factor::Each, T>(along);
+    });
+  }
   return with_register_type(reduction.dtype, [&]<class T>(T) {
     switch (reduction.op) {
       case Op::ReduceSum: return folding<std::plus<>, T>(along);

@@ -29,6 +29,23 @@ struct Operand : Tile<const T> {
   }
 };
 
+// Reads a repeated operand once, so that the loop need not read it again after each store.
+template <class T, bool IsRepeated>
+auto reader(const T* row) {
+  if constexpr (IsRepeated) {
+    return [value = *row](int64_t /*column*/) { return value; };
+  } else {
+    return [row](int64_t column) { return row[column]; };
+  }
+}
+
+// The result may be the very memory of an operand, but never overlaps it otherwise.
+template <class Result, class Function, class... Readers>
+void fill_row(int64_t count, Result* result, Function function, Readers... readers) {
+#pragma GCC ivdep
+  for (int64_t i = 0; i < count; ++i) result[i] = static_cast<Result>(function(readers(i)...));
+}
+
 // Calls `action` with a count of elements, and with the result's and each operand's row. Rows that
 // follow each other in all of them count as one.
 template <class Result, class Action, class... Operands>
@@ -44,6 +61,8 @@ void for_each_row(const Instruction& instruction, const Frame& frame, const Acti
 
 Run compute(graph::Op op, graph::DType dtype, Repeated repeated);
 Run transcendental(graph::Op op, graph::DType dtype, Repeated repeated);
+Run logistic(Repeated repeated);
+Run compute_pair(const Pair& pair, Repeated repeated);
 Run spread(graph::DType dtype);
 void check(const Instruction& instruction, Frame& frame);
 
@@ -59,7 +78,10 @@ Reducer reducer(const Reduction& reduction);
 void draw_along(const Instruction& instruction, Frame& frame);
 void draw_at(const Instruction& instruction, Frame& frame);
 
+void copy_grid(Grid from, Grid to, Extent extent);
 MatrixKernels matrix_kernels();
+SoftmaxKernels softmax_kernels();
+WinogradKernels winograd_kernels();
 WindowKernels window_kernels();
 CellKernels cell_kernels(bool is_lstm);
 

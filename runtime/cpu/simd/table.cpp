@@ -4,6 +4,8 @@ namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
 
 Kernels all_kernels() {
   return {{.compute = compute,
+           .compute_pair = compute_pair,
+           .logistic = logistic,
            .convert = convert,
            .spread = spread,
            .load = load_tile,
@@ -16,6 +18,8 @@ Kernels all_kernels() {
            .draw_along = draw_along,
            .draw_at = draw_at},
           matrix_kernels(),
+          softmax_kernels(),
+          winograd_kernels(),
           window_kernels(),
           cell_kernels};
 }

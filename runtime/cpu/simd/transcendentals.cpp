@@ -14,11 +14,24 @@ using graph::Op;
 template <Floats (*Function)(Floats)>
 [[gnu::flatten]] void map_own(const Instruction& instruction, Frame& frame) {
   const auto row = [](int64_t count, float* result, const float* x) {
-    int64_t i = 0;
-    for (; i + kLanes <= count; i += kLanes) store(result + i, Function(load(x + i)));
-    if (i < count) store(result + i, Function(load(x + i, count - i)), count - i);
+    for_each_vector(count, [&](int64_t i, auto... lanes) {
+      store(result + i, Function(load(x + i, lanes...)), lanes...);
+    });
   };
   for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, 0));
+}
+
+template <bool IsRepeated>
+[[gnu::flatten]] void map_logistic(const Instruction& instruction, Frame& frame) {
+  const auto row = [](int64_t count, float* result, const float* a, const float* b) {
+    const Floats first = splat(*a);
+    for_each_vector(count, [&](int64_t i, auto... lanes) {
+      const Floats dividend = IsRepeated ? first : load(a + i, lanes...);
+      store(result + i, dividend / one_plus_exp(-load(b + i, lanes...)), lanes...);
+    });
+  };
+  for_each_row<float>(instruction, frame, row, Operand<float, IsRepeated>(instruction, frame, 0),
+                      Operand<float>(instruction, frame, 1));
 }
 
 template <class T, class Function>
@@ -66,6 +79,11 @@ Run by_aten(Op op, Repeated repeated) {
 }
 
 }  // namespace
+
+Run logistic(Repeated repeated) {
+  if (repeated > 1) return nullptr;
+  return repeated == 1 ? map_logistic<true> : map_logistic<false>;
+}
 
 Run transcendental(Op op, graph::DType dtype, Repeated repeated) {
   if (dtype == graph::DType::Float64) return by_aten<double>(op, repeated);

@@ -116,29 +116,33 @@ T fold_lanes(Vector<T, Lanes> vector, const Combine& combine) {
   }
 }
 
-// Alternates the lanes of one half of `a` with those of `b`.
-template <size_t First>
-Floats interleave(Floats a, Floats b) {
-  return [&]<size_t... Lane>(std::index_sequence<Lane...>) {
-    return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kLanes)...);
-  }(std::make_index_sequence<kLanes>());
+// One instruction each. Where either is NaN, the result is `b`.
+inline Floats greater_or_second(Floats a, Floats b) {
+#if defined(__AVX512F__)
+  return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
+  return _mm256_max_ps(a, b);
+#else
+  return a > b ? a : b;
+#endif
 }
 
-// to(j)[i] = from(i)[j], for at most kLanes of each.
-template <class From, class To>
-[[gnu::flatten]] void transpose(const From& from, const To& to, int64_t rows, int64_t columns) {
-  std::array<Floats, kLanes> square;
-  unroll<kLanes>([&](auto i) { square[i] = i < rows ? load(from(i), columns) : Floats{}; });
-  unroll<std::bit_width(uint64_t{kLanes}) - 1>([&](auto /*round*/) {
-    const std::array<Floats, kLanes> earlier = square;
-    unroll<kLanes / 2>([&](auto i) {
-      square[2 * i] = interleave<0>(earlier[i], earlier[i + kLanes / 2]);
-      square[2 * i + 1] = interleave<kLanes / 2>(earlier[i], earlier[i + kLanes / 2]);
-    });
-  });
-  unroll<kLanes>([&](auto j) {
-    if (j < columns) store(to(j), square[j], rows);
-  });
+inline Floats less_or_second(Floats a, Floats b) {
+#if defined(__AVX512F__)
+  return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
+  return _mm256_min_ps(a, b);
+#else
+  return a < b ? a : b;
+#endif
+}
+
+// Calls `action` with the start of each vector, and for a last partial one also with its count.
+template <class Action>
+[[gnu::always_inline]] inline void for_each_vector(int64_t count, const Action& action) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) action(i);
+  if (i < count) action(i, count - i);
 }
 
 // These work on numbers and on vectors. NaN wins, as in PyTorch.

@@ -13,6 +13,7 @@ using graph::Ints;
 
 // A shorter row costs more to start than its elements do.
 constexpr int64_t kShortestRow = 6;
+constexpr int64_t kSmallestTile = 192;
 
 std::vector<graph::Shape*> all_steps(Body& body) {
   std::vector<graph::Shape*> steps;
@@ -97,7 +98,11 @@ Nest arrange_loops(Body body) {
     if (longer >= 0) move_axis(body, longer, last);
   }
   const std::optional<int64_t> crossing = find_crossing_axis(body);
-  if (crossing) move_axis(body, *crossing, last - 1);
+  int64_t rows = last - 1;
+  for (int64_t axis = last - 2; axis >= 0 && length(rows) * length(last) < kSmallestTile; --axis) {
+    if (length(axis) > length(rows)) rows = axis;
+  }
+  move_axis(body, crossing.value_or(rows), last - 1);
 
   Nest nest{std::move(body), crossing.has_value()};
   const auto& axes = nest.body.domain.axes;

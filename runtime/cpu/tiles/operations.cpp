@@ -24,13 +24,20 @@ bool stays_in_type(Op op, DType dtype) {
   return is_predicate(op) || std::ranges::find(kExact, op) != kExact.end();
 }
 
+// It gives every statement a value. Those that nothing comes to read are never scheduled.
 class Chooser {
  public:
   Chooser(const plan::Body& body, plan::BufferId status)
       : body_(body),
         status_(status),
         columns_(uint64_t{1} << (body.domain.axes.size() - 1)),
-        rows_(columns_ >> 1) {}
+        rows_(columns_ >> 1),
+        uses_(body.statements.size()) {
+    for (const Statement& statement : body.statements) {
+      for (const int operand : statement.operands) ++uses_[operand];
+    }
+    for (const plan::Store& each : body.stores) ++uses_[each.statement];
+  }
 
   Operations choose() && {
     for (const Statement& statement : body_.statements) values_.push_back(value_of(statement));
@@ -98,16 +105,26 @@ class Chooser {
     return add(Role::Value, kernels_.spread(dtype), dtype, {id, kNone, kNone}, columns_);
   }
 
-  int apply(Op op, DType from, DType to, std::array<int, 3> operands) {
+  uint64_t varies_in(std::array<int, 3> operands) {
     uint64_t varies = 0;
     for (const int operand : operands) varies |= operand == kNone ? 0 : at(operand).varies;
-    if (op == Op::Where) operands[0] = spread(operands[0], DType::Bool, varies);
+    return varies;
+  }
+
+  Repeated repeats_of(std::array<int, 3> operands) {
+    const uint64_t varies = varies_in(operands);
     // Without columns, the rows run as one.
     const uint64_t along = varies & ((varies & columns_) != 0 ? columns_ : rows_);
     Repeated repeated = 0;
-    for (size_t i = op == Op::Where ? 1 : 0; i < operands.size() && operands[i] != kNone; ++i) {
+    for (size_t i = 0; i < operands.size() && operands[i] != kNone; ++i) {
       if ((along & ~at(operands[i]).varies) != 0) repeated |= 1U << i;
     }
+    return repeated;
+  }
+
+  int apply(Op op, DType from, DType to, std::array<int, 3> operands) {
+    if (op == Op::Where) operands[0] = spread(operands[0], DType::Bool, varies_in(operands));
+    const Repeated repeated = repeats_of(operands);
     const int id = map(kernels_.compute(op, register_type(from), repeated), to, operands[0],
                        operands[1], operands[2]);
     return register_type(to) == to || stays_in_type(op, to) ? id : convert(id, to, to);
@@ -135,12 +152,17 @@ class Chooser {
     return (at(offsets).varies & columns_) != 0 ? Offsets::PerElement : Offsets::PerRow;
   }
 
-  int load(const Statement& statement) {
+  bool is_in_rows(const Position& position, int offsets) {
+    return (position.steps.back() == 0 || position.steps.back() == 1) &&
+           (offsets == kNone || (at(offsets).varies & (rows_ | columns_)) == 0);
+  }
+
+  // Rows of a narrow type are widened, unless `as_stored`.
+  int load(const Statement& statement, bool as_stored = false) {
     const auto& [position, dtype] = std::tie(statement.position, statement.dtype);
     const int offsets = offsets_of(position);
-    const graph::Dim& step = position.steps.back();
-    const bool is_plain = register_type(dtype) == dtype && (step == 0 || step == 1) &&
-                          (offsets == kNone || (at(offsets).varies & (rows_ | columns_)) == 0);
+    const bool is_plain =
+        (as_stored || register_type(dtype) == dtype) && is_in_rows(position, offsets);
     const int id = add(is_plain ? Role::Reference : Role::Value,
                        is_plain ? kernels_.refer(dtype) : kernels_.load(dtype, kind_of(offsets)),
                        dtype, {offsets, kNone, kNone}, varies_of(position));
@@ -166,7 +188,47 @@ class Chooser {
     return cast(id, wide, statement.dtype);
   }
 
+  // An operand of a float32 op, if it is computed by `op` and nothing else reads it.
+  const Statement* part_of(const Statement& whole, size_t index, std::optional<Op> op = {}) const {
+    const Statement& part = body_.statements[whole.operands[index]];
+    const bool fits = part.kind == Statement::Kind::Compute && part.dtype == DType::Float32 &&
+                      part.op == op.value_or(part.op) && uses_[whole.operands[index]] == 1;
+    return fits ? &part : nullptr;
+  }
+
+  std::optional<int> as_logistic(const Statement& quotient) {
+    const Statement* sum = quotient.op == Op::Div ? part_of(quotient, 1, Op::Add) : nullptr;
+    if (sum == nullptr) return std::nullopt;
+    const Statement& one = body_.statements[sum->operands[0]];
+    const Statement* power = part_of(*sum, 1, Op::Exp);
+    const Statement* negated = power != nullptr ? part_of(*power, 0, Op::Neg) : nullptr;
+    if (negated == nullptr || one.kind != Statement::Kind::Literal ||
+        !std::visit([](auto number) { return number == 1; }, one.number)) {
+      return std::nullopt;
+    }
+    const std::array operands{values_[quotient.operands[0]], values_[negated->operands[0]], kNone};
+    const Run run = kernels_.logistic(repeats_of(operands));
+    if (run == nullptr) return std::nullopt;
+    return map(run, DType::Float32, operands[0], operands[1]);
+  }
+
+  std::optional<int> as_pair(const Statement& outer) {
+    for (size_t side = 0; side < 2 && outer.operands.size() == 2; ++side) {
+      const Statement* inner = part_of(outer, side);
+      if (inner == nullptr || inner->operands.size() != 2) continue;
+      const std::array operands{values_[inner->operands[0]], values_[inner->operands[1]],
+                                values_[outer.operands[1 - side]]};
+      const Run run = kernels_.compute_pair({inner->op, outer.op, side == 1}, repeats_of(operands));
+      if (run != nullptr && at(values_[outer.operands[side]]).varies == varies_in(operands)) {
+        return map(run, DType::Float32, operands[0], operands[1], operands[2]);
+      }
+    }
+    return std::nullopt;
+  }
+
   int compute(const Statement& statement) {
+    if (const auto id = as_logistic(statement)) return *id;
+    if (const auto id = as_pair(statement)) return *id;
     std::array operands{kNone, kNone, kNone};
     std::ranges::transform(statement.operands, operands.begin(), [&](int i) { return values_[i]; });
     const DType from = body_.statements[statement.operands.back()].dtype;
@@ -177,33 +239,55 @@ class Chooser {
     return apply(Op::Where, from, statement.dtype, operands);
   }
 
-  // The operands of a float32 product, the one that varies more first. A sum multiplies them
-  // itself.
-  std::optional<std::pair<int, int>> factors_of(const Statement& term) {
-    if (term.kind != Statement::Kind::Compute || term.op != Op::Mul ||
-        term.dtype != DType::Float32) {
-      return std::nullopt;
+  struct Terms {
+    int values;
+    DType dtype;
+    int factor = kNone;
+  };
+
+  // The load of a narrow weight that only exact casts lead from.
+  const Statement* narrow_load_of(const Statement& value) const {
+    if (value.kind == Statement::Kind::Load) return widens_to_float(value.dtype) ? &value : nullptr;
+    if (value.kind != Statement::Kind::Compute || value.op != Op::Cast) return nullptr;
+    const Statement& source = body_.statements[value.operands[0]];
+    const bool is_exact =
+        value.dtype == DType::Float32 || (is_half(value.dtype) && source.dtype == DType::Int8);
+    return is_exact ? narrow_load_of(source) : nullptr;
+  }
+
+  // A sum multiplies the operands of a float32 product itself, and widens the one that varies more.
+  Terms terms_of(const Statement& reduction) {
+    const Statement& term = body_.statements[reduction.operands[0]];
+    if (reduction.op != Op::ReduceSum || term.kind != Statement::Kind::Compute ||
+        term.op != Op::Mul || term.dtype != DType::Float32) {
+      return {values_[reduction.operands[0]], term.dtype};
     }
-    const auto breadth = [&](int id) {
-      return std::pair(at(id).varies & columns_, at(id).varies & rows_);
+    const auto breadth = [&](int statement) {
+      const uint64_t varies = at(values_[statement]).varies;
+      return std::pair(varies & columns_, varies & rows_);
     };
-    const int a = values_[term.operands[0]];
-    const int b = values_[term.operands[1]];
-    return breadth(a) < breadth(b) ? std::pair(b, a) : std::pair(a, b);
+    const bool is_first = breadth(term.operands[0]) > breadth(term.operands[1]);
+    const int wide = term.operands[is_first ? 0 : 1];
+    const int factor = values_[term.operands[is_first ? 1 : 0]];
+    const Statement* narrow = narrow_load_of(body_.statements[wide]);
+    if (narrow != nullptr && narrow->position.steps.back() == 1) {
+      const int stored = load(*narrow, /*as_stored=*/true);
+      if (at(stored).role == Role::Reference) return {stored, narrow->dtype, factor};
+    }
+    return {values_[wide], term.dtype, factor};
   }
 
   int reduce(const Statement& statement) {
     const Statement& term = body_.statements[statement.operands[0]];
-    const auto factors = statement.op == Op::ReduceSum ? factors_of(term) : std::nullopt;
-    auto [terms, factor] = factors.value_or(std::pair(values_[statement.operands[0]], kNone));
+    auto [terms, dtype, factor] = terms_of(statement);
     uint64_t reduced = 0;
     for (size_t axis = 0; axis < body_.domain.axes.size(); ++axis) {
       if (body_.domain.axes[axis].reduced) reduced |= uint64_t{1} << axis;
     }
     terms = spread(terms, term.dtype, reduced);
     const Reducer reducer =
-        kernels_.reduce({statement.op, term.dtype, (reduced & columns_) != 0, factors.has_value(),
-                         factors && (at(factor).varies & columns_) == 0});
+        kernels_.reduce({statement.op, dtype, (reduced & columns_) != 0, factor != kNone,
+                         factor != kNone && (at(factor).varies & columns_) == 0});
 
     const DType wide = is_floating(term.dtype) ? DType::Float64 : DType::Int64;
     const int total =
@@ -258,6 +342,7 @@ class Chooser {
   plan::BufferId status_;
   uint64_t columns_;  // the bit of the last axis
   uint64_t rows_;
+  std::vector<int> uses_;    // of each statement
   std::vector<int> values_;  // by statement
   Operations made_;
 };

@@ -1,0 +1,43 @@
+#include "runtime/plan/own_products.h"
+
+#include "runtime/graph/ops.h"
+
+namespace torch_ort::runtime::plan {
+namespace {
+
+using namespace graph;
+
+// The same numbers, from before the casts that widened them.
+Value as_stored(Value x) {
+  if (x.node().op == Op::Cast) {
+    const DType from = x.input(0).dtype();
+    const bool is_exact = from == DType::Int8 || (is_half(from) && x.dtype() == DType::Float32);
+    return is_exact ? as_stored(x.input(0)) : x;
+  }
+  if (kind_of(x.node().op) != OpKind::View) return x;
+  const Value whole = as_stored(x.input(0));
+  if (whole.dtype() == x.dtype()) return x;
+  Node view = x.node();
+  view.type.dtype = whole.dtype();
+  return x.builder().copy(view, {whole});
+}
+
+}  // namespace
+
+std::optional<Value> fit_own_product(const Node& node, const Values& inputs, const Target& target) {
+  const bool is_convolution = node.op == Op::Conv;
+  if (!is_convolution && node.op != Op::MatMul && node.op != Op::Gemm) return std::nullopt;
+  if (!target.owns(node.type.dtype)) return std::nullopt;
+  Builder& g = inputs[0].builder();
+  const Values operands{as_stored(inputs[0]), as_stored(inputs[1])};
+  if (inputs.size() == 2) return g.copy(node, operands);
+
+  Node wide = node;
+  wide.op = is_convolution ? Op::Conv : Op::MatMul;
+  wide.type.dtype = DType::Float32;
+  const Value sums = g.copy(wide, operands);
+  const Value bias = widen(inputs[2]);
+  return cast(sums + (is_convolution ? along_axis(bias, 1, sums.rank()) : bias), node.type.dtype);
+}
+
+}  // namespace torch_ort::runtime::plan

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/graph/builder.h"
+#include "runtime/plan/target.h"
+
+namespace torch_ort::runtime::plan {
+
+// A rewriter, for a target whose own products read half types and int8, and sum in float32. Such a
+// call is given its operands as they are stored, and leaves its bias to the body that follows:
+//
+//   gemm(x, bfloat16(w), b)   becomes   bfloat16(float32 matmul(x, w) + b)
+std::optional<graph::Value> fit_own_product(const graph::Node& node, const graph::Values& inputs,
+                                            const Target& target);
+
+}  // namespace torch_ort::runtime::plan
