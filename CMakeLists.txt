@@ -77,10 +77,6 @@ target_include_directories(torch_ort_core SYSTEM PRIVATE
 target_link_libraries(torch_ort_core PRIVATE
   fmt::fmt-header-only protobuf::libprotobuf-lite ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
-# These loops must be vectorized, and their integers must wrap.
-set_source_files_properties(runtime/ort/tile_ops.cpp PROPERTIES
-  COMPILE_OPTIONS "-O3;-funroll-loops;-fno-math-errno;-fno-trapping-math;-ffp-contract=off;-fwrapv")
-
 file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp backend/*/*.cpp
   runtime/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp runtime/cpu/*.cpp
   runtime/cpu/calls/*.cpp runtime/cpu/kernels/*.cpp runtime/cpu/tiles/*.cpp)

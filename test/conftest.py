@@ -12,10 +12,9 @@ import torch_ort.eager
 pytest.register_assert_rewrite("support")
 
 HAS_GPU = torch.cuda.is_available()
-INDICES = {"cuda": 0, "cpu": 1, "cuda-host": 2, "standard": 4, "cpu-native": 6}
+INDICES = {"cuda": 0, "cpu": 1, "cuda-host": 2, "standard": 4}
 torch_ort.set_device(INDICES["cpu"], "cpu")
-torch_ort.set_device(INDICES["cpu-native"], "cpu-native")
-# The same as cpu, with no custom ops: what another provider, or an exported model, would run.
+# ONNX Runtime, with standard ops: what another provider, or an exported model, would run.
 torch_ort.set_device(INDICES["standard"], "cpu", {"ops": "standard"})
 # So every kernel that any test generates must also compile for a GPU.
 torch_ort.set_device(INDICES["cuda-host"], "cuda-host", {"nvrtc": "sm_90"})
@@ -39,14 +38,14 @@ def fresh_start():
     torch_ort.reset_stats()
 
 
-@pytest.fixture(params=["cpu", "cpu-native", "cuda-host", ON_GPU])
+@pytest.fixture(params=["cpu", "cuda-host", ON_GPU])
 def executor(request):
     return request.param
 
 
-@pytest.fixture(params=["cpu", "standard", "cpu-native", "cuda-host", ON_GPU])
+@pytest.fixture(params=["cpu", "standard", "cuda-host", ON_GPU])
 def any_device(request):
-    """Like `device`, and also ONNX Runtime without custom ops."""
+    """Like `device`, and also ONNX Runtime."""
     return torch.device("ort", INDICES[request.param])
 
 

@@ -151,5 +151,5 @@ def reset_peak_memory_stats(device: _Device = None) -> None:
 
 
 def empty_cache() -> None:
-    """Frees the CUDA executor's scratch memory, and PyTorch's cached CUDA blocks."""
+    """Frees the executors' scratch memory and frozen weights, and PyTorch's cached CUDA blocks."""
     torch.accelerator.empty_cache()

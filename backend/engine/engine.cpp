@@ -50,18 +50,18 @@ bool is_switched(const runtime::Options& options, const std::string& name, const
   return value == other;
 }
 
-Engine make_ort_engine(const std::string& name, const runtime::Options& options) {
-  const std::string provider = name == "cpu" ? runtime::ort::kCpuProvider : name;
-  const bool is_cpu = provider == runtime::ort::kCpuProvider;
-  if (is_cpu) check_option_names(name, options, {"ops"});
-  const bool custom_ops = is_cpu && !is_switched(options, "ops", "custom", "standard");
-  return {name, c10::kCPU,
+Engine make_ort_engine(const std::string& provider, const runtime::Options& options) {
+  return {provider, c10::kCPU,
           runtime::ort::make_executor(
-              {provider, options, custom_ops, at::get_num_threads(), settings().profile_dir})};
+              {provider, options, at::get_num_threads(), settings().profile_dir})};
 }
 
-Engine make_native_engine(const std::string& name, const runtime::Options& options) {
-  check_option_names(name, options, {});
+// ONNX Runtime has only standard ops, whichever the option asks for.
+Engine make_cpu_engine(const std::string& name, const runtime::Options& options) {
+  check_option_names(name, options, {"ops"});
+  if (is_switched(options, "ops", "custom", "standard") || name != "cpu") {
+    return make_ort_engine(runtime::ort::kCpuProvider, {});
+  }
   return {name, c10::kCPU, runtime::cpu::make_executor(settings().profile_dir)};
 }
 
@@ -110,7 +110,8 @@ Engine make_host_engine(const std::string& name, const runtime::Options& options
   if (is_switched(options, "run", "real", "dry")) {
     TORCH_CHECK_VALUE(options.size() == 1, "a dry run takes no other option");
     return {name, c10::kCPU,
-            cuda::make_dry_executor(make_ort_engine("cpu", {}).executor, settings().cache_dir),
+            cuda::make_dry_executor(make_ort_engine(runtime::ort::kCpuProvider, {}).executor,
+                                    settings().cache_dir),
             &cuda::DryMemory::get()};
   }
   std::vector compilers{cuda::host_compiler()};
@@ -129,14 +130,14 @@ Engine make_host_engine(const std::string& name, const runtime::Options& options
 
 Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
   if (name == "cuda") return make_gpu_engine(name, gpu, options);
-  if (name == "cpu-native") return make_native_engine(name, options);
+  if (name == "cpu" || name == runtime::ort::kCpuProvider) return make_cpu_engine(name, options);
   return name == "cuda-host" ? make_host_engine(name, options) : make_ort_engine(name, options);
 }
 
 }  // namespace
 
 Traits traits_of(const std::string& executor) {
-  if (executor == "cpu-native") {
+  if (executor == "cpu") {
     return {
         .recomputes = true, .tracks_sizes = true, .freezes_casts = true, .runs_recurrences = true};
   }
@@ -182,7 +183,7 @@ void raise_if_out_of_memory(const std::exception& error) {
 int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 
 void check_executor_name(const std::string& name) {
-  std::vector<std::string> valid{"cpu", "cuda", "cuda-host", "cpu-native"};
+  std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
   if (contains(valid, name)) return;
   runtime::ort::check_not_refused(name, at::get_num_threads());
   for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {

@@ -181,31 +181,10 @@ void ModelWriter::write_node(ValueId id) {
   for (const auto& [key, value] : attributes) set_attribute(written, key, value);
 }
 
-void ModelWriter::write_custom(const CustomNode& node) {
-  std::vector<std::string> inputs{sizes(node.sizes, false)};
-  for (const ValueId input : node.inputs) inputs.push_back(name_of_value(input));
-  onnx::NodeProto& written = add_node(node.op, inputs, "");
-  written.set_domain(kCustomDomain);
-  written.clear_output();
-  for (const ValueId output : node.outputs) {
-    written.add_output(name_of_value(output));
-    const TensorType& type = graph_[output].type;
-    declare(*proto().add_value_info(), name_of_value(output), type.dtype, type.shape.size());
-  }
-  for (const auto& [key, value] : node.attributes) set_attribute(written, key, value);
-}
-
-void ModelWriter::write_nodes(const std::vector<CustomNode>& custom) {
-  if (!custom.empty()) {
-    onnx::OperatorSetIdProto& opset = *model_.add_opset_import();
-    opset.set_domain(kCustomDomain);
-    opset.set_version(1);
-  }
-  for (const auto& [id, maker] : written_nodes(graph_, custom)) {
+void ModelWriter::write_nodes() {
+  for (ValueId id = 0; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
-    if (maker != nullptr) {
-      write_custom(*maker);
-    } else if (node.op == Op::Constant) {
+    if (node.op == Op::Constant) {
       write_constant(node, name_of_value(id));
     } else if (node.op == Op::Expand &&
                (node.type.dtype == DType::BFloat16 || is_float8(node.type.dtype))) {

@@ -25,7 +25,7 @@ class ModelWriter {
   virtual void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const = 0;
 
   // Writes every node but the inputs and scalars, which the subclass declares under name_of_value.
-  void write_nodes(const std::vector<CustomNode>& custom = {});
+  void write_nodes();
   std::string name_of_value(ValueId id) const;
   std::string fresh_name();
 
@@ -48,7 +48,6 @@ class ModelWriter {
 
  private:
   void write_constant(const Node& node, const std::string& name);
-  void write_custom(const CustomNode& node);
   void write_wide_expand(const Node& node, const std::string& name);
   void write_node(ValueId id);
 

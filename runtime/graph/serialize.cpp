@@ -11,7 +11,7 @@ class SessionWriter : public ModelWriter {
  public:
   SessionWriter(const Graph& graph, Sizes sizes) : ModelWriter(graph), sizes_(sizes) {}
 
-  SessionModel write(const std::vector<CustomNode>& custom, const std::vector<size_t>& frozen) && {
+  SessionModel write(const std::vector<size_t>& frozen) && {
     std::vector<ValueId> inputs = graph().inputs;
     for (const size_t index : frozen) {
       const ValueId id = graph().inputs[index];
@@ -22,7 +22,7 @@ class SessionWriter : public ModelWriter {
     inputs.insert(inputs.end(), graph().scalars.begin(), graph().scalars.end());
     for (const ValueId id : inputs)
       describe(add_input(name_of_value(id)), name_of_value(id), graph()[id].type);
-    write_nodes(custom);
+    write_nodes();
     std::set<ValueId> returned;
     for (const ValueId id : graph().outputs) {
       // A copy is needed only of a value that is not computed, or that is another output too.
@@ -61,29 +61,9 @@ class SessionWriter : public ModelWriter {
 
 }  // namespace
 
-std::vector<WrittenNode> written_nodes(const Graph& graph, const std::vector<CustomNode>& custom) {
-  std::vector<const CustomNode*> makers(graph.size());
-  for (const CustomNode& node : custom) {
-    for (const ValueId output : node.outputs) makers[output] = &node;
-  }
-  std::vector<bool> needed(graph.size());
-  for (const ValueId output : graph.outputs) needed[output] = true;
-  std::vector<WrittenNode> nodes;
-  for (ValueId id = graph.size() - 1; id >= 0; --id) {
-    const CustomNode* maker = makers[id];
-    if (!needed[id] && maker == nullptr) continue;
-    for (const ValueId input : maker != nullptr ? maker->inputs : graph[id].inputs) {
-      needed[input] = true;
-    }
-    if (maker == nullptr || id == maker->outputs.front()) nodes.push_back({id, maker});
-  }
-  return {nodes.rbegin(), nodes.rend()};
-}
-
 SessionModel serialize_for_session(const Graph& graph, Sizes sizes,
-                                   const std::vector<CustomNode>& custom,
                                    const std::vector<size_t>& frozen) {
-  return SessionWriter(graph, sizes).write(custom, frozen);
+  return SessionWriter(graph, sizes).write(frozen);
 }
 
 }  // namespace torch_ort::graph

@@ -12,25 +12,6 @@ namespace torch_ort::graph {
 inline constexpr int64_t kOpset = 23;
 // From this one on, the ops that are written mean the same.
 inline constexpr int64_t kOldestOpset = 20;
-inline constexpr const char* kCustomDomain = "torch_ort";
-
-// A node that computes some values of a graph from others, in place of the nodes between them. Its
-// first input is `sizes`.
-struct CustomNode {
-  std::string_view op;
-  Shape sizes;
-  std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;
-  Attributes attributes;
-};
-
-struct WrittenNode {
-  ValueId id;
-  const CustomNode* maker;  // if it stands for that node's first output
-};
-
-// The nodes of a model, in order: those that the outputs need, less those that `custom` replaces.
-std::vector<WrittenNode> written_nodes(const Graph& graph, const std::vector<CustomNode>& custom);
 
 // With sizes as inputs, graphs that differ only in sizes have equal bytes. A provider that compiles
 // its part of a model needs them as constants.
@@ -51,10 +32,9 @@ struct SessionModel {
   std::vector<SizeInput> sizes;
 };
 
-// The graph has concrete sizes, and no functions or guards but those that `custom` replaces. The
+// The graph has concrete sizes, and no functions or guards. The
 // `frozen` inputs become external initializers, whose data the session must be given.
 SessionModel serialize_for_session(const Graph& graph, Sizes sizes,
-                                   const std::vector<CustomNode>& custom = {},
                                    const std::vector<size_t>& frozen = {});
 
 // What the inputs and outputs of an exported model are called.

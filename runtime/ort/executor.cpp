@@ -8,11 +8,9 @@
 
 #include "runtime/counters.h"
 #include "runtime/lru_cache.h"
-#include "runtime/ort/custom_ops.h"
 #include "runtime/ort/donation.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/freezing.h"
-#include "runtime/ort/fusion.h"
 #include "runtime/ort/legalize.h"
 #include "runtime/ort/lifetimes.h"
 #include "runtime/ort/providers.h"
@@ -40,10 +38,6 @@ void end_profile_at_exit(const std::shared_ptr<Session>& session) {
   pending.emplace_back(session.get(), [session](Session*) { session->end_profile(); });
 }
 
-std::vector<graph::CustomNode> custom_nodes(const Graph& legal, bool fuses) {
-  return fuses ? fuse(legal) : std::vector<graph::CustomNode>();
-}
-
 // A graph's session with some inputs as constants. The executor may drop that session at any time.
 struct Frozen {
   Weights weights;
@@ -65,7 +59,6 @@ class SessionExecutor : public Executor {
                                       "session.use_device_allocator_for_initializers", "1"));
     check(api().AddSessionConfigEntry(options_.get(), "optimization.disable_specified_optimizers",
                                       kUnsoundOptimizers));
-    if (configuration_.custom_ops) add_custom_ops(*options_);
     if (configuration_.provider != kCpuProvider) {
       append_provider(env_, *options_, configuration_.provider, configuration_.options);
     }
@@ -80,13 +73,8 @@ class SessionExecutor : public Executor {
   }
 
   // Graphs that differ only in sizes share a frozen session too.
-  std::shared_ptr<const Frozen> freeze(const Graph& graph, Weights weights, bool has_donations) {
-    // ONNX Runtime folds what follows a convolution into it, if that is in standard ops. But
-    // donations were proven safe only for the graph as it was first legalized.
-    const bool fuses =
-        configuration_.custom_ops &&
-        (has_donations || std::ranges::count(graph.nodes, graph::Op::Conv, &graph::Node::op) == 0);
-    const Graph legal = legalize(graph, fuses);
+  std::shared_ptr<const Frozen> freeze(const Graph& graph, Weights weights) {
+    const Graph legal = legalize(graph);
     std::vector<size_t> frozen;
     std::vector<Owned<OrtValue>> values;
     std::string key;
@@ -95,8 +83,7 @@ class SessionExecutor : public Executor {
       values.push_back(Port(legal[legal.inputs[input]].type).wrap(data));
       key += fmt::format("{} {} ", stamp, data);
     }
-    SessionModel model =
-        graph::serialize_for_session(legal, sizes(), custom_nodes(legal, fuses), frozen);
+    SessionModel model = graph::serialize_for_session(legal, sizes(), frozen);
     key += model.bytes;
 
     const std::lock_guard lock(mutex_);
@@ -106,11 +93,6 @@ class SessionExecutor : public Executor {
     ++counters().graphs_specialized;
     return std::make_shared<Frozen>(Frozen{std::move(weights), std::move(key), *session,
                                            SessionCall(legal, std::move(model.sizes), frozen)});
-  }
-
-  std::vector<Lifetime> lifetimes(const Graph& graph) const {
-    const Graph legal = legalize(graph, configuration_.custom_ops);
-    return ort::lifetimes(legal, custom_nodes(legal, configuration_.custom_ops));
   }
 
   void thaw(const Frozen& frozen) {
@@ -165,7 +147,7 @@ class SessionProgram : public Program {
   const Donations& donations() const override { return donations_; }
 
   std::vector<Lifetime> lifetimes(const Graph& graph) const override {
-    return executor_.lifetimes(graph);
+    return ort::lifetimes(legalize(graph));
   }
 
   void run(const Bindings& bindings) override {
@@ -186,7 +168,7 @@ class SessionProgram : public Program {
       executor_.thaw(*std::exchange(frozen_, nullptr));
     }
     if (auto weights = watch_.observe(bindings))
-      frozen_ = executor_.freeze(graph_, std::move(*weights), !donations_.empty());
+      frozen_ = executor_.freeze(graph_, std::move(*weights));
     return frozen_;
   }
 
@@ -201,9 +183,8 @@ class SessionProgram : public Program {
 };
 
 std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph, const Donations& offered) {
-  const Graph legal = legalize(graph, configuration_.custom_ops);
-  SessionModel model =
-      graph::serialize_for_session(legal, sizes(), custom_nodes(legal, configuration_.custom_ops));
+  const Graph legal = legalize(graph);
+  SessionModel model = graph::serialize_for_session(legal, sizes());
   const std::lock_guard lock(mutex_);
   const auto* session = sessions_.find(model.bytes);
   if (session == nullptr) {

@@ -24,7 +24,6 @@ void check_not_refused(const std::string& provider, int threads);
 struct Configuration {
   std::string provider;
   Options options;  // the provider's
-  bool custom_ops;  // false for a model of nothing but standard ops
   int threads;
   std::filesystem::path profile_dir;  // where each session leaves a trace, unless it is empty
 };

@@ -60,16 +60,13 @@ std::optional<Value> sink_transposes(Builder& g, const Node& node, const Values&
 
 }  // namespace
 
-Graph legalize(const Graph& graph, bool fuses) {
-  const auto keep = [&](const Node& node) {
-    return runs_natively(node) || (fuses && node.op == Op::Philox);
-  };
-  const Graph simple = merge_duplicates(add_status_output(inline_bodies(graph, keep)));
-  return fit_kernels(rewrite(simple, sink_transposes), fuses);
+Graph legalize(const Graph& graph) {
+  const Graph simple = merge_duplicates(add_status_output(inline_bodies(graph, runs_natively)));
+  return fit_kernels(rewrite(simple, sink_transposes));
 }
 
 Graph legalize_for_export(const Graph& graph) {
-  return fit_kernels(rewrite(inline_bodies(graph, runs_natively), fail_on_guards), /*fuses=*/false);
+  return fit_kernels(rewrite(inline_bodies(graph, runs_natively), fail_on_guards));
 }
 
 }  // namespace torch_ort::runtime::ort

@@ -5,9 +5,8 @@
 namespace torch_ort::runtime::ort {
 
 // A graph of standard ops that ONNX Runtime has kernels for and computes as PyTorch would. If the
-// graph has checks, their status becomes one more output. With `fuses`, the nodes that the fused
-// kernel can compute are left as they are, and must be given to it.
-graph::Graph legalize(const graph::Graph& graph, bool fuses);
+// graph has checks, their status becomes one more output.
+graph::Graph legalize(const graph::Graph& graph);
 
 // The same for a model that others will run. They would not look at a status, so a failed check
 // makes the run fail instead.

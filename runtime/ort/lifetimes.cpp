@@ -8,8 +8,7 @@ namespace torch_ort::runtime::ort {
 
 using namespace graph;
 
-std::vector<Lifetime> lifetimes(const Graph& graph, const std::vector<CustomNode>& custom) {
-  const std::vector<WrittenNode> nodes = written_nodes(graph, custom);
+std::vector<Lifetime> lifetimes(const Graph& graph) {
   std::vector<ValueId> owners(graph.size());
   std::iota(owners.begin(), owners.end(), 0);
   std::map<ValueId, Lifetime> lives;
@@ -18,18 +17,16 @@ std::vector<Lifetime> lifetimes(const Graph& graph, const std::vector<CustomNode
   };
   for (const ValueId input : graph.inputs) begin(input, Lifetime::Role::Input, 0);
   int64_t step = 0;
-  for (const auto& [id, maker] : nodes) {
+  for (ValueId id = 0; id < graph.size(); ++id) {
     if (kind_of(graph[id].op) == OpKind::Leaf) continue;
-    if (graph[id].op == Op::Reshape && maker == nullptr) {  // it shares its input's buffer
+    if (graph[id].op == Op::Reshape) {  // it shares its input's buffer
       owners[id] = owners[graph[id].inputs[0]];
       continue;
     }
-    const CustomNode plain{.inputs = graph[id].inputs, .outputs = {id}};
-    const CustomNode& node = maker != nullptr ? *maker : plain;
-    for (const ValueId input : node.inputs) {
+    for (const ValueId input : graph[id].inputs) {
       if (lives.contains(owners[input])) lives[owners[input]].last_step = step;
     }
-    for (const ValueId output : node.outputs) begin(output, Lifetime::Role::Intermediate, step);
+    begin(id, Lifetime::Role::Intermediate, step);
     ++step;
   }
   for (const ValueId output : graph.outputs) {

@@ -5,7 +5,6 @@
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
-#include "runtime/ort/fused_kernel.h"
 
 namespace torch_ort::runtime::ort {
 namespace {
@@ -195,14 +194,6 @@ std::optional<Value> widen_types(Builder& g, const Node& node, const Values& inp
 
 }  // namespace
 
-Graph fit_kernels(const Graph& graph, bool fuses) {
-  const auto unless_fused = [fuses](const Rewriter& rewriter) {
-    return [=](Builder& g, const Node& node, const Values& inputs) {
-      const bool is_fused = fuses && !inputs.empty() && is_fusable(node, inputs.back().type());
-      return is_fused ? std::nullopt : rewriter(g, node, inputs);
-    };
-  };
-  return rewrite(rewrite(graph, unless_fused(correct)), unless_fused(widen_types));
-}
+Graph fit_kernels(const Graph& graph) { return rewrite(rewrite(graph, correct), widen_types); }
 
 }  // namespace torch_ort::runtime::ort

@@ -4,8 +4,7 @@
 
 namespace torch_ort::runtime::ort {
 
-// Rewrites the nodes for which ONNX Runtime has no kernel, or one that disagrees with PyTorch. With
-// `fuses`, those that the custom op will compute are left alone.
-graph::Graph fit_kernels(const graph::Graph& graph, bool fuses);
+// Rewrites the nodes for which ONNX Runtime has no kernel, or one that disagrees with PyTorch.
+graph::Graph fit_kernels(const graph::Graph& graph);
 
 }  // namespace torch_ort::runtime::ort

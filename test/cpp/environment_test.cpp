@@ -14,7 +14,7 @@ TEST(EnvironmentTest, ServesWithoutAThreadPoolAndWithAnAllocator) {
   OrtEnv* users = nullptr;
   check(api().CreateEnv(ORT_LOGGING_LEVEL_FATAL, "the program's own", &users));
   check(api().CreateAndRegisterAllocator(users, &cpu_memory(), nullptr));
-  const auto executor = make_executor({kCpuProvider, {}, /*custom_ops=*/true, /*threads=*/2, {}});
+  const auto executor = make_executor({kCpuProvider, {}, /*threads=*/2, {}});
   api().ReleaseEnv(users);
 
   graph::Builder g;

@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", nargs="+", choices=DTYPES.split(), metavar="DTYPE", help=f"some of: {DTYPES}")
     add("--test", nargs="+", choices=KINDS, help="the kinds of test")
     add("--executor", default="cpu", help="cpu (the default), or another executor")
-    add("--standard-ops", action="store_true", help="on cpu, run no custom op")
+    add("--standard-ops", action="store_true", help="run on ONNX Runtime in place of cpu")
     add("--samples", type=int, metavar="N", help="at most N samples of each entry")
     add(
         "--extended", action="store_true", help="use the larger set of samples, with extreme values"
