@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmark import dry, report
+from benchmark import dry, limits, report
 from benchmark.checking import check_answers
 from benchmark.contenders import DRY, LABELS, OURS, Machine
 from benchmark.job import Failure
@@ -59,6 +59,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--dry", action="store_true", help="estimate the full sizes on an H100, with no GPU")
     add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
     add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
+    add("--limits", action="store_true", help="the cpu executor by threads, and against the peak")
     options = parser.parse_args()
     options.workload = list(dict.fromkeys(options.workload))
     if options.dry and (options.chart or options.profile or {*(options.contender or ())} - {*OURS}):
@@ -133,6 +134,10 @@ def main() -> int:
     options = parse_arguments()
     if options.plans or options.front_ends:
         print((describe_plans if options.plans else compare_front_ends)(options.workload))
+        return 0
+    if options.limits:
+        measured = (limits.limits_of(name, "small", options.timeout) for name in options.workload)
+        print(limits.table(measured))
         return 0
     chosen = [name for name in LABELS if name in (options.contender or LABELS) and name != "eager"]
     ours = [name for name in chosen if name in OURS]

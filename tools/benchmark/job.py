@@ -92,10 +92,6 @@ class Job:
         if self._process.pid is not None and self._process.is_alive():
             signal_family(self._process.pid, action)
 
-    def wait_for_exit(self, seconds: float) -> None:
-        self.resume()
-        self._process.join(seconds)
-
     def close(self) -> None:
         self.signal(psutil.Process.kill)
         self._process.join()

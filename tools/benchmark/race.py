@@ -40,10 +40,10 @@ class Runner:
         return self.outcome is None and not self.warm_up_steps
 
 
-def onnx_kernel_seconds(folder: Path, steps: int) -> dict[str, float]:
-    """From ONNX Runtime's traces. A session that ran only during the warm-up is left out."""
+def traced_seconds(folder: Path, steps: int) -> dict[str, float]:
+    """From the cpu executor's trace. A plan that ran only during the warm-up is left out."""
     seconds: dict[str, float] = defaultdict(float)
-    for trace in folder.glob("onnxruntime*.json"):
+    for trace in folder.glob("*.json"):
         runs = defaultdict(list)
         for event in json.loads(trace.read_text(encoding="utf-8")):
             if event["name"].endswith("_kernel_time"):
@@ -150,8 +150,7 @@ class Race:
             if isinstance(record := runner.outcome, Record):
                 record.warm_up_steps = runner.warm_up_steps
                 if self.profile and self.machine.executor == "cpu":
-                    runner.job.wait_for_exit(self.seconds)  # which is when traces are written
-                    record.kernels = onnx_kernel_seconds(runner.job.folder, record.steps)
+                    record.kernels = traced_seconds(runner.job.folder, record.steps)
             runner.job.close()
             self._runners.remove(runner)
         return {runner.contender: runner.outcome for runner in row if runner.outcome is not None}

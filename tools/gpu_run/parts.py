@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from benchmark import report
+from benchmark import limits, report
 from benchmark.checking import check_answers, checks_of
 from benchmark.contenders import LABELS, OTHER_SIDES, OURS, Machine, label_of
 from benchmark.job import LOG_TAIL, Failure, Job, signal_family
@@ -48,6 +48,8 @@ SLOW_FIRST = ("gpt2_train", "llama_chat", "llama_chat_static", "efficientnet_tra
 # A rehearsal takes every step, but on few cases where there are many alike.
 REHEARSED_RACE = ("bert_ragged", "tabular_train")
 REHEARSED_CHOICES = ("lstm_train",)
+# One of each kind of work, for the host's cores.
+THREADED = ("bert_infer", "efficientnet_infer", "llama_chat", "resnet_train", "lstm_train")
 REHEARSED_TESTS = ["test/lazy/test_checks.py", "-k", "host"]
 REHEARSED_OPS = ["--op", "add", "sort", "nn.functional.layer_norm"]
 
@@ -195,6 +197,20 @@ class Run:
                     self.results.append("profiles.md", f"{report.breakdown(outcome)}\n")
                     yield Row(label, "passed", data=dataclasses.asdict(outcome))
 
+    def threads(self, part: Part) -> Rows:
+        """The cpu executor, on the host's cores."""
+        part.planned = list(self.chosen or THREADED[-1 if self.is_rehearsal else 0 :])
+        measured = []
+        for name in part.planned:
+            try:
+                measured.append(
+                    limits.limits_of(name, "tiny" if self.is_rehearsal else "small", 120)
+                )
+                part.tables = limits.table(measured)
+                yield Row(name, "passed", data=dataclasses.asdict(measured[-1]))
+            except Failure as failure:
+                yield Row(name, "failed", failure.describe())
+
     def ops(self, _part: Part) -> Rows:
         def row_of(outcome: dict[str, Any]) -> Row:
             status: Status = (
@@ -235,5 +251,6 @@ PARTS: dict[str, tuple[Callable[[Run, Part], Rows], int]] = {
     "choices": (Run.choices, 180),
     "profiles": (Run.profiles, 150),
     "ops": (Run.ops, 180),
+    "threads": (Run.threads, 120),
     "sanitizer": (Run.sanitizer, 210),
 }
