@@ -98,12 +98,12 @@ def test_an_index_out_of_range_raises(target):
         compiled(torch.tensor([0, 3], device=where), torch.ones(3, 4, device=where)).cpu()
 
 
-def test_checks_run_ahead_of_a_long_graph(target):
+def test_checks_run_ahead_of_a_long_graph(target, request):
     where, compile_for_it = target
     compiled = compile_for_it(lambda i, w, n: (F.embedding(i, w) @ w.t()).long() // n)
     weight, indices = torch.ones(3, 4).to(where), torch.tensor([0, 2]).to(where)
     assert compiled(indices, weight, indices[1]).tolist() == [[2, 2, 2]] * 2
-    assert count("graphs_run") == (2 if count("kernel_launches") else 1)
+    assert count("graphs_run") == (1 if request.node.callspec.params["target"][0] == "cpu" else 2)
     with pytest.raises(IndexError, match="aten::embedding"):
         compiled(indices + 1, weight, indices[1])
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):

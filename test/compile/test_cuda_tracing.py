@@ -146,4 +146,4 @@ def test_the_executor_option_leaves_the_cpus_parts_to_the_cpu():
     with fake_cuda():
         compiled = torch.compile(function, backend="ort", options={"executor": "cuda"})
         assert_close(compiled(x, scale), function(x, scale))
-    assert (count("graphs_run"), count("kernel_launches"), count("fallbacks")) == (2, 1, {})
+    assert (count("graphs_run"), count("kernel_launches"), count("fallbacks")) == (2, 2, {})

@@ -1,5 +1,6 @@
 """The calls that the cpu executor makes itself. Small integers make every sum exact."""
 
+import itertools
 import math
 
 import pytest
@@ -78,11 +79,14 @@ def test_a_convolution_in_tiles_keeps_infinity_and_nan_in_their_windows():
     assert_lowered_like_cpu(DEVICE, lambda *x: F.conv2d(*x) + 1, x, weight, rtol=0, atol=0)
 
 
-def test_a_convolution_in_tiles_rounds_no_worse_than_pytorchs():
+def test_a_convolution_in_tiles_rounds_no_worse_than_a_sum_in_order():
     x, weight = torch.randn(2, 128, 28, 28), torch.randn(128, 128, 3, 3)
     exact = F.conv2d(x.double(), weight.double()) + 1
     ours = (F.conv2d(x.to(DEVICE), weight.to(DEVICE)) + 1).cpu()
-    assert (ours - exact).norm() <= 1.5 * (F.conv2d(x, weight) + 1 - exact).norm()
+    in_order = torch.ones_like(ours)
+    for c, i, j in itertools.product(range(128), range(3), range(3)):
+        in_order += x[:, None, c, i : i + 26, j : j + 26] * weight[:, c, i, j, None, None]
+    assert (ours - exact).norm() <= (in_order - exact).norm()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

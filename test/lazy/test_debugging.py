@@ -92,11 +92,14 @@ def test_check_names_the_first_op_that_differs(prepare, where):
     assert differing.count("TORCH_ORT_CHECK") == 1
 
 
-def test_each_session_leaves_a_profile(tmp_path):
+@pytest.mark.parametrize(
+    ("executor", "op"), [("cpu", "Pointwise"), ("CPUExecutionProvider", "Mul")]
+)
+def test_a_run_leaves_a_profile(tmp_path, executor, op):
     program = """
         import torch, torch_ort.eager
         print((torch.ones(2).to("ort") * 3).tolist())
     """
-    run_python(program, TORCH_ORT_EXECUTOR="cpu", TORCH_ORT_PROFILE_DIR=str(tmp_path / "new"))
+    run_python(program, TORCH_ORT_EXECUTOR=executor, TORCH_ORT_PROFILE_DIR=str(tmp_path / "new"))
     [trace] = (tmp_path / "new").iterdir()
-    assert "Fused" in trace.read_text()
+    assert op in trace.read_text()

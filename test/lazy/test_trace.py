@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from conftest import INDICES
 from support import count, run_python
 from torch.testing import assert_close
 
@@ -22,7 +23,9 @@ def test_new_scalars_reuse_the_graph(device):
     assert (count("graphs_run"), count("graphs_lowered"), count("graphs_compiled")) == (2, 0, 0)
 
 
-def test_new_sizes_are_not_compiled(device, executor):
+def test_new_sizes_are_not_compiled(any_device):
+    device = any_device
+
     def compute(x):
         return (x[1:, 4:] * 2).t().softmax(0).mean(1)
 
@@ -31,7 +34,7 @@ def test_new_sizes_are_not_compiled(device, executor):
     for shape in [(11, 36), (43, 804)]:
         x = torch.rand(shape)
         assert_close(compute(x.to(device)).cpu(), compute(x))
-    lowered = 2 if executor == "cpu" else 1  # the planner's second plan serves all sizes
+    lowered = 2 if device.index == INDICES["standard"] else 1  # a second plan serves all sizes
     assert (count("graphs_lowered"), count("graphs_compiled")) == (lowered, 0)
 
 

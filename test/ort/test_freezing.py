@@ -10,7 +10,7 @@ from support import count
 from torch import nn
 from torch.testing import assert_close
 
-DEVICE = torch.device("ort", INDICES["cpu"])
+DEVICE = torch.device("ort", INDICES["standard"])
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +105,7 @@ NATIVE_CHANGES = CHANGES | {
 @pytest.mark.parametrize("freeze", [False, True])
 @pytest.mark.parametrize("change", NATIVE_CHANGES)
 def test_cpu_tensors_freeze_only_on_request(change, freeze):
-    options = {"executor": "cpu", "freeze": freeze}
+    options = {"executor": "CPUExecutionProvider", "freeze": freeze}
     twins = Twins("cpu", lambda model: torch.compile(model, backend="ort", options=options))
     twins.compare(runs=5)
     assert count("graphs_specialized") == freeze

@@ -15,6 +15,7 @@ constexpr bool widens_to_float(graph::DType dtype) {
 // A pointer to float32, or to a type that widens to it.
 struct Elements {
   Elements(const float* data = nullptr) : Elements(data, graph::DType::Float32) {}
+  // NOLINTNEXTLINE(*-const-cast): one type serves operands and results
   Elements(const void* data, graph::DType dtype) : address(const_cast<void*>(data)), dtype(dtype) {}
 
   bool are_floats() const { return dtype == graph::DType::Float32; }
