@@ -1,5 +1,6 @@
 #include "aten_ops/indexing_shapes.h"
 
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/List.h>
 #include <ATen/ops/index_meta_dispatch.h>
@@ -120,5 +121,7 @@ Results searched(const at::Tensor& sequence, at::IntArrayRef values, bool out_in
     return {};
   return sized(values, out_int32 ? at::kInt : at::kLong);
 }
+
+bool any_writer_may_win() { return !at::globalContext().deterministicAlgorithms(); }
 
 }  // namespace torch_ort::aten_ops

@@ -6,6 +6,9 @@
 
 namespace torch_ort::aten_ops {
 
+// For an op whose repeated indices race. In deterministic mode, PyTorch's kernel raises its alert.
+bool any_writer_may_win();
+
 using Indices = c10::List<OptionalTensor>;
 
 // Whether an index can be out of range without the graph having to read an empty tensor.

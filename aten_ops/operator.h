@@ -35,8 +35,9 @@ struct Operator {
   std::string_view name;  // such as "aten::add.Tensor"
   size_t arity;           // without out arguments
   std::vector<Parameter> parameters;
-  bool is_random;  // its rule gets a seed and an offset after the arguments
-  bool is_layer;   // it applies a weight, so a trace is best cut after it
+  bool is_random;   // its rule gets a seed and an offset after the arguments
+  bool has_checks;  // it can fail on its values
+  bool is_layer;    // it applies a weight, so a trace is best cut after it
   bool takes_float8;
   bool is_pointwise;  // so it makes no library call
   Rule rule;

@@ -59,15 +59,19 @@ bool Outputs::set_all(const Results& results) {
 }
 
 bool Outputs::overlap(Arguments arguments, bool is_pointwise) const {
-  for (const at::Tensor& given : tensors_) {
-    for (const c10::IValue& argument : arguments.slice(variant_ == Variant::InPlace ? 1 : 0)) {
-      if (!argument.isTensor() || !argument.toTensor().defined()) continue;
+  const auto overlaps = [&](const c10::IValue& argument) {
+    if (!argument.isTensor() || !argument.toTensor().defined()) return false;
+    return std::ranges::any_of(tensors_, [&](const at::Tensor& given) {
       const auto status = at::get_overlap_status(given, argument.toTensor());
-      if (status == at::MemOverlapStatus::Partial) return true;
-      if (status == at::MemOverlapStatus::Full && !is_pointwise) return true;
-    }
-  }
-  return false;
+      return status == at::MemOverlapStatus::Partial ||
+             (status == at::MemOverlapStatus::Full && !is_pointwise);
+    });
+  };
+  return std::ranges::any_of(
+      arguments.slice(variant_ == Variant::InPlace ? 1 : 0), [&](const c10::IValue& argument) {
+        return argument.isOptionalTensorList() ? std::ranges::any_of(argument.toListRef(), overlaps)
+                                               : overlaps(argument);
+      });
 }
 
 }  // namespace torch_ort::aten_ops

@@ -113,7 +113,12 @@ Results pooled(const at::Tensor& x, size_t axes, const Sliding& sliding, bool ce
   for (size_t axis = 0; axis < counts.size(); ++axis) {
     if (padding[axis] > kernel[axis] / 2) return {};
   }
-  return resized(x, counts, axes);
+  Results results = resized(x, counts, axes);
+  // PyTorch's kernels take one volume as a batch of one, and so keep its channels last.
+  if (axes == 3 && x.dim() == 4 && !results.empty() && x.size(0) > 1 && x.stride(0) == 1) {
+    results[0].strides = {1, counts[1] * counts[2] * x.size(0), counts[2] * x.size(0), x.size(0)};
+  }
+  return results;
 }
 
 Results unpooled(const at::Tensor& x, const at::Tensor& indices, at::IntArrayRef space,

@@ -9,6 +9,7 @@
 #include "backend/compile/export.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/device/gradients.h"
 #include "backend/engine/difference.h"
 #include "backend/engine/settings.h"
 #include "backend/engine/stats.h"
@@ -107,11 +108,15 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("flush", [](int64_t index) { tape_of(index).flush("flush() was called"); });
   m.def("begin_optimizer_step", begin_optimizer_step);
   m.def("end_optimizer_step", end_optimizer_step);
+  m.def("begin_replacing_buffer", begin_replacing_buffer);
+  m.def("is_any_tensor_lost", Verdict::any_has_failed);
+  m.def("is_lost", [](at::TensorList tensors) { return std::ranges::any_of(tensors, is_lost); });
   m.def("is_checking", [] { return settings().check; });
   m.def("describe_difference", [](const at::Tensor& actual, const at::Tensor& expected) {
     return describe_difference(actual, expected);
   });
   m.def("user_line() -> str");
+  m.def("adopt_autocast(str name, str overload) -> ()");
   m.def("start_explaining", explanation::start);
   m.def("stop_explaining", stop_explaining);
   m.def("stats", stats_as_dicts);

@@ -15,4 +15,8 @@ inline at::Tensor tensor_of_bytes(std::string_view bytes) {
   return tensor;
 }
 
+inline std::string_view bytes_in(const at::Tensor& dense) {
+  return {static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()};
+}
+
 }  // namespace torch_ort::backend

@@ -90,7 +90,16 @@ class CheckpointFile : public torch::CustomClassHolder {
   checkpoint::Reader reader_;
 };
 
-// Returns errno, from which Python makes its own kind of error.
+// Python makes its own kind of error from it.
+int64_t errno_of(const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::system_error& error) {
+    return error.code().value();
+  }
+  return 0;
+}
+
 int64_t save_from_python(const std::string& path, const c10::Dict<std::string, at::Tensor>& tensors,
                          const c10::Dict<std::string, int64_t>& integers,
                          const c10::Dict<std::string, double>& reals,
@@ -103,20 +112,17 @@ int64_t save_from_python(const std::string& path, const c10::Dict<std::string, a
   copy(integers, checkpoint.properties);
   copy(reals, checkpoint.properties);
   copy(texts, checkpoint.properties);
-  try {
-    save_checkpoint(path, checkpoint);
-  } catch (const std::system_error& error) {
-    return error.code().value();
-  }
-  return 0;
+  return errno_of([&] { save_checkpoint(path, checkpoint); });
 }
 
 TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
   m.def("save_checkpoint", save_from_python);
+  m.def("replace_file", [](const std::string& path, const at::Tensor& data) {
+    return errno_of([&] { checkpoint::replace_file(path, backend::bytes_in(data)); });
+  });
   m.def("load_checkpoint_to_model", [](const std::string& path, const at::Tensor& model) {
-    const std::string_view bytes(static_cast<const char*>(model.const_data_ptr()), model.nbytes());
     try {
-      return backend::tensor_of_bytes(load_checkpoint_to_model(path, bytes));
+      return backend::tensor_of_bytes(load_checkpoint_to_model(path, backend::bytes_in(model)));
     } catch (const std::invalid_argument& error) {
       C10_THROW_ERROR(ValueError, error.what());  // which newer PyTorch no longer makes of it
     }
@@ -137,7 +143,7 @@ void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkp
   at::Tensor current;
   checkpoint::write(path, index, [&](const checkpoint::Entry& entry) {
     current = dense_on_cpu(checkpoint.tensors.at(entry.name));
-    return std::string_view(static_cast<const char*>(current.const_data_ptr()), current.nbytes());
+    return backend::bytes_in(current);
   });
 }
 

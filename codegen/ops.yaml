@@ -12,6 +12,7 @@
 #   lift     float arguments that become inputs of the graph, as scalars do.
 #   optional tensor arguments that may be missing, although the schema does not say so.
 #   random   true if the rule draws from Call::uniform.
+#   checks   true if the rule calls Call::check, so that the op can fail on its values.
 #   layer    true if the op applies a weight. The device prefers to cut a trace after such an op.
 #   float8   true if the rule takes or gives float8 tensors, as those of all views do.
 #   schema   for an op of our own, which is defined as torch_ort::<name>.
@@ -32,20 +33,28 @@ pointwise:
   div.Tensor: &div {promote: Float, rule: self / other}
   div.Scalar: *div
   div.Tensor_mode: &div_mode
+    checks: true
     promote: 'rounding_mode ? Common : Float'
     when: not_bool(self) || !rounding_mode
     rule: divide(call, self, other, rounding_mode)
   div.Scalar_mode: *div_mode
   floor_divide:
+    checks: true
     promote: Common
     when: not_bool(self)
     shape: promoted(self, other)
     rule: floor_divide(call, self, other)
   remainder.Tensor: &remainder
-    {promote: Common, when: not_bool(self), rule: "floored_remainder(call, self, other)"}
+    checks: true
+    promote: Common
+    when: not_bool(self)
+    rule: floored_remainder(call, self, other)
   remainder.Scalar: *remainder
   fmod.Tensor: &fmod
-    {promote: Common, when: not_bool(self), rule: "truncated_remainder(call, self, other)"}
+    checks: true
+    promote: Common
+    when: not_bool(self)
+    rule: truncated_remainder(call, self, other)
   fmod.Scalar: *fmod
   addcmul: {promote: Common, when: not_bool(self), rule: self + value * tensor1 * tensor2}
   addcdiv: {promote: Common, when: floating(self), rule: self + value * tensor1 / tensor2}
@@ -426,6 +435,7 @@ sorting:
   nanmedian: {<<: *median_of_all, rule: "median(call, flatten(self), 0, true)[0]"}
   mode: {shape: "selected(self, dim, keepdim, 1)", rule: "most_frequent(call, self, dim)"}
   searchsorted.Tensor: &search
+    checks: true
     promote: Exact
     when: '!side || *side == "right" || (*side == "left" && !right)'
     shape: searched(sorted_sequence, self.sizes(), out_int32, sorter)
@@ -441,6 +451,7 @@ sorting:
   isin.Tensor_Scalar:
     {promote: Exact, unused: [assume_unique], rule: (elements == test_element) ^ invert}
   histc:
+    checks: true
     when: not_bool(self) && bins > 0 && min.toDouble() <= max.toDouble()
     shape: sized(bins, self.scalar_type())
     rule: histogram(call, self, min, max)
@@ -517,50 +528,75 @@ view:
 
 indexing:
   index_select:
+    checks: true
     shape: index_select_result(self, dim, index)
     rule: select_indices(call, self, dim, index)
   take:
+    checks: true
     when: index.scalar_type() == at::kLong && can_index(self, index)
     shape: sized(index.sizes(), self.scalar_type())
     rule: take(call, self, index)
   nonzero_static:
     shape: sized({size, self.dim()}, at::kLong)
     rule: first_nonzeros(call, self, fill_value)
-  gather: {when: "can_index(self, index)", unused: [sparse_grad], rule: "gather_along(call, self, dim, index)"}
-  index.Tensor: {when: "integer_indices(self, indices)", rule: "advanced_index(call, self, indices)"}
+  gather:
+    checks: true
+    when: can_index(self, index)
+    unused: [sparse_grad]
+    rule: gather_along(call, self, dim, index)
+  index.Tensor:
+    checks: true
+    when: integer_indices(self, indices)
+    rule: advanced_index(call, self, indices)
 
 scatter:
-  scatter.src: &scatter {when: "can_index(self, index)", rule: "scatter_along(call, self, dim, index, src)"}
+  scatter.src: &scatter
+    checks: true
+    when: can_index(self, index)
+    rule: scatter_along(call, self, dim, index, src)
   scatter.reduce: {<<: *scatter, rule: "scatter_along(call, self, dim, index, src, {reduce})"}
   scatter.value: &scatter_value
+    checks: true
     when: can_index(self, index) && fits(value, self)
     rule: scatter_along(call, self, dim, index, value)
-  scatter.value_reduce: {<<: *scatter_value, rule: "scatter_along(call, self, dim, index, value, {reduce})"}
+  scatter.value_reduce:
+    {<<: *scatter_value, rule: "scatter_along(call, self, dim, index, value, {reduce})"}
   scatter_add: {<<: *scatter, rule: 'scatter_along(call, self, dim, index, src, {"add"})'}
   scatter_reduce.two:
+    checks: true
     when: &reducible can_index(self, index) && not_bool(self) && (floating(self) || reduce != "mean")
     rule: scatter_along(call, self, dim, index, src, {reduce, include_self})
-  index_copy: {when: "can_index(self, index)", rule: "scatter_slices(call, self, dim, index, source)"}
+  index_copy:
+    checks: true
+    when: can_index(self, index)
+    rule: scatter_slices(call, self, dim, index, source)
   index_add:
+    checks: true
     when: can_index(self, index) && fits(alpha, self) && not_bool(self)
     rule: scatter_slices(call, self, dim, index, scaled(source, alpha), {"add"})
   index_reduce:
-    {when: *reducible, rule: "scatter_slices(call, self, dim, index, source, {reduce, include_self})"}
+    checks: true
+    when: *reducible
+    rule: scatter_slices(call, self, dim, index, source, {reduce, include_self})
   index_fill.int_Scalar: &index_fill
+    checks: true
     when: fits(value, self)
     shape: index_fill_result(self, dim, index)
     rule: index_fill(call, self, dim, index, value)
   index_fill.int_Tensor: {<<: *index_fill, when: "value.dim() == 0 && same_dtype(value, self)"}
   index_put: &index_put
+    checks: true
     when: can_put(self, indices, values)
     rule: index_put(call, self, indices, values, accumulate)
   _index_put_impl: {<<: *index_put, shape: like(self), unused: [unsafe]}
   put:
+    checks: true
     when: index.scalar_type() == at::kLong && can_index(self, index) && same_dtype(self, source) &&
-          index.numel() == source.numel()
+          index.numel() == source.numel() && (accumulate || any_writer_may_win())
     shape: like(self)
     rule: put(call, self, index, source, accumulate)
   masked_scatter:
+    checks: true
     when: same_dtype(self, source) && can_index(source, self)
     shape: under_mask(self, mask)
     rule: masked_scatter(call, self, mask, source)
@@ -572,18 +608,22 @@ scatter:
 
 embedding:
   embedding:
+    checks: true
     shape: embedding_result(weight, indices)
     unused: [padding_idx, scale_grad_by_freq, sparse]  # they only affect the gradient
     rule: select_indices(call, weight, 0, indices)
   embedding_dense_backward:
+    checks: true
     when: '!scale_grad_by_freq'
     shape: embedding_gradient(grad_output, indices, num_weights)
     rule: embedding_backward(call, grad_output, indices, padding_idx)
   embedding_renorm:
+    checks: true
     when: floating(self) && !embedding_result(self, indices).empty()
     shape: like(self)
     rule: renorm_rows(call, self, indices, max_norm, norm_type)
   _embedding_bag: &bag
+    checks: true
     shape: bag_results(weight, indices, offsets, mode, per_sample_weights, include_last_offset)
     unused: [scale_grad_by_freq, sparse]
     rule: embedding_bag(call, weight, indices, offsets, mode, per_sample_weights, padding_idx)
@@ -593,7 +633,8 @@ random:
   uniform:
     random: true
     when: floating(self) && from <= to && fits(at::Scalar(from), self) &&
-          fits(at::Scalar(to), self) && fits(at::Scalar(to - from), self)
+          fits(at::Scalar(to), self) && fits(at::Scalar(to - from), self) &&
+          std::isfinite(to - from)
     shape: like(self)
     lift: [from, to]
     rule: uniform_between(call, from, to)
@@ -610,21 +651,28 @@ random:
   bernoulli.p:
     {random: true, when: p >= 0 && p <= 1, shape: like(self), lift: [p], rule: "bernoulli(call, p)"}
   bernoulli.Tensor:
+    checks: true
     random: true
     when: floating(p) && broadcasts_to(p, self.sizes())
     shape: like(self)
     rule: bernoulli(call, checked_chance(call, p))
   bernoulli:
-    {random: true, when: floating(self), shape: contiguous_like(self), rule: "bernoulli(call, checked_chance(call, self))"}
+    checks: true
+    random: true
+    when: floating(self)
+    shape: contiguous_like(self)
+    rule: bernoulli(call, checked_chance(call, self))
   normal.Tensor_float:
     {random: true, when: floating(mean) && std >= 0, shape: contiguous_like(mean), lift: [std], rule: "normal(call, mean, std)"}
   normal.float_Tensor:
+    checks: true
     random: true
     when: floating(std)
     shape: contiguous_like(std)
     lift: [mean]
     rule: &normal normal(call, mean, checked_deviation(call, std))
   normal.Tensor_Tensor:
+    checks: true
     random: true
     when: floating(mean, std)
     shape: contiguous_like(promoted(mean, std))
@@ -649,6 +697,7 @@ random:
   randperm.generator_out:
     {random: true, when: is_index(out), shape: "filling(out, n)", rule: permutation(call)}
   multinomial:
+    checks: true
     random: true
     shape: multinomial_result(self, num_samples, replacement)
     rule: multinomial(call, self, replacement)
@@ -666,10 +715,12 @@ random:
 
 loss:
   nll_loss_forward: &nll_loss
+    checks: true
     when: fits_classes(self, target, weight)
     rule: nll_loss(call, self, {call, self, target, weight, ignore_index}, reduction)
   nll_loss2d_forward: {<<: *nll_loss, shape: "spatial_nll_results(self, target, reduction)"}
   nll_loss_backward: &nll_loss_backward
+    checks: true
     when: 'fits_classes(self, target, weight) && floating(grad_output, self, total_weight) &&
            grad_output.numel() == (reduction == 0 ? target.numel() : 1) && total_weight.numel() == 1'
     rule: nll_loss_backward(grad_output, self, {call, self, target, weight, ignore_index}, reduction,
@@ -703,11 +754,13 @@ loss:
     <<: *loss_backward
     rule: loss_gradient(grad_output, minimum(maximum(self - target, -delta), delta), reduction)
   multi_margin_loss:
+    checks: true
     when: p.equal(1) || p.equal(2)
     fixed: {p: [2]}
     shape: margin_loss_result(self, target, weight, reduction)
     rule: multi_margin_loss(call, self, target, p, margin, weight, reduction)
   binary_cross_entropy:
+    checks: true
     promote: Self
     when: &probabilities floating(self, target) && self.sizes() == target.sizes() &&
           (!weight || !weight->defined() || broadcasts_to(*weight, self.sizes()))
@@ -735,7 +788,7 @@ linear:
   addmv:
     when: floating(self, mat, vec)
     fixed: {beta: [0]}
-    rule: add_bias(flatten(matmul(mat, unsqueeze(vec, 1))), self, beta, alpha)
+    rule: add_bias(flatten(matmul(widen(mat), unsqueeze(widen(vec), 1))), self, beta, alpha)
   addr:
     when: floating(self, vec1, vec2) && vec1.dim() == 1 && vec2.dim() == 1
     fixed: {beta: [0]}
@@ -746,7 +799,7 @@ linear:
           batch1.size(0) == batch2.size(0) && batch1.size(2) == batch2.size(1)
     fixed: {beta: [0]}
     shape: plus_bias(self, {batch1.size(1), batch2.size(2)})
-    rule: add_bias(summed_products(batch1, batch2), self, beta, alpha)
+    rule: add_bias(summed_products(widen(batch1), widen(batch2)), self, beta, alpha)
   addmm:
     layer: true
     when: floating(self, mat1, mat2) && mat1.dim() == 2 && mat2.dim() == 2 &&
@@ -787,16 +840,19 @@ linear:
     shape: scaled_product(self, mat2, scale_a, scale_b, bias, out_dtype)
     rule: scaled_matmul({self, mat2, scale_a, scale_b, bias}, call.result().dtype, use_fast_accum)
   _grouped_mm:
+    checks: true
     layer: true
     when: '!is_given(bias) && out_dtype.value_or(self.scalar_type()) == self.scalar_type()'
     shape: grouped_product(self, mat2, offs)
     rule: grouped_product(call, self, mat2, offs)
   # These stand for the ops of Transformers that have the same arguments.
   experts_mm:
+    checks: true
     schema: (Tensor input, Tensor weight, Tensor offs) -> Tensor
     shape: grouped_product(input, weight, offs)
     rule: grouped_product(call, input, weight, offs)
   experts_mm_backward:
+    checks: true
     schema: (Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)
     shape: grouped_gradients(input, weight, offs, grad_output)
     rule: grouped_gradients(call, input, weight, offs, grad_output)
@@ -922,22 +978,33 @@ pooling:
   adaptive_max_pool3d:
     {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 3)"}
   max_pool2d_with_indices_backward:
+    checks: true
     when: floating(grad_output, self)
     rule: max_pool_images_backward(call, grad_output, indices,
                                    pooling_attributes(2, kernel_size, stride, padding, dilation, ceil_mode))
   max_pool3d_with_indices_backward:
+    checks: true
     when: floating(grad_output, self)
     unused: [kernel_size, stride, padding, dilation, ceil_mode]  # the indices say it all
     shape: gradient_of(self, grad_output, unpooled(grad_output, indices, last_sizes(grad_output, 3), 3))
     rule: unpool(call, grad_output, indices, 3, "add")
   adaptive_max_pool2d_backward:
-    {when: "floating(grad_output, self)", rule: 'unpool(call, grad_output, indices, 2, "add")'}
+    checks: true
+    when: floating(grad_output, self)
+    rule: unpool(call, grad_output, indices, 2, "add")
   adaptive_max_pool3d_backward:
-    {when: "floating(grad_output, self)", rule: 'unpool(call, grad_output, indices, 3, "add")'}
+    checks: true
+    when: floating(grad_output, self)
+    rule: unpool(call, grad_output, indices, 3, "add")
   max_unpool2d:
-    {shape: "unpooled(self, indices, output_size, 2)", rule: 'unpool(call, self, indices, 2, "")'}
+    checks: true
+    when: any_writer_may_win()
+    shape: unpooled(self, indices, output_size, 2)
+    rule: unpool(call, self, indices, 2, "")
   max_unpool3d:
-    when: stride.size() == 3 && padding.size() == 3 && std::ranges::min(stride) > 0
+    checks: true
+    when: stride.size() == 3 && padding.size() == 3 && std::ranges::min(stride) > 0 &&
+          any_writer_may_win()
     shape: unpooled(self, indices, output_size, 3)
     rule: unpool(call, self, indices, 3, "")
   avg_pool2d:
@@ -979,18 +1046,19 @@ resampling:
     when: floating(self)
     rule: resample(call, self, std::ssize(padding) / 2, reflecting(padding))
   reflection_pad2d: {<<: *reflection_pad, shape: "padded(self, padding, 2, true)"}
-  reflection_pad3d: *reflection_pad
+  reflection_pad3d: {<<: *reflection_pad, shape: "padded(self, padding, 3, true)"}
   reflection_pad1d_backward: &reflection_pad_backward
     when: floating(grad_output, self)
     rule: resample_backward(call, grad_output, std::ssize(padding) / 2, reflecting(padding))
   reflection_pad2d_backward:
     {<<: *reflection_pad_backward, shape: "gradient_of(self, grad_output, padded(self, padding, 2, true))"}
-  reflection_pad3d_backward: *reflection_pad_backward
+  reflection_pad3d_backward:
+    {<<: *reflection_pad_backward, shape: "gradient_of(self, grad_output, padded(self, padding, 3, true))"}
   replication_pad1d: &replication_pad
     when: floating(self)
     rule: resample(call, self, std::ssize(padding) / 2, replicating(padding))
-  replication_pad2d: *replication_pad
-  replication_pad3d: *replication_pad
+  replication_pad2d: {<<: *replication_pad, shape: "padded(self, padding, 2, false)"}
+  replication_pad3d: {<<: *replication_pad, shape: "padded(self, padding, 3, false)"}
   replication_pad1d_backward: &replication_pad_backward
     when: floating(grad_output, self)
     rule: resample_backward(call, grad_output, std::ssize(padding) / 2, replicating(padding))
@@ -1001,18 +1069,15 @@ resampling:
 
   upsample_nearest1d: &up
     {when: floating(self), unused: [output_size], rule: "resample(call, self, 1, nearest({scales}))"}
-  upsample_nearest2d:
-    {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}))"}
+  upsample_nearest2d: {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}))"}
   upsample_nearest3d:
     {<<: *up, rule: "resample(call, self, 3, nearest({scales_w, scales_h, scales_d}))"}
-  _upsample_nearest_exact1d:
-    {<<: *up, rule: "resample(call, self, 1, nearest({scales}, 0.5))"}
+  _upsample_nearest_exact1d: {<<: *up, rule: "resample(call, self, 1, nearest({scales}, 0.5))"}
   _upsample_nearest_exact2d:
     {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}, 0.5))"}
   _upsample_nearest_exact3d:
     {<<: *up, rule: "resample(call, self, 3, nearest({scales_w, scales_h, scales_d}, 0.5))"}
-  upsample_linear1d:
-    {<<: *up, rule: "resample(call, self, 1, linear({scales}, align_corners))"}
+  upsample_linear1d: {<<: *up, rule: "resample(call, self, 1, linear({scales}, align_corners))"}
   upsample_bilinear2d:
     {<<: *up, rule: "resample(call, self, 2, linear({scales_w, scales_h}, align_corners))"}
   upsample_trilinear3d:

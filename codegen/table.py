@@ -39,6 +39,7 @@ class Row:
     shape: str | None = None
     schema: str | None = None
     random: bool = False
+    checks: bool = False
     layer: bool = False
     float8: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)

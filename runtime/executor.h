@@ -22,6 +22,9 @@ struct Turnover {
   std::function<void(size_t input)> finish_with;  // it may name inputs past the caller's
 };
 
+// How far a run that failed had come with an output.
+enum class Progress : uint8_t { Untouched, Partial, Finished };
+
 // What one run of a graph reads and writes. Buffers are dense, aligned to kBufferAlignment and in
 // the executor's memory, and the caller allocates them all.
 struct Bindings {
@@ -34,6 +37,9 @@ struct Bindings {
   std::span<const uint64_t> stamps;
   // Only if Program::gains_from_freeing(). The outputs that it is to allocate are then null.
   const Turnover* turnover = nullptr;
+  // Empty, or Untouched for each output. A run that raises updates it, if it may have written over
+  // or freed an input. The status then holds for the outputs that are finished.
+  std::span<Progress> progress;
 };
 
 // An output that may be written over an input of the same size, which the caller no longer needs.

@@ -69,6 +69,10 @@ inline Values embedding_bag(const Call& call, Value weight, Value indices, Value
     return {mode == 0 ? sums : sums / cast(unsqueeze(maximum(sizes, 1), 1), sums.dtype()), bags,
             sizes, sizes};
   }
+  if (rows.size(0) == 0) {
+    return {full(g, call.result(), 0), bags, sizes,
+            full(g, {DType::Int64, call.result().shape}, 0)};
+  }
   const Value peaks = collect(vectors, "amax");
   const Value is_peak = vectors == gather(peaks, flatten(slots), 0);
   const Value first = collect(

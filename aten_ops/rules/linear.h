@@ -8,10 +8,11 @@
 
 namespace torch_ort::aten_ops {
 
+// The product has not been rounded to a half type, where it could overflow before it is scaled.
 // With a beta of 0, not even a NaN in the bias shows.
 inline Value add_bias(Value product, Value bias, Value beta, Value alpha) {
-  const DType dtype = compute_type(product.dtype());
-  const Value scaled = widen(product) * cast(alpha, dtype);
+  const DType dtype = product.dtype();
+  const Value scaled = product * cast(alpha, dtype);
   return is_constant(beta, 0) ? scaled : scaled + widen(bias) * cast(beta, dtype);
 }
 
@@ -20,7 +21,7 @@ inline Value add_product(const Call& call, Value bias, Value a, Value b, Value b
   if (is_constant(beta, 1) && is_constant(alpha, 1) && a.rank() == 2) {
     return call.builder().add(Op::Gemm, {a, b, bias}, call.result());
   }
-  return add_bias(matmul(a, b), bias, beta, alpha);
+  return add_bias(matmul(widen(a), widen(b)), bias, beta, alpha);
 }
 
 inline Value linear(const Call& call, Value input, Value weight, std::optional<Value> bias) {

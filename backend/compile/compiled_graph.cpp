@@ -8,6 +8,8 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/engine/early_checks.h"
+#include "backend/engine/flags.h"
 #include "backend/engine/settings.h"
 #include "runtime/aten_memory.h"
 
@@ -32,6 +34,14 @@ Engine& choose_engine(c10::Device device, const std::string& requested) {
   if (memory.is_cuda()) return engine_for("cuda", memory.index());
   const std::string& preferred = settings().executor;
   return engine_for(preferred.empty() || preferred == "cuda" ? "cpu" : preferred, 0);
+}
+
+// Null if the engine is synchronous, or unless all checks are of values that are quick to get.
+std::unique_ptr<GraphPlans> plan_early_checks(Engine& engine, const graph::Graph& graph) {
+  if (!engine.traits().is_asynchronous || graph.checks.empty() || !is_costly(graph)) return nullptr;
+  graph::Graph checks = any_failure(graph);
+  if (is_costly(checks)) return nullptr;
+  return std::make_unique<GraphPlans>(engine, std::move(checks), Ops());
 }
 
 graph::Ints strides_in_order(at::IntArrayRef sizes, const graph::Ints& order) {
@@ -74,7 +84,7 @@ CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
       device_(device),
       engine_(choose_engine(device, executor)),
       plans_(engine_, lowering->finish(), lowering->ops()),
-      early_checks_(EarlyChecks::of(engine_, plans_.graph())),
+      early_checks_(plan_early_checks(engine_, plans_.graph())),
       stamps_(freeze ? plans_.graph().inputs.size() : 0) {
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
@@ -166,18 +176,21 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
   const GraphCall call(operands, symbols);
-  std::optional<EarlyChecks::Answer> answer;
-  if (early_checks_) answer.emplace(early_checks_->start(call, addresses, draws));
+  std::optional<Flags> early;
+  if (early_checks_) {
+    explanation::Preparation work;
+    early.emplace(early_checks_->get(call, {}, {}, work)->run(addresses, draws, {}).outputs[0]);
+  }
   runtime::Donations offered = offer_inputs(inputs, operands);
   // A call that raises must leave its inputs as they were.
-  if (!offered.empty() && !graph.checks.empty() && !(answer && answer->passed())) offered.clear();
+  if (!offered.empty() && !graph.checks.empty() && !(early && early->are_clear())) offered.clear();
   explanation::Preparation work;
   const auto executable = plans_.get(call, offered, stamps, work);
   auto [outputs, status] = executable->run(addresses, draws, stamps);
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);
   }
-  if (status && !(answer && answer->passed())) {
+  if (status && !(early && early->are_clear())) {
     // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
     Verdict verdict(executable->graph(), status, {});
     for (size_t i = 0; i < outputs.size(); ++i) {

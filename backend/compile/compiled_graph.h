@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "backend/compile/early_checks.h"
 #include "backend/compile/fx_lowering.h"
 #include "backend/compile/graph_plans.h"
 #include "backend/compile/native_stamps.h"
@@ -50,7 +49,7 @@ class CompiledGraph : public torch::CustomClassHolder {
   c10::Device device_;
   Engine& engine_;
   GraphPlans plans_;
-  std::unique_ptr<EarlyChecks> early_checks_;
+  std::unique_ptr<GraphPlans> early_checks_;
   std::mutex mutex_;
   std::vector<NativeStamp> stamps_;  // empty without `freeze`
 };

@@ -11,12 +11,24 @@ namespace torch_ort {
 namespace backend {
 namespace {
 
+void copy_start(LazyStorage& to, LazyStorage& from, size_t bytes) {
+  Tape& tape = tape_of(from.device);
+  TORCH_CHECK(
+      to.device == from.device,
+      "a copy-on-write storage can be given its own contents only while its device is current");
+  if (bytes == 0 || tape.is_blank(from)) return;
+  const NativeWork work({kOrt, from.device});
+  const auto count = static_cast<int64_t>(bytes);
+  runtime::bytes_of(tape.materialize(to, Access::Write), count)
+      .copy_(runtime::bytes_of(tape.materialize(from, Access::Read), count));
+}
+
 class Allocator final : public c10::DeviceAllocator {
  public:
   c10::DataPtr allocate(size_t bytes) override { return new_data_ptr(current_device(), bytes); }
 
-  void copy_data(void* /*to*/, const void* /*from*/, size_t /*bytes*/) const override {
-    TORCH_CHECK(false, "the ort device has no copy-on-write storages");
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    copy_start(*storage_at(to), *storage_at(from), bytes);
   }
 
   bool initialized() override { return true; }
@@ -83,8 +95,9 @@ at::Tensor new_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::Scalar
 }
 
 at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
-  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided && !tensor.is_quantized(),
-                              "the ort device has no sparse, quantized or other special tensors");
+  TORCH_CHECK_NOT_IMPLEMENTED(
+      tensor.layout() == at::kStrided && !tensor.is_quantized(),
+      "the ort device has no compressed sparse, quantized or other special tensors");
   const auto address = reinterpret_cast<uintptr_t>(tensor.storage().data());
   if (tensor.use_count() > 1 || tensor.storage().use_count() > 1 || !tensor.storage().resizable() ||
       address % runtime::kBufferAlignment != 0) {
@@ -100,14 +113,8 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
   LazyStorage& old = lazy_storage(storage);
   TORCH_CHECK(!old.is_shared(),
               "memory that is shared with a cpu or cuda tensor cannot be resized");
-  Tape& tape = tape_of(old.device);
   const c10::Storage resized = new_storage(old.device, bytes);
-  const auto kept = static_cast<int64_t>(std::min(bytes, old.bytes));
-  if (kept > 0 && !tape.is_blank(old)) {
-    const NativeWork work(storage.device());
-    runtime::bytes_of(tape.materialize(lazy_storage(resized), Access::Write), kept)
-        .copy_(runtime::bytes_of(tape.materialize(old, Access::Read), kept));
-  }
+  copy_start(lazy_storage(resized), old, std::min(bytes, old.bytes));
   storage.set_data_ptr_noswap(resized.set_data_ptr({}));
   storage.set_nbytes(bytes);
 }

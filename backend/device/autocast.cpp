@@ -1,5 +1,7 @@
 // torch.autocast("ort"), with the same lists of ops as CUDA.
 
+#include "backend/device/autocast.h"
+
 #include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/autocast_mode.h>
 #include <torch/library.h>
@@ -11,6 +13,8 @@ namespace torch_ort::backend {
 namespace {
 
 using at::autocast::is_eligible;
+
+constexpr c10::DispatchKey kAutocast = c10::DispatchKey::AutocastPrivateUse1;
 
 enum class Policy : uint8_t {
   LowerPrecision,
@@ -39,7 +43,7 @@ void cast_tensors(const std::span<c10::IValue> arguments, at::ScalarType dtype) 
 
 template <Policy kPolicy>
 void autocast(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
-  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::DispatchKey::AutocastPrivateUse1);
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(kAutocast);
   const auto arguments = std::span(*stack).last(op.schema().arguments().size());
   at::ScalarType dtype =
       kPolicy == Policy::Float32 ? at::kFloat : at::autocast::get_autocast_dtype(kOrt);
@@ -70,7 +74,25 @@ void add(torch::Library& library, const std::string& name, const std::string& ov
                torch::CppFunction::makeFromBoxedFunction<&autocast<kPolicy>>());
 }
 
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) { m.fallback(torch::CppFunction::makeFallthrough()); }
+// An op that its library autocasts on cpu or cuda gets a kernel from _foreign_autocast.py.
+void pass_or_adopt(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
+                   torch::jit::Stack* stack) {
+  using enum c10::DispatchKey;
+  static const auto adopt =
+      c10::Dispatcher::singleton().findSchemaOrThrow("torch_ort::adopt_autocast", "");
+  const bool has_rule =
+      op.hasKernelForDispatchKey(AutocastCPU) || op.hasKernelForDispatchKey(AutocastCUDA);
+  if (has_rule && !op.schema().name().starts_with("aten::") && adopt.hasKernelForDispatchKey(CPU)) {
+    torch::jit::Stack names{op.schema().name(), op.schema().overload_name()};
+    adopt.callBoxedForDispatchKey(CPU, names);
+    return op.redispatchBoxed(keys, stack);
+  }
+  op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAutocast), stack);
+}
+
+TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<&pass_or_adopt>());
+}
 
 #define LOWER_PRECISION(name, ...) add<Policy::LowerPrecision>(m, #name, #__VA_ARGS__);
 #define FLOAT32(name, ...) add<Policy::Float32>(m, #name, #__VA_ARGS__);
@@ -89,4 +111,16 @@ TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
 }
 
 }  // namespace
+
+void bypass_autocast() {
+  static auto* library = new torch::Library(torch::Library::IMPL, "aten", kAutocast, __FILE__, 0);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  for (const c10::OperatorName& name : dispatcher.getAllOpNames()) {
+    const auto op = dispatcher.findSchema(name);
+    if (op && name.getNamespace() == "aten" && !op->hasKernelForDispatchKey(kAutocast)) {
+      library->impl(c10::toString(name).c_str(), torch::CppFunction::makeFallthrough());
+    }
+  }
+}
+
 }  // namespace torch_ort::backend

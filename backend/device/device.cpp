@@ -82,11 +82,21 @@ void end_optimizer_step() {
   for_each_tape([](Tape& tape) { tape.flush("an optimizer step ended"); });
 }
 
+void verify_checks(std::string_view reason) {
+  for_each_tape([&](Tape& tape) { tape.verify(reason); });
+}
+
+void begin_replacing_buffer() {
+  for_each_tape(
+      [](Tape& tape) { tape.verify_in_training("a module's buffer was to be replaced"); });
+}
+
 void empty_caches() {
   for_each_tape([](Tape& tape) { tape.engine().executor->empty_cache(); });
 }
 
 at::Tensor materialize(const at::Tensor& tensor, Access access, std::string_view reason) {
+  if (access == Access::Write) stop_sharing_clones(tensor.storage());
   LazyStorage& storage = lazy_storage(tensor);
   TORCH_CHECK(extent_in_bytes(tensor) <= storage.bytes, "a tensor of sizes ", tensor.sizes(),
               " is out of bounds for its storage of ", storage.bytes, " bytes");

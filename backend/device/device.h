@@ -38,6 +38,9 @@ struct NativeWork {
 // every training step is cut alike.
 void begin_optimizer_step();
 void end_optimizer_step();
+// These raise if a check that no one has looked at fails, on any device.
+void verify_checks(std::string_view reason);
+void begin_replacing_buffer();
 void empty_caches();
 
 // Brings an "ort" tensor up to date, and returns a cpu or cuda tensor on the same memory.

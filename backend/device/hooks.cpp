@@ -1,17 +1,13 @@
-// What PyTorch asks of an accelerator once its name is claimed.
+#include "backend/device/hooks.h"
 
-#include <ATen/Context.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 
 #include "backend/device/allocator.h"
-#include "backend/device/collectives.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/device/pinned_memory.h"
-#include "backend/torch_ort.h"
 
-namespace torch_ort {
-namespace backend {
+namespace torch_ort::backend {
 namespace {
 
 class Hooks final : public at::PrivateUse1HooksInterface {
@@ -41,18 +37,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
 };
 
 }  // namespace
-}  // namespace backend
 
-void claim() {
-  static const bool claimed = [] {
-    c10::register_privateuse1_backend("ort");
-    at::RegisterPrivateUse1HooksInterface(new backend::Hooks());
-    // Until then, PyTorch takes no memory to be pinned.
-    at::globalContext().lazyInitDevice(c10::kPrivateUse1);
-    backend::register_collectives();
-    return true;
-  }();
-  static_cast<void>(claimed);
-}
+void register_hooks() { at::RegisterPrivateUse1HooksInterface(new Hooks()); }
 
-}  // namespace torch_ort
+}  // namespace torch_ort::backend

@@ -174,7 +174,8 @@ void check_not_in_bad_fork() {
 void raise_if_out_of_memory(const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
   const std::string_view message = own != nullptr ? own->what_without_backtrace() : error.what();
-  for (const char* sign : {"can't allocate memory", "Failed to allocate memory", "bad_alloc"}) {
+  for (const char* sign :
+       {"can't allocate memory", "Failed to allocate memory", "bad_alloc", "_ALLOC_FAILED"}) {
     TORCH_CHECK_WITH(OutOfMemoryError, message.find(sign) == std::string_view::npos,
                      "torch_ort is out of memory: ", message);
   }

@@ -39,19 +39,20 @@ size_t Executable::bytes_held() const {
 }
 
 Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
-                                    std::span<const uint64_t> stamps,
-                                    const SpentInputs& spent) const {
+                                    std::span<const uint64_t> stamps, const SpentInputs& spent,
+                                    Remains* remains) const {
   RECORD_FUNCTION("torch_ort::run", c10::ArrayRef<const c10::IValue>());
   // Frozen weights change the rounding.
   if (source_->is_deterministic || at::globalContext().deterministicAlgorithms()) stamps = {};
   const runtime::Bindings bindings{.inputs = inputs, .scalars = scalars, .stamps = stamps};
-  Results results = fresh_ ? run_and_compare(*fresh_, bindings) : run_program(bindings, spent);
+  Results results =
+      fresh_ ? run_and_compare(*fresh_, bindings) : run_program(bindings, spent, remains);
   ++runtime::counters().graphs_run;
   return results;
 }
 
-Executable::Results Executable::run_program(runtime::Bindings bindings,
-                                            const SpentInputs& spent) const {
+Executable::Results Executable::run_program(runtime::Bindings bindings, const SpentInputs& spent,
+                                            Remains* remains) const {
   Results results{std::vector<c10::Storage>(output_bytes_.size())};
   const auto allocate = [&](size_t output) {
     return (results.outputs[output] = engine_.allocate(output_bytes_[output])).mutable_data();
@@ -75,9 +76,12 @@ Executable::Results Executable::run_program(runtime::Bindings bindings,
     results.status = engine_.allocate(checks * sizeof(int32_t));
     bindings.status = results.status.mutable_data();
   }
+  std::vector<runtime::Progress> progress(remains != nullptr ? outputs.size() : 0);
+  bindings.progress = progress;
   try {
     program_->run(bindings);
   } catch (const std::exception& error) {
+    if (remains != nullptr) *remains = {std::move(results), std::move(progress)};
     raise_if_out_of_memory(error);
     throw;
   }

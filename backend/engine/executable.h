@@ -49,6 +49,11 @@ class Executable {
     c10::Storage status;                // null if the graph has no checks
   };
 
+  // What is left of a run that raised.
+  struct Remains : Results {
+    std::vector<runtime::Progress> progress;  // by output; empty if it never began
+  };
+
   // `sizes` are the values of the source's table.
   Executable(Engine& engine, std::shared_ptr<const Source> source,
              std::unique_ptr<runtime::Program> program, graph::Ints sizes = {});
@@ -57,7 +62,8 @@ class Executable {
   void check_against(std::unique_ptr<const Executable> fresh) { fresh_ = std::move(fresh); }
 
   Results run(std::span<void* const> inputs, std::span<const int64_t> scalars,
-              std::span<const uint64_t> stamps, const SpentInputs& spent = {}) const;
+              std::span<const uint64_t> stamps, const SpentInputs& spent = {},
+              Remains* remains = nullptr) const;
 
   const Source& source() const { return *source_; }
   // Its sizes may be tracked ones, which must not be looked at.
@@ -67,7 +73,8 @@ class Executable {
   size_t bytes_held() const;
 
  private:
-  Results run_program(runtime::Bindings bindings, const SpentInputs& spent) const;
+  Results run_program(runtime::Bindings bindings, const SpentInputs& spent,
+                      Remains* remains = nullptr) const;
   Results run_and_compare(const Executable& fresh, const runtime::Bindings& bindings) const;
 
   Engine& engine_;

@@ -24,8 +24,9 @@ class BriefLock {
   std::atomic<bool> is_held_ = false;
 };
 
-// The storages that tensors refer to. Pickling, and PyTorch's older file format, know a storage
-// only by its address. That is rare, so this is a list, which is quick to join and slow to search.
+// The storages that tensors refer to. Pickling, PyTorch's older file format and copy-on-write
+// know a storage only by its address. That is rare, so this is a list, which is quick to join and
+// slow to search.
 class Referenced {
  public:
   static Referenced& get() {
@@ -108,11 +109,20 @@ uint64_t LazyStorage::stamp() {
 LazyStorage& lazy_storage(const c10::Storage& storage) {
   auto* lazy = storage.data_ptr().cast_context<LazyStorage>(release);
   if (lazy != nullptr) return *lazy;
-  lazy = Referenced::get().find(storage.data());
+  lazy = storage_at(storage.data());
   TORCH_CHECK(lazy != nullptr && lazy->bytes == storage.nbytes(),
               "this ort tensor was made from a raw pointer, but ort pointers lead to no memory; "
               "torch_ort.to_native() gives a tensor whose pointer does");
   return *lazy;
+}
+
+LazyStorage* storage_at(const void* address) { return Referenced::get().find(address); }
+
+void allow_clones(const c10::Storage& storage) {
+  if (storage.data_ptr().get_deleter() != release) return;
+  void* address = storage.mutable_data();
+  const auto release_at = [](void* found) { release(storage_at(found)); };
+  storage.set_data_ptr({address, address, release_at, storage.device()}).release_context();
 }
 
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {

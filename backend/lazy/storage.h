@@ -1,6 +1,8 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+#include <c10/core/impl/COWDeleter.h>
 
 #include <atomic>
 #include <cstdint>
@@ -28,6 +30,9 @@ class LazyStorage : public c10::intrusive_ptr_target {
   // The real memory. It is null until something needs it, and stale while a write is pending.
   const c10::Storage& buffer() const { return buffer_; }
   c10::Storage exchange_buffer(c10::Storage buffer);
+  // Whether it has never held anything, apart from what pending ops write. One whose graph failed
+  // has no buffer either, but is an input of later graphs, so that the failure spreads.
+  bool is_blank() const { return !buffer_ && !origin.verdict; }
   // Whether a cpu or cuda tensor of the user's is on the buffer. Then the buffer must stay, be up
   // to date after every op, and be taken to change at any time.
   bool is_shared() const { return was_shared_ && (is_borrowed_ || buffer_.use_count() > 1); }
@@ -68,7 +73,19 @@ inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
   return lazy_storage(tensor.storage());
 }
 
+// Slow, and null if no tensor refers to a storage with this address.
+LazyStorage* storage_at(const void* address);
+
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);
+// PyTorch can share a data pointer between clones only if its context is its address.
+void allow_clones(const c10::Storage& storage);
+
+// Before a write. A copy-on-write storage, as from `torch._lazy_clone`, gets contents of its own.
+inline void stop_sharing_clones(const c10::Storage& storage) {
+  if (storage.data_ptr().get_deleter() != c10::impl::cow::cow_deleter) return;
+  const c10::DeviceGuard guard(storage.device());
+  storage.mutable_data_ptr();
+}
 
 // How much of its storage a tensor needs.
 size_t extent_in_bytes(const at::Tensor& tensor);

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "backend/engine/settings.h"
+#include "backend/lazy/autograd_state.h"
+#include "backend/lazy/salvage.h"
 #include "runtime/aten_memory.h"
 #include "runtime/counters.h"
 #include "runtime/streams.h"
@@ -24,26 +27,9 @@ constexpr size_t kFirstGpuTrace = 128;
 constexpr size_t kLongestWait = 64;
 constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
-// With fewer bytes in inputs that are no longer needed, they are freed after the run.
-constexpr size_t kFewestSpentBytes = size_t{16} << 20;
 
 bool any_is_shared(std::span<const Trace::Slot> slots) {
   return std::ranges::any_of(slots, [](const auto& slot) { return slot.storage->is_shared(); });
-}
-
-// Whether nothing else can see the buffer, and its memory is an allocator's, which needs no Python.
-bool is_spent(const LazyStorage& storage) {
-  const c10::Storage& buffer = storage.buffer();
-  return !storage.referenced && !storage.is_shared() && buffer.use_count() == 1 &&
-         buffer.resizable();
-}
-
-uint64_t stamp_of(const Trace::Slot& slot) { return slot.written ? 0 : slot.storage->stamp(); }
-
-void raise_faults(std::span<const at::Tensor> results) {
-  for (const at::Tensor& result : results) {
-    if (const graph::Check* fault = lazy_storage(result).origin.fault()) raise(*fault);
-  }
 }
 
 }  // namespace
@@ -53,12 +39,19 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
       first_cut_(engine.traits().is_asynchronous ? kFirstGpuTrace : kLongestTrace),
       checker_(std::move(checker)),
       next_cut_(first_cut_),
-      plans_(engine) {}
+      runner_(engine) {}
 
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
+  for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
   Locked locked(mutex_);
   if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
+  if (has_open_checks() && updates_state(call)) verify(locked, "an op was to update a buffer");
+  const bool may_spoil_state = call.op.has_checks && updates_state_at_indices(call);
+  if (may_spoil_state) {
+    verify(locked, "an op was to update a buffer");
+    cut(locked, "an op was to update a buffer at indices");
+  }
   size_t known_slots = trace_.slots().size();
   if (!trace_.append(call)) {
     cut(locked, "a storage was used in a second dtype");
@@ -66,17 +59,104 @@ bool Tape::record(const OpCall& call) {
     if (!trace_.append(call)) return false;
   }
   runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+  note_checks(call);
   if (checker_) checker_->check_op(call);
+  if (may_spoil_state) run_or_undo(locked, lazy_storage(call.results.front()));
   if (settings().sync) {
     cut(locked, "TORCH_ORT_SYNC is set");
-    raise_faults(call.results);
+    for (const at::Tensor& result : call.results) raise_fault(lazy_storage(result));
   } else if (any_is_shared(std::span(trace_.slots()).subspan(known_slots))) {
     restart(locked, "an op used memory that is shared with a cpu or cuda tensor");
-    raise_faults(call.results);
+    for (const at::Tensor& result : call.results) raise_fault(lazy_storage(result));
   } else if (trace_.op_count() >= next_cut_ + (trace_.has_layers() ? kLongestWait : 0)) {
     cut_for_length(locked);
   }
   return true;
+}
+
+// Whether the call writes what outlives a training step, such as a running mean. Eager PyTorch
+// would not have come this far after a bad index.
+bool Tape::updates_state(const OpCall& call) const {
+  // A batch norm has its statistics among its results, and needs no autograd to be training.
+  const bool has_statistics = call.results.size() > 1;
+  if (!is_training_ && !has_statistics) return false;
+  const auto is_older_than_checks = [&](const at::Tensor& result) {
+    const LazyStorage& storage = lazy_storage(result);
+    return storage.buffer() ||
+           (storage.slot != LazyStorage::kNoSlot && std::cmp_less(storage.slot, slots_at_check_));
+  };
+  return std::ranges::any_of(call.results, is_older_than_checks) && !is_differentiating() &&
+         (has_statistics || !is_differentiated(call));
+}
+
+// An embedding's `max_norm` writes its weight before autograd has seen any op.
+bool Tape::updates_state_at_indices(const OpCall& call) const {
+  return (is_training_ || call.op.name == "aten::embedding_renorm") &&
+         lazy_storage(call.results.front()).buffer() && !is_differentiating() &&
+         !is_differentiated(call);
+}
+
+// The trace is one op that writes `storage`. If its check fails, that keeps what it held.
+void Tape::run_or_undo(Locked& locked, LazyStorage& storage) {
+  const runtime::OnDefaultStream stream(engine_.memory);
+  if (runner_.check_early(trace_).are_clear()) return;
+  const runtime::PlainDispatch plain;
+  const auto contents = [&] {
+    return runtime::bytes_of(storage.buffer(), static_cast<int64_t>(storage.bytes));
+  };
+  const at::Tensor before = contents().clone();
+  const Origin origin = storage.origin;
+  cut(locked, "an op that updates a buffer had a bad index");
+  if (const auto fault = checks_.close()) {
+    contents().copy_(before);
+    storage.origin = origin;
+    raise(*fault);
+  }
+}
+
+void Tape::note_checks(const OpCall& call) {
+  if (call.op.has_checks && !is_in_built_in_derivative()) {
+    trace_.note_checks();
+    has_open_checks_ = true;
+    // Its own results come last, and are no older than it is.
+    const auto results = trace_.results_of(trace_.op_count() - 1);
+    slots_at_check_ = results.empty() ? trace_.slots().size() : results.front();
+  }
+  if (!is_training_) is_training_ = is_differentiated(call);
+}
+
+void Tape::verify(std::string_view reason) {
+  Locked locked(mutex_);
+  verify(locked, reason);
+}
+
+void Tape::verify_in_training(std::string_view reason) {
+  Locked locked(mutex_);
+  if (is_training_ && has_open_checks()) verify(locked, reason);
+}
+
+void Tape::verify(Locked& locked, std::string_view reason) {
+  const bool must_wait = !checks_.is_empty() && engine_.traits().is_asynchronous;
+  checks_.send_statuses();
+  // A GPU gets all that is pending, so that it has work while the host waits.
+  if (must_wait || trace_.ops_to_last_check() != 0) cut(locked, reason);
+  has_open_checks_ = false;
+  if (const auto fault = checks_.close()) raise(*fault);
+}
+
+// One error ends a batch, so its other failures are not raised in the next.
+void Tape::raise_fault(const LazyStorage& storage) {
+  if (const graph::Check* fault = storage.origin.fault()) {
+    checks_.close();
+    raise(*fault);
+  }
+}
+
+bool Tape::is_lost(LazyStorage& storage) {
+  const Locked locked(mutex_);
+  const bool is_written =
+      storage.slot != LazyStorage::kNoSlot && trace_.slots()[storage.slot].written;
+  return !is_written && storage.origin.fault() != nullptr;
 }
 
 void Tape::flush(std::string_view reason) {
@@ -86,6 +166,7 @@ void Tape::flush(std::string_view reason) {
 
 void Tape::begin_long_trace(std::string_view reason) {
   Locked locked(mutex_);
+  verify(locked, reason);
   cut(locked, reason);
   next_cut_ = kLongestOptimizerTrace;
 }
@@ -98,15 +179,10 @@ c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_
   }
   // The caller's stream may be another, and must see what has been issued.
   const runtime::OnDefaultStream stream(engine_.memory);
-  if (const graph::Check* fault = storage.origin.fault()) raise(*fault);
+  raise_fault(storage);
   storage.origin = {};
   if (access == Access::Write) storage.note_change();
-  return buffer_of(storage);
-}
-
-const c10::Storage& Tape::buffer_of(LazyStorage& storage) {
-  if (!storage.buffer()) storage.exchange_buffer(engine_.allocate(storage.bytes));
-  return storage.buffer();
+  return runner_.buffer_of(storage);
 }
 
 bool Tape::try_replace(LazyStorage& storage, c10::Storage buffer) {
@@ -135,7 +211,10 @@ void Tape::cut_for_length(Locked& locked) {
 }
 
 void Tape::restart(Locked& locked, std::string_view reason) {
-  next_cut_ = first_cut_;
+  const auto afterwards = c10::make_scope_exit([&] {
+    next_cut_ = first_cut_;
+    is_training_ = false;
+  });
   cut(locked, reason);
 }
 
@@ -144,22 +223,16 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     std::move(trace_.slots().begin(), trace_.slots().end(), std::back_inserter(locked.slots));
     trace_.clear();
     if (checker_) checker_->forget();
-    held_bytes_ = 0;
+    held_bytes_ = slots_at_check_ = 0;
   });
   if (!trace_.close()) return;
+  Damage damage;
   try {
     engine_.executor->check_not_capturing();
-    const runtime::OnDefaultStream stream(engine_.memory);
-    explanation::Preparation work;
-    const auto lower = [&](std::span<const graph::Dim> integers) {
-      return lower_trace(trace_.words(), integers);
-    };
-    const auto executable = plans_.get(
-        trace_.words(), trace_.integers(), lower,
-        [this](size_t slot) { return stamp_of(trace_.slots()[slot]); }, work);
-    run(*executable, locked);
-    if (checker_) checker_->check_graph();
-    if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
+    run(locked, reason, damage);
+  } catch (const c10::OutOfMemoryError& error) {
+    salvage(locked, damage, error.what_without_backtrace());
+    throw;
   } catch (const c10::Error& error) {
     fail_trace(error.what_without_backtrace());
     throw;
@@ -169,71 +242,42 @@ void Tape::cut(Locked& locked, std::string_view reason) {
   }
 }
 
-SpentInputs Tape::spent_inputs(const Source& source, Locked& locked) {
-  const auto storage_of = [this, &source](size_t input) -> LazyStorage& {
-    return *trace_.slots()[source.input_slots[input]].storage;
-  };
-  std::vector<bool> spent(source.input_slots.size());
-  size_t bytes = 0;
-  for (size_t input = 0; input < spent.size(); ++input) {
-    spent[input] = is_spent(storage_of(input));
-    if (spent[input]) bytes += storage_of(input).bytes;
-  }
-  if (bytes < kFewestSpentBytes) return {};
-  // Another thread may have dropped a tensor since it was made an output.
-  for (const runtime::Donation& donation : source.offered) spent[donation.input] = false;
-  return {
-      std::move(spent), [storage_of, &locked](size_t input) {
-        locked.buffers.emplace_back(storage_of(input).exchange_buffer({})).set_data_ptr_noswap({});
-      }};
+void Tape::run(Locked& locked, std::string_view reason, Damage& damage) {
+  const runtime::OnDefaultStream stream(engine_.memory);
+  explanation::Preparation work;
+  const auto executable = runner_.plan(trace_, work);
+  const bool has_checks = trace_.ops_to_last_check() != 0 && !executable->graph()->checks.empty();
+  // A training step will wait for them, and should not wait for the layers too.
+  const bool is_awaited = has_checks && is_training_ && engine_.traits().is_asynchronous;
+  std::optional<Flags> early;
+  if (is_awaited && trace_.has_layers()) early = runner_.check_early(trace_);
+  const auto verdict = runner_.run(*executable, trace_, true, locked.buffers, damage);
+  if (is_awaited) verdict->send_status();
+  if (has_checks) checks_.add(verdict, std::move(early));
+  if (checker_) checker_->check_graph();
+  if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
 }
 
-void Tape::run(const Executable& executable, Locked& locked) {
-  const Source& plan = executable.source();
-  std::vector<void*> inputs;
-  std::vector<uint64_t> stamps;
-  std::vector<Origin> origins(plan.input_slots.size());
-  bool in_doubt = false;
-  for (const size_t slot : plan.input_slots) {
-    LazyStorage& storage = *trace_.slots()[slot].storage;
-    if (storage.origin.is_sound()) {
-      storage.origin = {};
-    } else {
-      origins[inputs.size()] = storage.origin;
-      in_doubt = true;
-    }
-    inputs.push_back(buffer_of(storage).mutable_data());
-    stamps.push_back(stamp_of(trace_.slots()[slot]));
+void Tape::salvage(Locked& locked, const Damage& damage, const std::string& reason) {
+  const runtime::OnDefaultStream stream(engine_.memory);
+  Salvage salvage(runner_, checks_, trace_, locked.buffers, damage);
+  try {
+    engine_.executor->empty_cache();
+    if (next_cut_ != kLongestOptimizerTrace) salvage.run_what_fits();
+    engine_.executor->empty_cache();
+  } catch (const std::exception&) {
+    fail_trace(reason);
+    throw;
   }
-
-  auto [outputs, status] =
-      executable.run(inputs, trace_.scalars(), stamps, spent_inputs(plan, locked));
-  std::shared_ptr<Verdict> verdict;
-  if (status || in_doubt) {
-    verdict = std::make_shared<Verdict>(executable.graph(), status, std::move(origins));
-  }
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    LazyStorage& storage = *trace_.slots()[plan.output_slots[i]].storage;
-    if (outputs[i] && storage.is_shared()) {
-      const runtime::PlainDispatch plain;
-      const auto bytes = static_cast<int64_t>(storage.bytes);
-      runtime::bytes_of(storage.buffer(), bytes).copy_(runtime::bytes_of(outputs[i], bytes));
-    } else if (outputs[i]) {
-      locked.buffers.push_back(storage.exchange_buffer(std::move(outputs[i])));
-    }
-    storage.note_change();
-    storage.origin = {verdict, i};
-  }
+  salvage.finish(lost_to(reason));
 }
 
 // What the trace was to write must not pass for a result.
 void Tape::fail_trace(const std::string& reason) {
-  const auto verdict = std::make_shared<Verdict>(
-      graph::Check{graph::Check::Kind::Runtime,
-                   "this tensor has no value, because its graph failed: " + reason});
+  const Origin failure = lost_to(reason);
   for (const Trace::Slot& slot : trace_.slots()) {
     if (!slot.written) continue;
-    slot.storage->origin = {verdict, 0};
+    slot.storage->origin = failure;
     slot.storage->note_change();
   }
 }

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
 
-#include "backend/engine/plan_cache.h"
-#include "backend/lazy/trace.h"
+#include "backend/lazy/open_checks.h"
+#include "backend/lazy/trace_runner.h"
 
 namespace torch_ort::backend {
 
@@ -35,8 +36,18 @@ class Tape {
   bool record(const OpCall& call);
   // Runs what is pending, and starts counting toward the next cut afresh.
   void flush(std::string_view reason);
-  // Flushes, and lets the next trace be long enough for a whole optimizer step.
+  // Verifies and flushes. The next trace may be as long as a whole optimizer step, and is not
+  // run in parts for lack of memory.
   void begin_long_trace(std::string_view reason);
+
+  // Whether there may be checks, pending or run, that no one has looked at.
+  bool has_open_checks() const { return has_open_checks_.load(std::memory_order_relaxed); }
+  // Raises if one of them fails. On a GPU, it waits for no more than it must.
+  void verify(std::string_view reason);
+  // The same, but only if autograd has kept an op since the last read.
+  void verify_in_training(std::string_view reason);
+  // Whether the storage has no value, and no pending op gives it one.
+  bool is_lost(LazyStorage& storage);
 
   // The storage's buffer, up to date. Raises if its contents depend on a failed check. With
   // Access::Write, no pending op reads it either.
@@ -56,16 +67,21 @@ class Tape {
 
     std::optional<std::string> user_line;  // while explain() is on
     std::vector<Trace::Slot> slots;
-    std::vector<c10::Storage> buffers;
+    Retired buffers;
     std::lock_guard<std::mutex> lock;
   };
 
-  const c10::Storage& buffer_of(LazyStorage& storage);
+  bool updates_state(const OpCall& call) const;
+  bool updates_state_at_indices(const OpCall& call) const;
+  void run_or_undo(Locked& locked, LazyStorage& storage);
+  void note_checks(const OpCall& call);
+  void verify(Locked& locked, std::string_view reason);
+  void raise_fault(const LazyStorage& storage);
   void cut_for_length(Locked& locked);
   void restart(Locked& locked, std::string_view reason);
   void cut(Locked& locked, std::string_view reason);
-  SpentInputs spent_inputs(const Source& source, Locked& locked);
-  void run(const Executable& executable, Locked& locked);
+  void run(Locked& locked, std::string_view reason, Damage& damage);
+  void salvage(Locked& locked, const Damage& damage, const std::string& reason);
   void fail_trace(const std::string& reason);
 
   Engine& engine_;
@@ -75,7 +91,11 @@ class Tape {
   std::unique_ptr<TapeObserver> checker_;
   size_t next_cut_;
   size_t held_bytes_ = 0;
-  PlanCache plans_;
+  TraceRunner runner_;
+  OpenChecks checks_;
+  std::atomic<bool> has_open_checks_ = false;
+  bool is_training_ = false;   // autograd has kept an op since the last read
+  size_t slots_at_check_ = 0;  // that the trace had at its last op with checks
 };
 
 }  // namespace torch_ort::backend

@@ -31,9 +31,6 @@ graph::MathSettings settings_for(const aten_ops::Operator& op) {
 
 bool Trace::append(const OpCall& call) {
   const auto& [op, arguments, results, settings, draw] = call;
-  const size_t word_count = words_.size();
-  const size_t integer_count = integers_.size();
-  const size_t scalar_count = scalars_.size();
   put(&op - aten_ops::operators().data());
   put(dtype_of(c10::get_default_dtype_as_scalartype()));
   put(settings);
@@ -46,18 +43,19 @@ bool Trace::append(const OpCall& call) {
                     {static_cast<int64_t>(draw.seed), static_cast<int64_t>(draw.offset)});
   }
   put(results.size());
+  const size_t argument_uses = uses_.size();
   for (const at::Tensor& result : results) fits = fits && put_tensor(result);
   if (!fits) {
-    words_.resize(word_count);
-    integers_.resize(integer_count);
-    scalars_.resize(scalar_count);
+    const End start = end_before(op_count());
+    words_.resize(start.words);
+    integers_.resize(start.integers);
+    scalars_.resize(start.scalars);
+    uses_.resize(start.uses);
     return false;
   }
-  for (const at::Tensor& result : results) {
-    if (result.numel() != 0) slots_[lazy_storage(result).slot].written = true;
-  }
-  ++op_count_;
-  if (op.is_layer) ops_to_last_layer_ = op_count_;
+  for (const int32_t slot : std::span(uses_).subspan(argument_uses)) slots_[slot].written = true;
+  ends_.push_back({words_.size(), integers_.size(), scalars_.size(), argument_uses, uses_.size()});
+  if (op.is_layer) ops_to_last_layer_ = op_count();
   return true;
 }
 
@@ -118,6 +116,7 @@ bool Trace::put_tensor(const at::Tensor& tensor) {
     }
     if (slots_[storage.slot].dtype != dtype) return false;
     put(storage.slot);
+    uses_.push_back(storage.slot);
   }
   const c10::IntArrayRef sizes = impl.sizes();
   put(sizes.size());
@@ -135,18 +134,20 @@ void Trace::put_number(Tag tag, DType dtype, const at::Scalar& number) {
   (tag == Tag::Fixed ? words_ : scalars_).push_back(bits);
 }
 
+void Trace::put_slot(const Slot& slot, bool is_output) {
+  put(slot.dtype);
+  integers_.push_back(static_cast<int64_t>(slot.storage->bytes / graph::info(slot.dtype).bytes));
+  put(!slot.storage->is_blank());
+  put(is_output);
+}
+
 bool Trace::close() {
   bool any_output = false;
-  for (const auto& [storage, dtype, written] : slots_) {
-    // One whose graph failed has none, but must be an input so that the failure spreads.
-    const bool has_buffer = storage->buffer() || storage->origin.verdict;
-    const bool is_output = storage->referenced && (written || !has_buffer);
-    put(dtype);
-    integers_.push_back(static_cast<int64_t>(storage->bytes / graph::info(dtype).bytes));
-    put(has_buffer);
-    put(is_output);
+  for (const Slot& slot : slots_) {
+    const bool is_output = slot.storage->referenced && (slot.written || slot.storage->is_blank());
+    put_slot(slot, is_output);
     any_output = any_output || is_output;
-    storage->slot = LazyStorage::kNoSlot;
+    slot.storage->slot = LazyStorage::kNoSlot;
   }
   put(slots_.size());
   return any_output;
@@ -157,7 +158,39 @@ void Trace::clear() {
   integers_.clear();
   scalars_.clear();
   slots_.clear();
-  op_count_ = ops_to_last_layer_ = 0;
+  uses_.clear();
+  ends_.clear();
+  ops_to_last_check_ = ops_to_last_layer_ = 0;
+}
+
+Trace Trace::part(std::span<const size_t> ops, const std::vector<bool>& wanted) const {
+  const auto copy = [](std::vector<int64_t>& to, std::span<const int64_t> from, size_t begin,
+                       size_t end) {
+    const auto range = from.subspan(begin, end - begin);
+    to.insert(to.end(), range.begin(), range.end());
+  };
+  Trace part;
+  for (const Slot& slot : slots_) part.slots_.push_back({slot.storage, slot.dtype});
+  for (const size_t op : ops) {
+    const End start = end_before(op);
+    copy(part.words_, words_, start.words, ends_[op].words);
+    copy(part.integers_, integers_, start.integers, ends_[op].integers);
+    copy(part.scalars_, scalars_, start.scalars, ends_[op].scalars);
+    for (const int32_t slot : results_of(op)) part.slots_[slot].written = true;
+  }
+  for (size_t i = 0; i < slots_.size(); ++i) {
+    part.put_slot(slots_[i], wanted[i] && part.slots_[i].written);
+  }
+  part.put(slots_.size());
+  return part;
+}
+
+std::span<const int32_t> Trace::slots_of(size_t op) const {
+  return std::span(uses_).first(ends_[op].uses).subspan(end_before(op).uses);
+}
+
+std::span<const int32_t> Trace::results_of(size_t op) const {
+  return std::span(uses_).first(ends_[op].uses).subspan(ends_[op].arguments);
 }
 
 }  // namespace torch_ort::backend

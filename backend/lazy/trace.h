@@ -71,16 +71,38 @@ class Trace {
   // result is still referenced.
   bool close();
   void clear();
+  // Notes that the last op has checks which no earlier op has made.
+  void note_checks() { ops_to_last_check_ = op_count(); }
 
-  size_t op_count() const { return op_count_; }
+  // Some ops of a closed trace, in order, as a closed trace with the same slots. Its outputs are
+  // the `wanted` ones among those that it writes.
+  Trace part(std::span<const size_t> ops, const std::vector<bool>& wanted) const;
+  // The slots of an op's arguments and results, and of its results alone.
+  std::span<const int32_t> slots_of(size_t op) const;
+  std::span<const int32_t> results_of(size_t op) const;
+
+  size_t op_count() const { return ends_.size(); }
+  size_t ops_to_last_check() const { return ops_to_last_check_; }
   bool has_layers() const { return ops_to_last_layer_ != 0; }
-  bool ends_with_layer() const { return has_layers() && ops_to_last_layer_ == op_count_; }
+  bool ends_with_layer() const { return has_layers() && ops_to_last_layer_ == op_count(); }
   std::vector<Slot>& slots() { return slots_; }
+  const std::vector<Slot>& slots() const { return slots_; }
   const std::vector<int64_t>& words() const { return words_; }
   const std::vector<int64_t>& integers() const { return integers_; }
   const std::vector<int64_t>& scalars() const { return scalars_; }
 
  private:
+  // The lengths of the lists after an op. `arguments` is that of `uses_` before its results.
+  struct End {
+    size_t words = 0;
+    size_t integers = 0;
+    size_t scalars = 0;
+    size_t arguments = 0;
+    size_t uses = 0;
+  };
+
+  End end_before(size_t op) const { return op == 0 ? End() : ends_[op - 1]; }
+  void put_slot(const Slot& slot, bool is_output);
   template <class T>
   [[gnu::always_inline]] void put(T word) {
     words_.push_back(static_cast<int64_t>(word));
@@ -98,7 +120,9 @@ class Trace {
   std::vector<int64_t> integers_;
   std::vector<int64_t> scalars_;
   std::vector<Slot> slots_;
-  size_t op_count_ = 0;
+  std::vector<int32_t> uses_;  // the slot of each tensor
+  std::vector<End> ends_;
+  size_t ops_to_last_check_ = 0;
   size_t ops_to_last_layer_ = 0;
 };
 

@@ -171,7 +171,9 @@ class TraceLowering {
       types.push_back(result.type);
     }
     Call call(g_, op.name, std::move(arguments), std::move(types), default_dtype);
+    const size_t known_checks = g_.check_count();
     const Values values = op.rule(call);
+    ensure(op.has_checks || g_.check_count() == known_checks, "a row lacks `checks: true`");
     for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
   }
 

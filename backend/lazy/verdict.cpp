@@ -1,8 +1,10 @@
 #include "backend/lazy/verdict.h"
 
-#include <algorithm>
+#include <c10/util/Load.h>
 
-#include "runtime/aten_memory.h"
+#include <algorithm>
+#include <atomic>
+
 #include "runtime/streams.h"
 
 namespace torch_ort::backend {
@@ -11,14 +13,7 @@ namespace {
 // A chain of unsettled runs holds memory, so at this length it is settled, whether read or not.
 constexpr int kMaxDepth = 64;
 
-std::vector<int32_t> download(const c10::Storage& status) {
-  if (!status) return {};
-  const runtime::PlainDispatch plain;
-  const runtime::OnDefaultStream stream(status.device());
-  const at::Tensor host = runtime::bytes_of(status, static_cast<int64_t>(status.nbytes())).cpu();
-  const auto* flags = static_cast<const int32_t*>(host.const_data_ptr());
-  return {flags, flags + status.nbytes() / sizeof(int32_t)};
-}
+std::atomic<int64_t> failed_verdicts = 0;
 
 }  // namespace
 
@@ -37,6 +32,26 @@ Verdict::Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status,
   if (depth_ >= kMaxDepth) settle();
 }
 
+Verdict::Verdict(graph::Check failure) : faults_{std::move(failure)} { ++failed_verdicts; }
+
+Verdict::~Verdict() {
+  if (!faults_.empty()) --failed_verdicts;
+}
+
+bool Verdict::any_has_failed() { return failed_verdicts.load(std::memory_order_relaxed) != 0; }
+
+void Verdict::send_status() {
+  if (!status_ || flags_) return;
+  const runtime::OnDefaultStream stream(status_.device());
+  flags_.emplace(status_);
+}
+
+const graph::Check* Verdict::own_fault() {
+  send_status();
+  if (flags_ && !flags_->are_clear()) settle();
+  return own_fault_ ? &*own_fault_ : nullptr;
+}
+
 const graph::Check* Verdict::fault(size_t output) {
   if (!is_settled()) settle();
   if (faults_.empty()) return nullptr;
@@ -45,32 +60,40 @@ const graph::Check* Verdict::fault(size_t output) {
 }
 
 void Verdict::settle() {
-  const std::vector<int32_t> failed = download(status_);
+  send_status();
   const graph::Graph& graph = *graph_;
   std::vector<const graph::Check*> causes(graph.size());
-  bool any = std::any_of(failed.begin(), failed.end(), [](int32_t flag) { return flag != 0; });
+  bool any = flags_ && !flags_->are_clear();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     causes[graph.inputs[i]] = inputs_[i].fault();
     any = any || causes[graph.inputs[i]] != nullptr;
   }
 
-  if (any) {
-    for (graph::ValueId id = 0; id < graph.size(); ++id) {
-      // The earliest failure is the one to report.
-      for (const graph::ValueId input : graph[id].inputs) {
-        if (causes[id] == nullptr) causes[id] = causes[input];
-      }
-      if (causes[id] != nullptr || graph[id].op != graph::Op::Guard) continue;
-      const int64_t check = graph[id].attribute<int64_t>("check");
-      if (failed[check] != 0) causes[id] = &graph.checks[check];
-    }
-    for (const graph::ValueId id : graph.outputs) {
-      faults_.push_back(causes[id] != nullptr ? std::optional(*causes[id]) : std::nullopt);
-    }
-  }
+  if (any) spread(causes);
   inputs_.clear();
   status_ = {};
+  flags_.reset();
   graph_ = nullptr;
+}
+
+// From the inputs and the failed checks to the outputs. The earliest failure is the one to report.
+void Verdict::spread(std::vector<const graph::Check*>& causes) {
+  const std::span<const uint8_t> status = flags_ ? flags_->bytes() : std::span<const uint8_t>();
+  const graph::Graph& graph = *graph_;
+  for (graph::ValueId id = 0; id < graph.size(); ++id) {
+    for (const graph::ValueId input : graph[id].inputs) {
+      if (causes[id] == nullptr) causes[id] = causes[input];
+    }
+    if (causes[id] != nullptr || graph[id].op != graph::Op::Guard) continue;
+    const int64_t check = graph[id].attribute<int64_t>("check");
+    if (c10::load<int32_t>(&status[check * sizeof(int32_t)]) == 0) continue;
+    causes[id] = &graph.checks[check];
+    if (!own_fault_) own_fault_ = graph.checks[check];
+  }
+  for (const graph::ValueId id : graph.outputs) {
+    faults_.push_back(causes[id] != nullptr ? std::optional(*causes[id]) : std::nullopt);
+  }
+  ++failed_verdicts;
 }
 
 void raise(const graph::Check& check) {

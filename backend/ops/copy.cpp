@@ -42,6 +42,7 @@ void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
 void upload(const at::Tensor& to, const at::Tensor& from) {
   const NativeWork work(to.device());
   Tape& tape = tape_of(to);
+  stop_sharing_clones(to.storage());
   LazyStorage& storage = lazy_storage(to);
   tape.note_held(to.nbytes());
   const bool fills =

@@ -109,8 +109,10 @@ bool has_short_slices(const Tensor& x, int64_t dim) {
   return x.size(dim) == 0 && std::count(x.sizes().begin(), x.sizes().end(), 0) == 1;
 }
 
+// Where a NaN goes is up to PyTorch's own sort.
 Groups unique_dim(const Tensor& x, int64_t dim, bool sorted, bool want_inverse, bool want_counts) {
-  if (has_short_slices(x, dim)) return group_slices(x, dim, /*sort=*/true);
+  if (has_short_slices(x, dim) && !(x.is_floating_point() && x.isnan().any().item<bool>()))
+    return group_slices(x, dim, /*sort=*/true);
   return InPyTorch<at::_ops::unique_dim>::call(x, dim, sorted, want_inverse, want_counts);
 }
 

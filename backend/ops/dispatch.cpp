@@ -12,6 +12,7 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/device/gradients.h"
 #include "backend/ops/known_calls.h"
 
 namespace torch_ort::backend {
@@ -44,9 +45,6 @@ bool has_distinct_elements(const at::Tensor& tensor) {
   return true;
 }
 
-namespace {
-
-// The first "ort" device among the arguments, and whether any tensor is somewhere else.
 std::pair<c10::Device, bool> survey_devices(aten_ops::Arguments arguments) {
   std::optional<c10::Device> found;
   bool mixed = false;
@@ -62,6 +60,8 @@ std::pair<c10::Device, bool> survey_devices(aten_ops::Arguments arguments) {
   return {found ? *found : c10::Device(kOrt, current_device()), mixed};
 }
 
+namespace {
+
 c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
   c10::List<std::optional<at::Tensor>> moved;
   for (std::optional<at::Tensor> index : indices.toOptionalTensorList()) {
@@ -69,6 +69,15 @@ c10::IValue upload_indices(const c10::IValue& indices, c10::Device device) {
     moved.push_back(std::move(index));
   }
   return moved;
+}
+
+// TorchScript gives a list of indices the narrowest type that its items have.
+void retype_indices(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
+  const size_t count = schema.arguments().size();
+  if (count < 2 || *schema.arguments()[1].type() != *c10::ListType::ofOptionalTensors()) return;
+  c10::IValue& indices = torch::jit::peek(stack, 1, count);
+  if (!indices.isOptionalTensorList())
+    indices = at::native::toListOfOptionalTensors(indices.toListRef());
 }
 
 // Replaces each mask among the indices with the coordinates of its true elements, which means
@@ -119,9 +128,10 @@ class RecordingKernel final : public c10::OperatorKernel {
 
   bool append(aten_ops::Arguments arguments, const aten_ops::Outputs::Tensors& results,
               graph::MathSettings settings, c10::DeviceIndex device) const {
+    Tape& tape = tape_of(device);
+    if (tape.has_open_checks() || op_.has_checks || Verdict::any_has_failed()) watch_backward();
     const Draw draw = op_.is_random ? next_draw(generator_among(arguments), device) : Draw{};
-    return tape_of(device).record(
-        {op_, arguments, {results.data(), results.size()}, settings, draw});
+    return tape.record({op_, arguments, {results.data(), results.size()}, settings, draw});
   }
 
   bool record_known(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
@@ -157,12 +167,14 @@ class RecordingKernel final : public c10::OperatorKernel {
   // `signature` is null if the arguments are no longer the caller's.
   bool record_new(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
                   graph::MathSettings settings, const Signature* signature) const {
+    retype_indices(schema, stack);
     const c10::Device device = settle_device(schema, stack);
     const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
     if (!is_lowerable(op_, arguments)) {
       return expand_masks(stack, arguments.size()) && record_new(schema, stack, settings, nullptr);
     }
 
+    const c10::DeviceGuard guard(device);
     aten_ops::Outputs outputs(entry_.variant, targets(arguments), device, new_tensor);
     const auto& results = outputs.tensors();
     const auto is_described = [&](const at::Tensor& x) { return is_traceable(op_, x); };

@@ -18,6 +18,10 @@ bool has_distinct_elements(const at::Tensor& tensor);
 // Runs PyTorch's cpu or cuda kernel on the memory of the "ort" arguments, and counts that.
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
+// The first "ort" device among the arguments, or the current one, and whether any tensor is
+// somewhere else.
+std::pair<c10::Device, bool> survey_devices(aten_ops::Arguments arguments);
+
 // The device of a call. As on CUDA, 0-dim tensors that are only read and indices may be on the CPU;
 // the indices are moved.
 c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack);

@@ -9,6 +9,7 @@
 #include "backend/device/generator.h"
 #include "backend/engine/stats.h"
 #include "backend/ops/dispatch.h"
+#include "backend/ops/sparse.h"
 #include "runtime/aten_memory.h"
 
 namespace torch_ort::backend {
@@ -30,7 +31,11 @@ class Fallback {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Access access = is_written(schema_.arguments()[i]) ? Access::Write : Access::Read;
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
-        if (tensor.is_privateuseone()) materialize(tensor, access, "an op fell back to PyTorch");
+        if (!tensor.is_privateuseone()) return;
+        const auto update = [&](const at::Tensor& dense) {
+          return materialize(dense, access, "an op fell back to PyTorch");
+        };
+        tensor.is_sparse() ? with_parts(tensor, update) : update(tensor);
       });
     }
     torch::jit::Stack native;
@@ -43,6 +48,10 @@ class Fallback {
   // The kernel may have resized or restrided what it wrote.
   void update_written() const {
     for (const auto& [tensor, alias] : written_) {
+      if (tensor.is_sparse()) {
+        set_parts(tensor, alias, [&](const at::Tensor& part) { return ort_part(part); });
+        continue;
+      }
       const c10::Storage& storage = tensor.storage();
       const c10::Storage& buffer = alias.storage();
       if (!buffer.is_alias_of(lazy_storage(storage).buffer()) ||
@@ -62,15 +71,31 @@ class Fallback {
     for (const auto& [tensor, alias] : written_) {
       if (alias.is_same(result)) return tensor;
     }
-    return result.device() == memory_ ? adopt(std::move(result), device_.index()) : result;
+    if (result.device() != memory_) return result;
+    if (!result.is_sparse()) return adopt(std::move(result), device_.index());
+    return with_parts(result, [&](const at::Tensor& part) { return adopt(part, device_.index()); });
   }
 
  private:
   // A tensor that is passed twice has one alias, since that is how a kernel knows an in-place call.
   at::Tensor alias_of(const at::Tensor& tensor) {
     const auto [entry, is_new] = aliases_.try_emplace(tensor.unsafeGetTensorImpl());
-    if (is_new) entry->second = materialize(tensor);
-    return entry->second;
+    if (!is_new) return entry->second;
+    const auto native_part = [&](const at::Tensor& part) {
+      return parts_.emplace_back(part, materialize(part)).second;
+    };
+    return entry->second =
+               tensor.is_sparse() ? with_parts(tensor, native_part) : materialize(tensor);
+  }
+
+  // Indices or values that the kernel has left in their place stay the tensors that they were.
+  at::Tensor ort_part(const at::Tensor& native) const {
+    for (const auto& [part, alias] : parts_) {
+      const bool is_unmoved = native.is_same(alias) && native.sizes() == part.sizes() &&
+                              native.storage().is_alias_of(lazy_storage(part).buffer());
+      if (is_unmoved) return part;
+    }
+    return adopt(native, device_.index());
   }
 
   c10::IValue native_argument(const c10::Argument& formal, const c10::IValue& argument) {
@@ -92,6 +117,7 @@ class Fallback {
   c10::Device memory_;
   std::map<const c10::TensorImpl*, at::Tensor> aliases_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;  // each with its cpu or cuda alias
+  std::vector<std::pair<at::Tensor, at::Tensor>> parts_;    // of sparse tensors, likewise
 };
 
 TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {

@@ -2,6 +2,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
+#include <ATen/ops/_lazy_clone_native.h>
 #include <ATen/ops/_reshape_alias_native.h>
 #include <ATen/ops/as_strided_native.h>
 #include <ATen/ops/is_set_to_native.h>
@@ -26,14 +27,21 @@ void grow_to_fit(const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef 
   if (bytes > self.storage().nbytes()) resize_storage(self.storage(), bytes);
 }
 
+bool fills_new_memory() {
+  const at::Context& context = at::globalContext();
+  return context.deterministicAlgorithms() && context.deterministicFillUninitializedMemory();
+}
+
 at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                          std::optional<at::ScalarType> dtype, std::optional<at::Layout> /*layout*/,
                          std::optional<at::Device> device, std::optional<bool> pin_memory) {
   TORCH_CHECK(!pin_memory.value_or(false), "Only dense CPU tensors can be pinned");
   TORCH_CHECK(sizes.size() == strides.size(), "dimensionality of sizes (", sizes.size(),
               ") must match dimensionality of strides (", strides.size(), ")");
-  return new_tensor(sizes, strides, c10::dtype_or_default(dtype),
-                    device.value_or(at::Device(kOrt)));
+  at::Tensor tensor =
+      new_tensor(sizes, strides, c10::dtype_or_default(dtype), device.value_or(at::Device(kOrt)));
+  if (fills_new_memory()) at::native::fill_empty_deterministic_(tensor);
+  return tensor;
 }
 
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
@@ -55,12 +63,14 @@ at::Tensor zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype,
 const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> format) {
   TORCH_CHECK(format != at::MemoryFormat::Preserve, "Unsupported memory format", *format);
+  const auto old_bytes = static_cast<int64_t>(self.storage().nbytes());
   if (self.sizes() != sizes) {
     at::detail::check_size_nonnegative(sizes);
     grow_to_fit(self, sizes, c10::contiguous_strides(sizes), self.storage_offset());
     self.unsafeGetTensorImpl()->set_sizes_contiguous(sizes);
   }
   if (format) self.unsafeGetTensorImpl()->empty_tensor_restride(*format);
+  if (fills_new_memory()) at::native::fill_resize_deterministic_(self, old_bytes);
   return self;
 }
 
@@ -79,8 +89,16 @@ at::Tensor& set_empty(at::Tensor& self) {
   return set_storage(self, new_storage(self.device().index(), 0), 0, {0}, {});
 }
 
-// Without this, Module.to() replaces each parameter, and tied weights come apart.
+at::Tensor lazy_clone(const at::Tensor& self) {
+  if (lazy_storage(self).is_shared()) return self.clone();  // writes to it may go unseen
+  allow_clones(self.storage());
+  return at::native::_lazy_clone(self);
+}
+
+// Without this, Module.to() replaces each parameter, and tied weights come apart. It is also all
+// that the device sees of `self.data = from`.
 bool can_shallow_copy(const at::Tensor& self, const at::Tensor& from) {
+  if (self.is_privateuseone() && from.is_privateuseone()) begin_replacing_buffer();
   const auto is_dense = [](const at::Tensor& tensor) {
     return (tensor.is_cpu() || tensor.is_cuda() || tensor.is_privateuseone()) &&
            tensor.layout() == at::kStrided && !tensor.is_quantized() && !tensor.is_nested();
@@ -93,6 +111,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
   m.impl("empty_strided", empty_strided);
   m.impl("_efficientzerotensor", zeros);
   m.impl("resize_", resize);
+  m.impl("_lazy_clone", lazy_clone);
   m.impl("set_", set_empty);
   m.impl("set_.source_Storage_storage_offset", set_storage);
   m.impl("set_.source_Storage", at::native::set_);

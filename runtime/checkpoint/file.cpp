@@ -69,4 +69,11 @@ void Replacement::commit() {
   File(target_.parent_path(), O_RDONLY | O_DIRECTORY).sync();
 }
 
+void replace_file(const fs::path& path, std::string_view bytes) {
+  if (fs::is_other(path)) return File(path, O_WRONLY).append(bytes);
+  Replacement replacement(path);
+  replacement.draft().append(bytes);
+  replacement.commit();
+}
+
 }  // namespace torch_ort::checkpoint

@@ -1,6 +1,7 @@
 #pragma once
 
-// The files that checkpoints are kept in. A failure of the system is a std::system_error.
+// The files that checkpoints and models are kept in. A failure of the system is a
+// std::system_error.
 
 #include <cstdint>
 #include <filesystem>
@@ -49,5 +50,8 @@ class Replacement {
   std::filesystem::path target_;
   std::optional<File> draft_;
 };
+
+// Through a Replacement, unless the path is that of a pipe or a device.
+void replace_file(const std::filesystem::path& path, std::string_view bytes);
 
 }  // namespace torch_ort::checkpoint

@@ -48,10 +48,12 @@ class LoadedSteps final : public run::LoadedPlan {
 
  private:
   // Returns what a profile calls it.
-  static std::string_view run_task(const plan::Task& task, run::Stepper& stepper,
-                                   const run::Pass& pass) {
+  static std::string_view run_task(const plan::Task& task, run::Stepper& stepper, run::Pass& pass) {
     if (const auto* parts = std::get_if<plan::Parts>(&task)) {
-      for (const plan::Part& part : *parts) step_of(part.routine).run(pass.sizes, pass.addresses);
+      for (const plan::Part& part : *parts) {
+        step_of(part.routine).run(pass.sizes, pass.addresses);
+        ++pass.finished_parts;
+      }
       return step_of(parts->front().routine).name();
     }
     const auto& call = std::get<plan::LibraryCall>(task);

@@ -159,6 +159,7 @@ void Replays::issue(std::shared_ptr<Shelf>& shelf, Pass& pass) {
   if (captured != nullptr && captured->capture) {
     if (try_update(*captured)) {
       captured->capture->replay();
+      pass.finished_steps = piece_.end_step;
       ++counters().graphs_replayed;
       return;
     }

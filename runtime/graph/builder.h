@@ -46,6 +46,7 @@ class Builder {
   Value size(const Dim& dim);
   void output(Value value) { graph_.outputs.push_back(value.id()); }
   int64_t add_check(Check check);
+  size_t check_count() const { return graph_.checks.size(); }
   // For the nodes that are added from now on.
   void use_settings(MathSettings settings) { settings_ = settings; }
 

@@ -9,8 +9,10 @@
 #include <ATen/ops/_weight_int4pack_mm_for_cpu.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/arange.h>
+#include <ATen/ops/bmm.h>
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/matmul.h>
+#include <ATen/ops/mm.h>
 
 #include "runtime/aten_types.h"
 #include "runtime/graph/products.h"
@@ -28,7 +30,14 @@ Dim flops(const Graph& graph, const Node& node) {
 }
 
 Tensors product(Call& call) {
-  return {at::matmul_out(call.result, call.operands[0], call.operands[1])};
+  const Tensors& x = call.operands;
+  const at::ScalarType dtype = call.result.scalar_type();
+  // Only on a GPU can ATen give a product of half types in float32.
+  if (x[0].scalar_type() == dtype || x[0].is_cpu()) {
+    return {at::matmul_out(call.result, x[0].to(dtype), x[1].to(dtype))};
+  }
+  return {x[0].dim() == 2 ? at::mm_out(call.result, x[0], x[1], dtype)
+                          : at::bmm_out(call.result, x[0], x[1], dtype)};
 }
 
 Tensors product_with_bias(Call& call) {

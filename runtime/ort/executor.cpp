@@ -8,7 +8,6 @@
 
 #include "runtime/counters.h"
 #include "runtime/lru_cache.h"
-#include "runtime/ort/donation.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/freezing.h"
 #include "runtime/ort/legalize.h"
@@ -136,15 +135,15 @@ class SessionExecutor : public Executor {
 class SessionProgram : public Program {
  public:
   SessionProgram(SessionExecutor& executor, const Graph& graph, std::shared_ptr<Session> session,
-                 SessionCall call, Donations donations)
+                 SessionCall call)
       : executor_(executor),
         session_(std::move(session)),
         call_(std::move(call)),
-        donations_(std::move(donations)),
         watch_(graph),
         graph_(watch_.has_candidates() ? graph : Graph()) {}
 
-  const Donations& donations() const override { return donations_; }
+  // A session allocates as it goes, and one that fails does not say what it has written.
+  const Donations& donations() const override { return no_donations_; }
 
   std::vector<Lifetime> lifetimes(const Graph& graph) const override {
     return ort::lifetimes(legalize(graph));
@@ -175,14 +174,15 @@ class SessionProgram : public Program {
   SessionExecutor& executor_;
   std::shared_ptr<Session> session_;
   SessionCall call_;
-  Donations donations_;
+  Donations no_donations_;
   std::mutex mutex_;
   WeightWatch watch_;
   Graph graph_;  // kept only if it may be frozen
   std::shared_ptr<const Frozen> frozen_;
 };
 
-std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph, const Donations& offered) {
+std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph,
+                                                  const Donations& /*offered*/) {
   const Graph legal = legalize(graph);
   SessionModel model = graph::serialize_for_session(legal, sizes());
   const std::lock_guard lock(mutex_);
@@ -191,9 +191,8 @@ std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph, const Dona
     session = &sessions_.insert(model.bytes, new_session(model, {}));
     ++counters().graphs_compiled;
   }
-  return std::make_unique<SessionProgram>(
-      *this, graph, *session, SessionCall(legal, std::move(model.sizes), {}),
-      configuration_.provider == kCpuProvider ? safe_donations(legal, offered) : Donations());
+  return std::make_unique<SessionProgram>(*this, graph, *session,
+                                          SessionCall(legal, std::move(model.sizes), {}));
 }
 
 }  // namespace

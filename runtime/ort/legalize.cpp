@@ -5,6 +5,7 @@
 #include "runtime/graph/functions.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/graph/size_queries.h"
 #include "runtime/ort/workarounds.h"
 
 namespace torch_ort::runtime::ort {
@@ -12,9 +13,35 @@ namespace {
 
 using namespace graph;
 
+// These add one term at a time, and lose digits over a long row.
+bool has_long_rows(const Node& node) {
+  constexpr int64_t kLongRow = 1 << 15;
+  const bool is_norm = node.op == Op::LayerNormalization;
+  if (!is_norm && node.op != Op::Softmax && node.op != Op::LogSoftmax) return false;
+  const auto rest = std::span(node.type.shape).subspan(node.attribute<int64_t>("axis"));
+  const Dim row = is_norm ? product(rest) : rest.front();
+  return has_value(row) && reaches(row, is_norm ? kLongRow : 8 * kLongRow);
+}
+
 // Gelu has no float64 kernel, and an epsilon attribute has only the digits of a float32.
 bool runs_natively(const Node& node) {
-  return kind_of(node.op) == OpKind::Composite && node.type.dtype != DType::Float64;
+  return kind_of(node.op) == OpKind::Composite && node.type.dtype != DType::Float64 &&
+         !has_long_rows(node);
+}
+
+// A bool tensor may be a view of any bytes, and ONNX Runtime's kernels take them to be 0 or 1.
+Graph read_bools_as_bytes(const Graph& graph) {
+  Builder g;
+  Values inputs;
+  for (const ValueId input : graph.inputs) {
+    const auto& [dtype, shape] = graph[input].type;
+    const bool is_bool = dtype == DType::Bool;
+    const Value x = g.input({is_bool ? DType::UInt8 : dtype, shape});
+    inputs.push_back(is_bool ? x != 0 : x);
+  }
+  const auto keep = [](Builder&, const Node&, const Values&) { return std::optional<Value>(); };
+  for (const Value output : splice(g, graph, inputs, keep)) g.output(output);
+  return std::move(g).finish();
 }
 
 // Turns each Guard into a Where, and adds the output that says which checks failed.
@@ -61,7 +88,8 @@ std::optional<Value> sink_transposes(Builder& g, const Node& node, const Values&
 }  // namespace
 
 Graph legalize(const Graph& graph) {
-  const Graph simple = merge_duplicates(add_status_output(inline_bodies(graph, runs_natively)));
+  const Graph plain = read_bools_as_bytes(inline_bodies(graph, runs_natively));
+  const Graph simple = merge_duplicates(add_status_output(plain));
   return fit_kernels(rewrite(simple, sink_transposes));
 }
 

@@ -5,6 +5,7 @@
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::ort {
 namespace {
@@ -15,6 +16,27 @@ using namespace graph;
 Value exact_sum(Value x, const Ints& axes) {
   for (const int64_t axis : axes) x = narrow(cumsum(x, axis), axis, x.size(axis) - 1, 1);
   return x;
+}
+
+// ONNX Runtime adds one term at a time, or along the innermost axes one vector at a time. In
+// float32, a million equal terms are then 1% off.
+bool is_long_sum(const Node& node, Value x) {
+  constexpr int64_t kMostAdditions = 2048;
+  constexpr int64_t kLanes = 16;
+  const bool is_scan = node.op == Op::CumSum;
+  const Ints axes = is_scan ? Ints{node.attribute<int64_t>("axis")} : node.attribute<Ints>("axes");
+  Dim terms = 1;
+  for (const int64_t axis : axes) terms = terms * x.size(axis);
+  const bool is_innermost = !is_scan && axes == axis_range(x.rank() - std::ssize(axes), x.rank());
+  return !has_value(terms) || reaches(terms, kMostAdditions * (is_innermost ? kLanes : 1));
+}
+
+std::optional<Value> sum_in_float64(const Node& node, Values x) {
+  if (node.type.dtype == DType::Float64 || !is_long_sum(node, x[0])) return std::nullopt;
+  Node wide = node;
+  wide.type.dtype = DType::Float64;
+  x[0] = cast(x[0], DType::Float64);
+  return cast(x[0].builder().copy(wide, x), node.type.dtype);
 }
 
 // The int64 ReduceMax and ReduceMin misorder values whose low halves differ in the top bit.
@@ -108,6 +130,8 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
       flags.type.dtype = DType::Float32;
       return where(g.copy(flags, {cast(is_nan(x[0]), DType::Float32)}) > 0, kNaN, g.copy(node, x));
     }
+    case Op::ReduceSum:
+    case Op::CumSum: return sum_in_float64(node, x);
     case Op::TopK: return top_k_with_nan(node, x[0]);
     case Op::ScatterElements: return scatter_with_nan(node, x);
     case Op::Sin: return x[0].dtype() == DType::Float64 ? sin_in_float64(x[0]) : sin(x[0]);

@@ -1,6 +1,7 @@
 #include "runtime/plan/own_products.h"
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -22,12 +23,23 @@ Value as_stored(Value x) {
   return x.builder().copy(view, {whole});
 }
 
+// The library multiplies two matrices, or two batches, of one half type into float32.
+std::optional<Value> narrow_operands(const Node& node, const Values& inputs) {
+  if (node.op != Op::MatMul || node.type.dtype != DType::Float32) return std::nullopt;
+  const Value a = as_stored(inputs[0]);
+  const Value b = as_stored(inputs[1]);
+  const bool fits = a.rank() == b.rank() &&
+                    (a.rank() == 2 || (a.rank() == 3 && always_equal(a.size(0), b.size(0))));
+  if (!fits || !is_half(a.dtype()) || a.dtype() != b.dtype()) return std::nullopt;
+  return a.builder().copy(node, {a, b});
+}
+
 }  // namespace
 
 std::optional<Value> fit_own_product(const Node& node, const Values& inputs, const Target& target) {
   const bool is_convolution = node.op == Op::Conv;
   if (!is_convolution && node.op != Op::MatMul && node.op != Op::Gemm) return std::nullopt;
-  if (!target.owns(node.type.dtype)) return std::nullopt;
+  if (!target.owns(node.type.dtype)) return narrow_operands(node, inputs);
   Builder& g = inputs[0].builder();
   const Values operands{as_stored(inputs[0]), as_stored(inputs[1])};
   if (inputs.size() == 2) return g.copy(node, operands);

@@ -153,17 +153,28 @@ class BoundProgram final : public Program {
     upload_header(bindings, scratch);
     Pass pass{context_.memory, sizes_, addresses(bindings, scratch), bindings.scalars,
               bindings.turnover};
-    issue_(pass);
-    const Buffer& status = plan_.memory.status();
-    if (const int64_t bytes = status.bytes.number(); bytes != 0) {
-      bytes_at(bindings.status, bytes).copy_(bytes_at(scratch + status.place, bytes));
+    try {
+      issue_(pass);
+    } catch (const std::exception&) {
+      if (bindings.progress.empty()) throw;
+      report_progress(plan_, pass, bindings.progress);
+      copy_status(scratch, bindings.status);
+      throw;
     }
+    copy_status(scratch, bindings.status);
     const plan::Cost& cost = plan_.cost;
     counters().kernel_launches += cost.launches;
     counters().kernel_bytes += cost.kernel_bytes.evaluate(sizes_);
     counters().library_calls += cost.library_calls;
     counters().library_bytes += cost.library_bytes.evaluate(sizes_);
     counters().library_flops += cost.library_flops.evaluate(sizes_);
+  }
+
+  void copy_status(char* scratch, void* destination) const {
+    const Buffer& status = plan_.memory.status();
+    if (const int64_t bytes = status.bytes.number(); bytes != 0) {
+      bytes_at(destination, bytes).copy_(bytes_at(scratch + status.place, bytes));
+    }
   }
 
   at::Tensor bytes_at(void* address, int64_t count) const {

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty_strided.h>
 
+#include <utility>
+
 #include "runtime/aten_memory.h"
 #include "runtime/aten_types.h"
 #include "runtime/library/library.h"
@@ -21,7 +23,45 @@ at::Tensor as_planned(at::Tensor result, const graph::Ints& strides) {
   return at::empty_strided(result.sizes(), strides, result.options()).copy_(result);
 }
 
+std::optional<size_t> output_in(const plan::Plan& plan, BufferId id) {
+  const Buffer& buffer = plan.memory.buffers[id];
+  if (buffer.home == Buffer::Home::Output) return buffer.place;
+  for (const auto& [input, output] : plan.donations) {
+    if (buffer.home == Buffer::Home::Input && std::cmp_equal(input, buffer.place)) return output;
+  }
+  return std::nullopt;
+}
+
+// How far the pass has come with a step's part.
+Progress progress_of(const Pass& pass, size_t step, size_t part) {
+  const bool is_done = std::pair(step, part) < std::pair(pass.finished_steps, pass.finished_parts);
+  return is_done ? Progress::Finished : Progress::Untouched;
+}
+
 }  // namespace
+
+// A fused body, and a call that works in place, get all their memory before they write.
+void report_progress(const plan::Plan& plan, const Pass& pass, std::span<Progress> progress) {
+  const auto note = [&](BufferId id, Progress write) {
+    const auto output = output_in(plan, id);
+    if (!output) return;
+    Progress& all = progress[*output];
+    const bool is_first = all == Progress::Untouched;
+    all = is_first || write == Progress::Finished ? write : Progress::Partial;
+  };
+  for (size_t step = 0; step < plan.steps.size(); ++step) {
+    if (const auto* parts = std::get_if<plan::Parts>(&plan.steps[step])) {
+      for (size_t i = 0; i < parts->size(); ++i) {
+        for (const BufferId id : (*parts)[i].writes) note(id, progress_of(pass, step, i));
+      }
+      continue;
+    }
+    const auto& call = std::get<plan::LibraryCall>(plan.steps[step]);
+    const bool was_writing = step == pass.finished_steps && !call.is_in_place;
+    const Progress write = was_writing ? Progress::Partial : progress_of(pass, step, 0);
+    for (const auto& [index, result] : call.results) note(result.placement.buffer, write);
+  }
+}
 
 void Stepper::begin(size_t step) {
   if (pass_.turnover == nullptr) return;
@@ -50,6 +90,8 @@ void Stepper::call(const plan::LibraryCall& call) {
 }
 
 void Stepper::end(size_t step) {
+  pass_.finished_steps = step + 1;
+  pass_.finished_parts = 0;
   for (const BufferId id : memory_.last_used[step]) {
     const Buffer& buffer = memory_.buffers[id];
     if (buffer.home == Buffer::Home::Library) {

@@ -18,7 +18,13 @@ struct Pass {
   std::span<const int64_t> scalars;  // on the host; only a call that draws looks at them
   const Turnover* turnover = nullptr;
   bool is_capturing = false;
+  // How far it has come. The parts are of the next step, where a machine runs them one by one.
+  size_t finished_steps = 0;
+  size_t finished_parts = 0;
 };
+
+// Says of each output how far a pass that failed had come with it.
+void report_progress(const plan::Plan& plan, const Pass& pass, std::span<Progress> progress);
 
 // Makes a pass's calls of ATen, and looks after the buffers that come and go on the way.
 class Stepper {

@@ -1,7 +1,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support import count
+import torchvision
+from support import count, to_cpu
 from torch.testing import assert_close
 
 
@@ -54,3 +55,32 @@ def test_grad_scaler_skips_an_overflow_and_grows_again(device, fused):
     assert [scale for scale, _ in history] == [1024, 512, 512, 1024, 1024]
     assert_close(history, train("cpu"))
     assert count("fallbacks") == {}
+
+
+def test_another_librarys_op_is_cast_as_it_is_on_the_cpu(device):
+    def run(where):
+        x = image.to(where).requires_grad_()
+        with torch.autocast(torch.device(where).type, torch.bfloat16):
+            pooled = torchvision.ops.roi_align(x, [boxes.to(where)], 2)
+            kept = torchvision.ops.nms(boxes.to(where), scores.to(where), 0.5)
+        return to_cpu([pooled, kept, *torch.autograd.grad(pooled.sum(), x)])
+
+    image, scores = torch.randn(1, 2, 6, 6).bfloat16(), torch.rand(5).bfloat16()
+    boxes = torch.rand(5, 4).cumsum(1)
+    assert_close(run(device), run("cpu"))
+
+
+def test_a_rule_that_is_registered_in_python_is_followed(device):
+    @torch.library.custom_op(f"autocast_{device.index}::twice", mutates_args=())
+    def twice(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    twice.register_fake(torch.empty_like)
+    x = torch.ones(2, device=device)
+    with torch.autocast("ort"):
+        assert twice(x).dtype == torch.float32
+        for native in ("cpu", "cuda"):
+            twice.register_autocast(native, torch.bfloat16)
+        assert torch.compile(lambda x: twice(x) + 1, backend="ort")(x).dtype == torch.bfloat16
+        assert twice(x).dtype == torch.bfloat16
+    assert twice(x).dtype == torch.float32

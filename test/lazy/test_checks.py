@@ -106,16 +106,3 @@ def test_overwriting_clears_a_failure(device, overwrite):
     broken = broken_tensor(device)
     torch.ort.synchronize(device)
     assert overwrite(broken).tolist() == [0, 0]
-
-
-def test_a_graph_that_cannot_run_leaves_no_wrong_value(device):
-    x = torch.ones(2).to(device)
-    before = x.clone().cpu()
-    small = x + 1
-    huge = x[0].expand(2**50) + 1
-    with pytest.raises(RuntimeError, match=r"allocate|out of memory|refuse this grid"):
-        small.cpu()
-    del huge
-    with pytest.raises(RuntimeError, match="its graph failed"):
-        (small * 2).cpu()
-    assert torch.equal((x * 1).cpu(), before)

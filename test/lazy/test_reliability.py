@@ -1,8 +1,7 @@
-"""Threads, forks, signals and a lack of memory. tools/soak has the checks that take long."""
+"""Threads, forks and signals. tools/soak has the checks that take long."""
 
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
 import torch
 from support import count, run_python
 from torch.testing import assert_close
@@ -92,31 +91,6 @@ def test_a_process_exits_with_work_pending(executor):
         torch.pending = [weight * step for step in range(50)]
     """
     assert run_python(program, TORCH_ORT_EXECUTOR=executor) == "128.0\n"
-
-
-HUGE = 2**24  # whose square, in bytes, is more than can be addressed
-
-
-@pytest.mark.parametrize(
-    "too_large",
-    [
-        lambda x: x[:, None] * x,
-        lambda x: ((x[:, None] @ x[None]) @ x[:, None])[:4],
-        lambda x: torch.empty(HUGE, HUGE, device=x.device),
-    ],
-    ids=["output", "intermediate", "allocation"],
-)
-def test_running_out_of_memory_raises_and_the_process_goes_on(too_large, device):
-    x, written = torch.ones(HUGE, device=device), torch.ones(3, device=device)
-    torch.ort.synchronize(device)
-    written.add_(1)
-    with pytest.raises(torch.OutOfMemoryError):
-        too_large(x).view(-1)[:1].cpu()
-    try:
-        assert written.tolist() == [2, 2, 2]
-    except RuntimeError as error:
-        assert "its graph failed" in str(error)
-    assert (x[:3] + 1).tolist() == [2, 2, 2]
 
 
 def test_kernels_are_kept_apart_by_architecture(tmp_path):

@@ -102,3 +102,38 @@ def test_conjugate_and_negative_views(device):
     x = torch.randn(4, dtype=torch.complex64)
     moved = x.to(device).conj()
     assert_close((moved.cpu(), (moved.imag + 1).cpu()), (x.conj(), x.conj().imag + 1))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x.add_(1),
+        lambda x: x[1:].copy_(torch.tensor([3.0, 4.0])),
+        lambda x: x.copy_(torch.tensor([2.0, 3.0, 4.0])),
+        lambda x: torch.special.airy_ai(x, out=x),
+    ],
+)
+@pytest.mark.parametrize("writes_the_clone", [False, True])
+def test_a_lazy_clone_is_copied_at_the_first_write(device, write, writes_the_clone):
+    x = torch.arange(3.0, device=device) + 1
+    clone = torch._lazy_clone(x)
+    written, other = (clone, x) if writes_the_clone else (x, clone)
+    assert (written * other).tolist() == [1, 4, 9]
+    assert torch._C._is_cow_tensor(written)
+    write(written)
+    expected = torch.arange(3.0) + 1
+    assert other.tolist() == expected.tolist()
+    write(expected)
+    torch.testing.assert_close(written.cpu(), expected)
+    assert other.add_(1).tolist() == [2, 3, 4]
+
+
+def test_new_memory_is_filled_in_deterministic_mode(device):
+    torch.use_deterministic_algorithms(True)
+    try:
+        floats, integers = torch.empty(2, device=device), torch.ones(1, device=device).byte()
+        integers.resize_(3)
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert floats.isnan().all()
+    assert integers.tolist() == [1, 255, 255]

@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 import torch_ort
 from opinfo.comparison import assert_like_cpu, observe
-from opinfo.expectations import KNOWN_FAILURES, KNOWN_GPU_FAILURES
+from opinfo.expectations import KNOWN_CPU_FAILURES, KNOWN_FAILURES, KNOWN_GPU_FAILURES
 from opinfo.samples import call_of, spread, tensors_in, with_gaps
 
 # The samples on which the other forms of an op are tried, in dtypes other than float32.
@@ -61,7 +61,8 @@ def has_sound_error_inputs(op):
 
 def make_tests(entries, dtypes, most_samples, extended):
     """The test class for the "ort" device."""
-    failures = KNOWN_FAILURES + (KNOWN_GPU_FAILURES if torch_ort.executor(0) == "cuda" else [])
+    own = {"cpu": KNOWN_CPU_FAILURES, "cuda": KNOWN_GPU_FAILURES}
+    failures = KNOWN_FAILURES + own.get(torch_ort.executor(0), [])
     for op in entries:
         op.decorators = tuple(each for each in op.decorators if each not in (onlyCPU, slowTest))
         for known in (known for known in failures if known.entry == op.full_name):

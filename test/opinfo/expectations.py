@@ -30,12 +30,11 @@ class KnownFailure(NamedTuple):
     cause: str
 
 
-NO_SPARSE = "The device has no sparse tensors."
+NO_SPARSE = "The device has no compressed sparse tensors."
 CPU_CANNOT_RESIZE = "The CPU's kernel raises for an empty `out`, which the device resizes."
 
 # Each must fail. One that passes is reported as a failure.
 KNOWN_FAILURES = [
-    KnownFailure("to_sparse", "values forms gradients", None, NO_SPARSE),
     KnownFailure("sparse.mm.reduce", "values forms gradients", None, NO_SPARSE),
     KnownFailure("sparse.sampled_addmm", "values forms gradients", None, NO_SPARSE),
     KnownFailure("normal", "forms", None, CPU_CANNOT_RESIZE),
@@ -46,11 +45,15 @@ KNOWN_FAILURES = [
         "float64",
         "The CPU's kernel ignores the strides of `out`.",
     ),
+]
+
+# On the cpu executor.
+KNOWN_CPU_FAILURES = [
     KnownFailure(
-        "nn.functional.multi_head_attention_forward",
-        "values",
-        "float16",
-        "One sample's softmax turns on the last bits of huge logits. The CPU misses float64 too.",
+        "linalg.householder_product",
+        "gradients",
+        "float32",
+        "One ill-conditioned sample is 9e-6 off. Over random ones, the error is that of the CPU.",
     ),
 ]
 

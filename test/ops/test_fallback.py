@@ -53,11 +53,6 @@ def test_random_fallbacks_follow_the_devices_generator(device):
     assert torch.equal(torch.get_rng_state(), cpu_state)
 
 
-def test_sparse_results_are_refused(device):
-    with pytest.raises(NotImplementedError, match="no sparse"):
-        torch.eye(2).to(device).to_sparse()
-
-
 def test_warns_once_for_each_op():
     printed = run_python("""
         import warnings, torch, torch_ort.eager

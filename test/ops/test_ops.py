@@ -368,3 +368,39 @@ def test_mixed_devices_raise_at_the_call(device, call):
     for other in ("cpu", "ort:3"):
         with pytest.raises(RuntimeError, match="Expected all tensors to be on the same device"):
             call(torch.ones(2, 2).to(device), torch.ones(2, 2, device=other))
+
+
+@pytest.mark.parametrize("spatial", [2, 3])
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: F.pad(x, (1, 2) * (x.dim() - 2), "reflect"),
+        lambda x: F.pad(x, (1, 2) * (x.dim() - 2), "replicate"),
+    ],
+    ids=["reflect", "replicate"],
+)
+def test_channels_stay_last(device, layer, spatial):
+    x = torch.randn(2, *[5] * spatial, 4).movedim(-1, 1)
+    assert_lowered_like_cpu(device, layer, x)
+
+
+def test_bags_without_any_index(device):
+    def bags(weight, indices, offsets):
+        return [F.embedding_bag(indices, weight, offsets, mode=each) for each in ("sum", "max")]
+
+    assert_lowered_like_cpu(device, bags, torch.ones(3, 2), torch.arange(0), torch.zeros(2).long())
+
+
+def test_indices_from_torchscript(device):
+    unit = torch.jit.CompilationUnit("def f(x):\n  x[x < 2] = 7.0\n  return x[x > 2]\n")
+    assert_lowered_like_cpu(device, unit.f, torch.arange(4.0))
+
+
+def test_racing_writes_raise_in_deterministic_mode(device):
+    x, index = torch.ones(3, device=device), torch.zeros(2, dtype=torch.long, device=device)
+    torch.use_deterministic_algorithms(True)
+    try:
+        with pytest.raises(RuntimeError, match="deterministic"):
+            x.put(index, x[:2])
+    finally:
+        torch.use_deterministic_algorithms(False)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import torch
-from opinfo.expectations import KNOWN_FAILURES
+from opinfo.expectations import KNOWN_CPU_FAILURES, KNOWN_FAILURES
 
 from op_suite.outcome import Outcome
 
@@ -68,7 +68,7 @@ def page(outcomes: Sequence[Outcome]) -> str:
 
     failures = [
         f"| `{known.entry}` | {known.tests} | {known.dtypes or 'all'} | {known.cause} |"
-        for known in KNOWN_FAILURES
+        for known in KNOWN_FAILURES + KNOWN_CPU_FAILURES
     ]
     fallbacks = [
         f"| `{name}` | {', '.join(fallbacks_of(entries[name]))} |" for name in having("fallback")

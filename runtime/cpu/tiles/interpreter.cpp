@@ -15,6 +15,7 @@ using Numbers = c10::SmallVector<int64_t, 8>;
 using Axes = std::vector<size_t>;
 
 constexpr uint64_t kEverything = ~uint64_t{0};
+constexpr int64_t kPageBytes = 4096;      // a core's prefetcher stays within one
 constexpr int64_t kElementsPerCycle = 6;  // of one instruction, with its share of memory's delays
 
 // A program at one set of sizes and addresses.
@@ -36,6 +37,11 @@ struct Job {
       // Registers that lie whole pages apart would compete for the same lines of the cache.
       register_bytes += round_up(capacity(each) * each.item_bytes, kCacheLine) | kCacheLine;
     }
+    // The caller gets it for all threads, so that none can fail when another has begun to write.
+    const auto tile_bytes = static_cast<int64_t>(program.value_count * sizeof(Tile<void>));
+    worker_bytes = round_up(register_bytes + tile_bytes, kPageBytes);
+    memory = static_cast<std::byte*>(thread_memory((threads + 1) * worker_bytes));
+    memory += -reinterpret_cast<uintptr_t>(memory) % kPageBytes;
   }
 
   void choose_tile() {
@@ -67,14 +73,15 @@ struct Job {
   c10::SmallVector<int64_t, 128> accesses;
   c10::SmallVector<int64_t, 32> offsets;  // of the registers
   int64_t register_bytes = 0;
+  int64_t worker_bytes;
+  std::byte* memory;
 };
 
 // One thread's way through some tiles.
 class Worker {
  public:
-  explicit Worker(const Job& job) : job_(job), coordinates_(job.sizes.size()) {
-    const auto tile_bytes = static_cast<int64_t>(job.program.value_count * sizeof(Tile<void>));
-    memory_ = static_cast<std::byte*>(thread_memory(job.register_bytes + tile_bytes));
+  Worker(const Job& job, int64_t thread) : job_(job), coordinates_(job.sizes.size()) {
+    memory_ = job.memory + thread * job.worker_bytes;
     for (const int64_t offset : job.offsets) registers_.push_back(memory_ + offset);
     frame_ = {reinterpret_cast<Tile<void>*>(memory_ + job.register_bytes), registers_.data(),
               job.accesses.data(), coordinates_.data(), std::ssize(coordinates_)};
@@ -186,7 +193,7 @@ void run_in_pieces(const Job& job, int64_t units, int64_t tiles) {
   const auto& passes = job.program.passes;
   for (size_t pass = 0; pass + 1 < passes.size(); ++pass) {
     share_out(pieces, pieces, [&](int64_t first, int64_t end) {
-      Worker worker(job);
+      Worker worker(job, first);
       for (int64_t piece = first; piece < end; ++piece) {
         for (int64_t unit = 0; unit < units; ++unit) {
           worker.run_piece(unit, pass, tiles * piece / pieces, tiles * (piece + 1) / pieces,
@@ -204,7 +211,7 @@ void run_in_pieces(const Job& job, int64_t units, int64_t tiles) {
       }
     }
   }
-  Worker worker(job);
+  Worker worker(job, 0);
   for (int64_t unit = 0; unit < units; ++unit) {
     worker.run_piece(unit, passes.size() - 1, 0, 0, registers_of(unit, 0), nullptr);
   }
@@ -227,8 +234,10 @@ class Interpreter final : public Step {
     if (units % job.threads != 0 && units < 4 * job.threads && tiles > units) {
       return run_in_pieces(job, units, tiles);
     }
-    share_out(units, job.threads,
-              [&](int64_t begin, int64_t end) { Worker(job).run_units(begin, end); });
+    const int64_t threads = std::min(job.threads, units);
+    share_out(threads, threads, [&](int64_t first, int64_t end) {
+      Worker(job, first).run_units(units * first / threads, units * end / threads);
+    });
   }
 
  private:

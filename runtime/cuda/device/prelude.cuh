@@ -132,6 +132,24 @@ DEVICE Vector<T, kCount> load_constant(const T* address) {
   return read_only(reinterpret_cast<const Vector<T, kCount>*>(address));
 }
 
+// A bool tensor may be a view of any bytes.
+template <int kCount>
+DEVICE Vector<bool, kCount> truths(const Vector<u8, kCount>& bytes) {
+  Vector<bool, kCount> vector;
+  UNROLL for (int i = 0; i < kCount; ++i) vector.lanes[i] = bytes.lanes[i] != 0;
+  return vector;
+}
+
+template <int kCount>
+DEVICE Vector<bool, kCount> load(const bool* address) {
+  return truths(load<kCount>(reinterpret_cast<const u8*>(address)));
+}
+
+template <int kCount>
+DEVICE Vector<bool, kCount> load_constant(const bool* address) {
+  return truths(load_constant<kCount>(reinterpret_cast<const u8*>(address)));
+}
+
 template <int kCount, class T>
 DEVICE Vector<T, kCount> repeated(T value) {
   Vector<T, kCount> vector;

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
+from torch_ort._native import ops
+
 
 @contextlib.contextmanager
 def deterministic() -> Iterator[None]:
@@ -49,5 +51,6 @@ def restored_on_error(tensors: Sequence[Tensor]) -> Iterator[None]:
         yield
     except Exception:
         for tensor, copy in zip(tensors, copies, strict=True):
-            tensor.copy_(copy)
+            if not ops.is_lost([copy]):  # for lack of memory
+                tensor.copy_(copy)
         raise

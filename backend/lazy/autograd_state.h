@@ -1,0 +1,16 @@
+#pragma once
+
+// What autograd is doing while an op is recorded.
+
+#include "backend/lazy/trace.h"
+
+namespace torch_ort::backend {
+
+// Whether it keeps the call for a backward pass.
+bool is_differentiated(const OpCall& call);
+// Whether this is a backward pass, and not a part of the forward one that it runs again.
+bool is_differentiating();
+// Whether this is one of PyTorch's own derivatives, whose indices the forward pass has checked.
+bool is_in_built_in_derivative();
+
+}  // namespace torch_ort::backend
