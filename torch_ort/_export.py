@@ -1,7 +1,6 @@
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,6 +9,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
 
+from torch_ort._files import replace_file
 from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.preparation import decompositions, plain_cpu_ops, split_composites
 from torch_ort._fx.segment import example_of, is_random, tensors_of
@@ -130,6 +130,4 @@ def export(
     axes = _normalized(arguments, dynamic_axes or {})
     with plain_cpu_ops():
         program = _trace(fn_or_module, arguments, axes)
-    Path(path).write_bytes(
-        _model_bytes(program, _argument_names(fn_or_module, len(arguments)), axes)
-    )
+    replace_file(path, _model_bytes(program, _argument_names(fn_or_module, len(arguments)), axes))

@@ -1,4 +1,5 @@
 import re
+import resource
 
 import onnx
 import onnxruntime
@@ -120,3 +121,16 @@ def test_a_size_that_takes_another_branch_is_right_or_an_error(function, good, b
             assert_close(torch.tensor(session.run(None, {"x": x.numpy()})[0]), function(x))
         except onnxruntime.capi.onnxruntime_pybind11_state.InvalidArgument as error:
             assert len(x) == bad and re.search("only for sizes with .*rows", str(error))
+
+
+def test_a_write_that_fails_keeps_the_old_file(path):
+    model, example = torch.nn.Linear(64, 64), (torch.ones(1, 64),)
+    torch_ort.export(model, example, path)
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (5000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            torch_ort.export(model, example, path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])

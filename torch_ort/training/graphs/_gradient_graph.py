@@ -1,9 +1,9 @@
 import os
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
 
+from torch_ort._files import replace_file
 from torch_ort._fx.standalone import to_onnx
 from torch_ort._fx.tracing import Tracer, attributes_restored, gradients
 
@@ -57,4 +57,4 @@ def export_gradient_graph(
         tracer.axis_names,
         opset_version,
     )
-    Path(gradient_graph_path).write_bytes(data)
+    replace_file(gradient_graph_path, data)

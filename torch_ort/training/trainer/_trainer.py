@@ -2,7 +2,6 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -10,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
+from torch_ort._files import replace_file
 from torch_ort._native import ops
 from torch_ort.training import checkpoint
 from torch_ort.training._checks import require_known, require_names, require_type
@@ -97,7 +97,7 @@ class ORTTrainer:
         opset = self.options._internal_use.onnx_opset_version
         with _contexts.evaluating(self._objective):
             data = self._objective.to_onnx(self._examples, opset)
-        Path(path).write_bytes(data)
+        replace_file(path, data)
 
     def state_dict(self, pytorch_format: bool = False) -> dict[str, Any]:
         """A copy of the whole state, or with `pytorch_format` of the module's `state_dict()`."""
