@@ -9,11 +9,13 @@ import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._guards import TracingContext
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from torch_ort._fx import backward, recomputing
+from torch_ort._fx import backward, intermediates, recomputing
 from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.checking import checked
+from torch_ort._fx.layouts import pin_layouts
 from torch_ort._fx.masks import simplify_masks
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
@@ -45,6 +47,13 @@ def check_memory(executor: str, module: fx.GraphModule, inputs: Sequence[Any]) -
         raise ValueError("the executor 'cuda' cannot run a graph whose tensors are in cpu memory")
 
 
+def keep_saved_tensors() -> None:
+    """AOTAutograd takes a backward graph to overwrite them, and so refuses to run it twice."""
+    context = TracingContext.try_get()
+    if context is not None and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()
+
+
 @dataclass(eq=False)
 class Compiler:
     executor: str = ""
@@ -56,6 +65,8 @@ class Compiler:
         unify_casts(module)
         if kind == "inference":
             simplify_masks(module)
+        elif kind == "forward":
+            keep_saved_tensors()
         compiled = partition(module, self.executor, self.freeze).forward
         if ops.is_checking():
             compiled = checked(module, compiled, self.executor)
@@ -81,6 +92,7 @@ class Compiler:
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Function:
         check_cuda_autograd(inputs)
         check_memory(self.executor, module, inputs)
+        pin_layouts(module, inputs)
         unify_attention(module)
         prunable = False
         devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
@@ -112,8 +124,12 @@ class Compiler:
                 for node in module.graph.nodes
             )
         )
-        compiled = aot_autograd(**settings, partition_fn=split)(module, inputs)
-        return backward.passing_none(compiled) if prunable and not needs_zeros else compiled
+        # As PyTorch advises, backward() is taken to be called outside autocast.
+        with torch._functorch.config.patch(backward_pass_autocast="off"):
+            compiled = aot_autograd(**settings, partition_fn=split)(module, inputs)
+        if prunable and not needs_zeros:
+            compiled = backward.passing_none(compiled)
+        return intermediates.watching(module, compiled) if trains else compiled
 
 
 def compile_graph(

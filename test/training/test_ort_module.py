@@ -327,3 +327,93 @@ def test_the_graphs_can_be_saved(tmp_path, monkeypatch):
 def test_a_bad_debug_option_is_named(options, error):
     with pytest.raises(error, match=next(iter(options))):
         DebugOptions(**options)
+
+
+def wrapped_and_plain(model):
+    return ORTModule(copy.deepcopy(model)), model
+
+
+@pytest.mark.parametrize(
+    "add_hook",
+    [
+        lambda layer: layer.register_forward_hook(lambda _layer, _x, y: y * 2),
+        lambda layer: layer.register_forward_pre_hook(lambda _layer, x: x[0] + 1),
+    ],
+    ids=["after", "before"],
+)
+def test_a_hook_may_come_and_go_after_the_first_call(add_hook):
+    models, x = wrapped_and_plain(Net()), torch.randn(3, 4)
+    assert_close(*(model(x) for model in models))
+    hooks = [add_hook(model.a) for model in models]
+    assert_close(*(model(x) for model in models))
+    for hook in hooks:
+        hook.remove()
+    assert_close(*(model(x) for model in models))
+
+
+def keeping_hidden(net, x):
+    net.hidden = net.a(x)
+    return net.b(net.hidden.tanh())
+
+
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 4)])
+def test_a_gradient_that_stays_in_the_graph_is_not_lost_in_silence(shape):
+    model, x = ORTModule(Net(keeping_hidden)), torch.randn(shape)
+    output = model(x)
+    model.hidden.retain_grad()
+    with pytest.raises(RuntimeError, match="retain_grad"):
+        output.sum().backward()
+    output = model(x)
+    model.hidden.register_hook(lambda gradient: gradient)
+    with pytest.warns(UserWarning, match="does not see the gradient"):
+        output.sum().backward()
+    model(x)
+    model.hidden.retain_grad()
+    model.hidden.sum().backward()
+    assert model.hidden.grad.eq(1).all()
+
+
+def test_retain_grad_in_forward_gives_the_gradient():
+    def body(net, x):
+        net.hidden = net.a(x)
+        net.hidden.retain_grad()
+        return net.b(net.hidden.tanh())
+
+    models, x = wrapped_and_plain(Net(body)), torch.randn(3, 4)
+    with pytest.warns(UserWarning, match="cannot capture Net whole"):
+        sum(model(x).sum() for model in models).backward()
+    assert_close(*(model.hidden.grad for model in models))
+
+
+def test_a_second_derivative_is_refused_by_name():
+    model, x = ORTModule(Net()), torch.randn(3, 4, requires_grad=True)
+    model(x).sum().backward()
+    (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+    with pytest.raises(RuntimeError, match="double backward"):
+        slope.norm().backward()
+
+
+def test_a_container_stays_one():
+    layers = nn.Sequential(nn.Linear(4, 8), nn.ReLU(), nn.Linear(8, 2))
+    wrapped = ORTModule(layers)
+    assert (len(wrapped), wrapped[-1], list(wrapped)) == (3, layers[-1], list(layers))
+    assert len(pickle.loads(pickle.dumps(wrapped))) == 3
+    wrapped[2] = nn.Linear(8, 5)
+    assert wrapped(torch.ones(1, 4)).shape == (1, 5)
+    assert "key" in ORTModule(nn.ModuleDict({"key": layers}))
+    assert not hasattr(ORTModule(Net()), "__len__")
+
+
+def test_sizes_may_depend_on_values():
+    def body(net, x, labels):
+        counts = labels.unique(return_counts=True)[1].tolist()
+        return torch.stack([part.mean(0) for part in net.a(x).split(counts)])
+
+    models, x = wrapped_and_plain(Net(body)), torch.randn(5, 4)
+    with pytest.warns(UserWarning, match="cannot capture Net whole"):
+        models[0](x, torch.arange(5) // 2)
+    for labels in ([0, 0, 1, 1, 1], [0, 0, 0, 0, 1], [0, 1, 1, 2, 2]):
+        outputs = [model(x, torch.tensor(labels)) for model in models]
+        assert_close(*outputs)
+        sum(y.square().sum() for y in outputs).backward()
+        assert_close(*map(gradients, models))

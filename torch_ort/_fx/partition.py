@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
@@ -14,6 +14,8 @@ from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
 from torch_ort._native import ops
 
 DROPOUT_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_efficient_attention_backward.default
+# PyTorch only steers these. Their branches and bodies are partitioned like any graph.
+CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
 
 def note_fallback(name: str) -> None:
@@ -27,12 +29,22 @@ def is_mutation(node: fx.Node) -> bool:
 
 def is_fallback(node: fx.Node) -> bool:
     """Whether PyTorch computes something here that no one else counts, as the device would."""
-    if not isinstance(node.target, OpOverload) or is_view(node) or is_mutation(node):
+    if not isinstance(node.target, OpOverload | HigherOrderOperator):
+        return False
+    if node.target in CONTROL_FLOW or is_view(node) or is_mutation(node):
         return False
     tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)]
     devices = {tensor.device.type for tensor in tensors}
     is_transfer = node.target is torch.ops.aten._to_copy.default and len(devices) > 1
     return bool(tensors_of(node)) and "ort" not in devices and not is_transfer
+
+
+def name_of(node: fx.Node) -> str:
+    """Some higher-order ops only wrap a plain one, such as a custom op that mutates."""
+    for each in (node.target, *node.args[:2]):
+        if isinstance(each, OpOverload):
+            return str(each.name())
+    return f"higher_order::{node.target}"
 
 
 def runner(compiled: Any) -> Callable[..., Any]:
@@ -92,8 +104,7 @@ class Partitioner:
             if moves_on and self._segment.try_add(node):
                 return
         if is_fallback(node):
-            assert isinstance(node.target, OpOverload)
-            self.graph.call_function(note_fallback, (node.target.name(),))
+            self.graph.call_function(note_fallback, (name_of(node),))
         self._copies[node] = self.graph.node_copy(node, self._copy_of)
 
     def _copy_of(self, node: fx.Node) -> fx.Node | None:
@@ -124,4 +135,9 @@ class Partitioner:
 
 def partition(module: fx.GraphModule, executor: str, freeze: bool = False) -> fx.GraphModule:
     with _disable_current_modes():
-        return fx.GraphModule(module, Partitioner(module.graph, executor, freeze).graph)
+        result = fx.GraphModule(module, Partitioner(module.graph, executor, freeze).graph)
+    for node in module.graph.find_nodes(op="get_attr"):
+        part = operator.attrgetter(node.target)(module)
+        if isinstance(part, fx.GraphModule) and all(x.target in CONTROL_FLOW for x in node.users):
+            result.add_submodule(node.target, partition(part, executor))
+    return result

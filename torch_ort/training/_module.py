@@ -1,3 +1,4 @@
+import functools
 import itertools
 import re
 import types
@@ -9,6 +10,7 @@ from typing import Any
 
 import torch
 from torch._dynamo import exc
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from torch_ort._explain import explain
 from torch_ort.compiler import Compiler, Function
@@ -17,6 +19,21 @@ from torch_ort.training._log import LogLevel, log
 # How many graphs Dynamo may make of one function before it leaves that to PyTorch.
 GRAPHS_PER_FUNCTION = 64
 _SHARED = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
+_CONTAINER_METHODS = (
+    "__len__",
+    "__iter__",
+    "__reversed__",
+    "__contains__",
+    "__getitem__",
+    "__setitem__",
+    "__delitem__",
+)
+_CANNOT_CAPTURE = (
+    exc.Unsupported,
+    exc.UserError,
+    exc.FailOnRecompileLimitHit,
+    GuardOnDataDependentSymNode,
+)
 _serial_numbers = itertools.count()
 
 
@@ -94,12 +111,13 @@ class _Runner:
         self._in_pieces = torch.compile(_own_copy(_call), backend=backend)
 
     def run(self, *call: Any) -> Any:
-        with torch._dynamo.config.patch(recompile_limit=GRAPHS_PER_FUNCTION):
+        settings = {"recompile_limit": GRAPHS_PER_FUNCTION, "skip_nnmodule_hook_guards": False}
+        with torch._dynamo.config.patch(settings):
             if self._whole is None:
                 return self._in_pieces(*call)
             try:
                 return self._whole(*call)
-            except (exc.Unsupported, exc.UserError, exc.FailOnRecompileLimitHit) as error:
+            except _CANNOT_CAPTURE as error:
                 reason = _describe(error)
             results = self._in_pieces(*call)  # which raises if the module itself does
         self._whole = None
@@ -122,6 +140,11 @@ class ORTModule(torch.nn.Module):
 
     module: torch.nn.Module
     _runner: _Runner
+
+    def __new__(cls, module: Any = None, *_arguments: Any, **_keywords: Any) -> "ORTModule":
+        methods = tuple(name for name in _CONTAINER_METHODS if hasattr(type(module), name))
+        base: Any = cls
+        return super().__new__(_with_methods(base, methods) if methods else cls)
 
     def __init__(self, module: torch.nn.Module, debug_options: DebugOptions | None = None) -> None:
         if not isinstance(module, torch.nn.Module):
@@ -172,3 +195,14 @@ class ORTModule(torch.nn.Module):
 
     def _load_from_state_dict(self, *arguments: Any, **keywords: Any) -> None:
         self.module._load_from_state_dict(*arguments, **keywords)
+
+
+@functools.cache
+def _with_methods(base: Any, names: tuple[str, ...]) -> type[ORTModule]:
+    """Python looks for `len()` and its like on the class, and other modules must not have them."""
+
+    def forwarding(name: str) -> Function:
+        return lambda self, *arguments: getattr(self.module, name)(*arguments)
+
+    methods = {name: forwarding(name) for name in names if not hasattr(base, name)}
+    return type(base.__name__, (base,), {"__module__": base.__module__, **methods})
