@@ -1,5 +1,4 @@
 import inspect
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx.experimental import _config as shapes_config
 from torch.utils._pytree import tree_leaves
 
-from torch_ort._files import replace_file
+from torch_ort._files import FilePath, replace_file
 from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.preparation import decompositions, plain_cpu_ops, split_composites
 from torch_ort._fx.segment import example_of, is_random, tensors_of
@@ -119,7 +118,7 @@ def _model_bytes(program: ExportedProgram, names: list[str], axes: DynamicAxes) 
 def export(
     fn_or_module: Callable[..., Any],
     args: Sequence[Any] | torch.Tensor,
-    path: str | os.PathLike[str],
+    path: FilePath,
     dynamic_axes: DynamicAxes | None = None,
 ) -> None:
     """Writes what `fn_or_module(*args)` computes as a standard ONNX model.

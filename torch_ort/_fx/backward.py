@@ -101,6 +101,11 @@ def pruning(
     return run
 
 
+def base_of(x: torch.Tensor) -> torch.Tensor:
+    """AOTAutograd makes the views among the outputs outside the graph."""
+    return x if x._base is None else x._base
+
+
 def passing_none(function: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
     """Tells the autograd node that each call makes to pass None for missing gradients."""
 
@@ -109,7 +114,7 @@ def passing_none(function: Callable[..., Sequence[Any]]) -> Callable[..., Sequen
         results = function(*inputs)
         for result in results:
             if isinstance(result, torch.Tensor) and result.requires_grad:
-                node: Any = (result if result._base is None else result._base).grad_fn
+                node: Any = base_of(result).grad_fn
                 if isinstance(node, BackwardCFunction) and node._sequence_nr() >= first:
                     node.set_materialize_grads(False)
                     break

@@ -14,6 +14,8 @@ import torch
 from torch import fx
 from torch.autograd.function import BackwardCFunction
 
+from torch_ort._fx.backward import base_of
+
 Function = Callable[..., Sequence[Any]]
 
 
@@ -38,11 +40,6 @@ def _sources(module: fx.GraphModule) -> dict[int, frozenset[int]]:
         if behind := frozenset(i for i, edge in edges.items() if edge in reached):
             sources[position] = behind
     return sources
-
-
-def _made(x: torch.Tensor) -> torch.Tensor:
-    """AOTAutograd makes the views among the outputs outside the graph."""
-    return x if x._base is None else x._base
 
 
 def _check(
@@ -72,12 +69,12 @@ def watching(module: fx.GraphModule, function: Function) -> Function:
         results = function(*inputs)
         watched: dict[Any, dict[int, list[weakref.ref[torch.Tensor]]]] = {}
         for position, behind in sources.items():
-            made = _made(results[position])
+            made = base_of(results[position])
             if isinstance(made.grad_fn, BackwardCFunction):
                 refs = [
                     weakref.ref(x)
                     for x in (results[i] for i in behind)
-                    if _made(x) is not made and _made(x).grad_fn is made.grad_fn
+                    if base_of(x) is not made and base_of(x).grad_fn is made.grad_fn
                 ]
                 watched.setdefault(made.grad_fn, {})[made.output_nr] = refs
         for node, refs_by_output in watched.items():

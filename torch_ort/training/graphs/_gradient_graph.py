@@ -1,9 +1,8 @@
-import os
 from collections.abc import Callable
 
 import torch
 
-from torch_ort._files import replace_file
+from torch_ort._files import FilePath, replace_file
 from torch_ort._fx.standalone import to_onnx
 from torch_ort._fx.tracing import Tracer, attributes_restored, gradients
 
@@ -13,7 +12,7 @@ def export_gradient_graph(
     loss_fn: Callable[[torch.Tensor, torch.Tensor], torch.Tensor],
     example_input: torch.Tensor,
     example_labels: torch.Tensor,
-    gradient_graph_path: str | os.PathLike[str],
+    gradient_graph_path: FilePath,
     opset_version: int | None = None,
 ) -> None:
     """Writes an ONNX model that returns `output`, `loss` and each parameter's `<name>_grad`.
