@@ -1,7 +1,6 @@
 // What the Python package calls, as torch.library ops and classes, so that one build serves every
 // version of Python.
 
-#include <torch/csrc/autograd/engine.h>
 #include <torch/library.h>
 
 #include "backend/bytes.h"
@@ -77,20 +76,10 @@ c10::IValue stop_explaining(int64_t started) {
   return Tuple::create(std::move(events));
 }
 
-// Autograd makes its queues at the first backward(), for the devices that exist by then.
-struct AutogradQueues : torch::autograd::Engine {
-  static bool leave_out_the_device() {
-    const Engine& engine = get_default_engine();
-    return engine.*&AutogradQueues::thread_pool_shared_ != nullptr &&
-           (engine.*&AutogradQueues::device_ready_queues_).size() < kMaxDevices;
-  }
-};
-
 TORCH_LIBRARY(torch_ort, m) {
   m.def("claim", claim);
   m.def("set_onnxruntime_library", set_onnxruntime_library);
   m.def("add_provider_library", add_provider_library);
-  m.def("autograd_started_without_device", AutogradQueues::leave_out_the_device);
   m.def("set_device", bind_device);
   m.def("executor", executor);
   m.def("traits_of", traits_as_dict);

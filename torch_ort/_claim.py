@@ -21,6 +21,5 @@ def claim() -> None:
     _training_hooks.register()
     torch.library.impl("torch_ort::adopt_autocast", "cpu", _foreign_autocast.adopt)
     hub_kernels.allow_the_device()
-    if ops.autograd_started_without_device():
-        # Autograd has no thread for the device and cannot add one, so use the caller's.
-        torch.autograd.set_multithreading_enabled(False)
+    # Autograd has no thread for a device that is claimed after the first backward().
+    torch.autograd.set_multithreading_enabled(False)

@@ -24,4 +24,8 @@ bool is_in_built_in_derivative() {
   return dynamic_cast<torch::autograd::TraceableFunction*>(node.get()) != nullptr;
 }
 
+void keep_backward_on_this_thread() {
+  c10::AutogradState::get_tls_state().set_multithreading_enabled(false);
+}
+
 }  // namespace torch_ort::backend

@@ -1,5 +1,8 @@
 """Claiming the device, choosing executors, and torch.ort."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from support import run_python
@@ -116,6 +119,19 @@ def test_backward_works_when_the_import_comes_after_a_first_backward():
         print(x.grad.tolist())
     """)
     assert printed == "[2.0, 2.0]\n"
+
+
+def test_backward_runs_on_the_thread_that_calls_it(device):
+    def train():
+        threads = []
+        x = torch.ones(2, device=device, requires_grad=True)
+        x.register_hook(lambda _: threads.append(threading.get_ident()))
+        (x * x).sum().backward()
+        return threads == [threading.get_ident()]
+
+    with ThreadPoolExecutor() as pool:
+        assert pool.submit(train).result()
+    assert train()
 
 
 def test_a_bare_import_claims_nothing_where_there_is_a_gpu():
