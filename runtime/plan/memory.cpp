@@ -5,6 +5,8 @@
 #include <set>
 #include <utility>
 
+#include "runtime/graph/size_queries.h"
+
 namespace torch_ort::runtime::plan {
 namespace {
 
@@ -63,6 +65,40 @@ void place_across_pieces(const std::vector<Task>& steps, Memory& memory) {
   }
 }
 
+// A result that is written over its operand finds that memory in the cache.
+void replace_operands(const Graph& graph, const Parts& parts, size_t step, Memory& memory) {
+  std::map<BufferId, std::set<const Part*>> users;
+  for (const Part& part : parts) {
+    for (const auto* ids : {&part.reads, &part.writes}) {
+      for (const BufferId id : *ids) users[id].insert(&part);
+    }
+  }
+  const auto find_own = [&](const std::vector<BufferId>& ids) {
+    std::set<BufferId> own;
+    for (const BufferId id : ids) {
+      if (memory.buffers[id].home == Home::Scratch && users[id].size() == 1) own.insert(id);
+    }
+    return own;
+  };
+  std::set<BufferId> ending = find_own(memory.last_used[step]);
+  const std::set<BufferId> beginning = find_own(memory.first_used[step]);
+  for (const Part& part : parts) {
+    for (const BufferId result : part.writes) ending.erase(result);
+    for (const BufferId result : part.writes) {
+      Buffer& buffer = memory.buffers[result];
+      if (!beginning.contains(result) || buffer.replaces) continue;
+      const auto operand = std::ranges::find_if(part.reads, [&](BufferId id) {
+        return ending.contains(id) && !part.crossing.contains({id, result}) &&
+               info(graph[id].type.dtype).bytes == info(graph[result].type.dtype).bytes &&
+               always_equal(memory.buffers[id].bytes, buffer.bytes);
+      });
+      if (operand == part.reads.end()) continue;
+      buffer.replaces = *operand;
+      ending.erase(*operand);
+    }
+  }
+}
+
 }  // namespace
 
 Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
@@ -87,6 +123,10 @@ Memory plan_memory(const Graph& graph, const std::vector<Placement>& placements,
   }
   for (const auto& [id, step] : last_steps) memory.last_used[step].push_back(id);
   place_across_pieces(steps, memory);
+  for (size_t step = 0; step < steps.size(); ++step) {
+    if (const auto* parts = std::get_if<Parts>(&steps[step]))
+      replace_operands(graph, *parts, step, memory);
+  }
   return memory;
 }
 

@@ -19,6 +19,8 @@ struct Buffer {
   graph::Op op = graph::Op::Input;
   int64_t place = 0;
   graph::Dim bytes;
+  // The scratch buffer that this one is written over, by the last body to read that.
+  std::optional<BufferId> replaces;
 };
 
 // The header is the start of the scratch memory. It holds the scalars and then the status, so that

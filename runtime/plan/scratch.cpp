@@ -3,6 +3,7 @@
 #include <bit>
 #include <map>
 #include <set>
+#include <utility>
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -79,30 +80,30 @@ class Arena {
 }  // namespace
 
 Scratch assign_scratch(const Memory& memory, std::span<const int64_t> values) {
-  const auto is_scratch = [&](BufferId id) {
-    return memory.buffers[id].home == Buffer::Home::Scratch;
-  };
-  const auto length = [&](BufferId id) {
-    const graph::Dim& bytes = memory.buffers[id].bytes;
-    return padded(bytes.is_number() ? bytes.number() : with_room(bytes.evaluate(values)));
-  };
   // A small buffer in the gap that a large one has left would keep the next large one out.
   Arena small;
   Arena large;
-  const auto arena = [&](BufferId id) -> Arena& {
-    return length(id) < kLargeBytes ? small : large;
-  };
+  const auto arena = [&](int64_t length) -> Arena& { return length < kLargeBytes ? small : large; };
   Scratch scratch{graph::Ints(memory.buffers.size())};
+  graph::Ints held(memory.buffers.size());  // the bytes that each buffer has to give back
   small.allocate(padded(memory.header_bytes()));
   std::vector<BufferId> in_large;
   for (size_t step = 0; step < memory.first_used.size(); ++step) {
     for (const BufferId id : memory.first_used[step]) {
-      if (!is_scratch(id)) continue;
-      scratch.offsets[id] = arena(id).allocate(length(id));
-      if (&arena(id) == &large) in_large.push_back(id);
+      const Buffer& buffer = memory.buffers[id];
+      if (buffer.home != Buffer::Home::Scratch) continue;
+      if (buffer.replaces) {
+        held[id] = std::exchange(held[*buffer.replaces], 0);
+        scratch.offsets[id] = scratch.offsets[*buffer.replaces];
+      } else {
+        const int64_t bytes = buffer.bytes.evaluate(values);
+        held[id] = padded(buffer.bytes.is_number() ? bytes : with_room(bytes));
+        scratch.offsets[id] = arena(held[id]).allocate(held[id]);
+      }
+      if (held[id] >= kLargeBytes) in_large.push_back(id);
     }
     for (const BufferId id : memory.last_used[step]) {
-      if (is_scratch(id)) arena(id).free(scratch.offsets[id], length(id));
+      if (held[id] != 0) arena(held[id]).free(scratch.offsets[id], held[id]);
     }
   }
   for (const BufferId id : in_large) scratch.offsets[id] += small.end();

@@ -200,7 +200,7 @@ class BoundProgram final : public Program {
   std::vector<int64_t> addresses(const Bindings& bindings, char* scratch) const {
     std::vector<int64_t> addresses;
     addresses.reserve(plan_.memory.buffers.size());
-    for (const auto& [home, op, place, bytes] : plan_.memory.buffers) {
+    for (const auto& [home, op, place, bytes, replaces] : plan_.memory.buffers) {
       const void* address = nullptr;
       if (home == Buffer::Home::Input) address = bindings.inputs[place];
       if (home == Buffer::Home::Output) address = bindings.outputs[place];

@@ -69,5 +69,17 @@ TEST(Plan, ReusesScratchMemory) {
   EXPECT_LT(assign_scratch(plan.memory, {}).bytes, 3 * 256 * 256 * 4);
 }
 
+TEST(Plan, WritesOverAnOperandOnlyWhereItIsRead) {
+  const auto count_matrices = [](Value (*between)(Value)) {
+    Builder g;
+    const Value x = g.input({DType::Float32, {256, 256}});
+    g.output(matmul(between(matmul(x, x)), x));
+    return assign_scratch(make_plan(std::move(g).finish()).memory, {}).bytes / (256 * 256 * 4);
+  };
+  EXPECT_EQ(count_matrices([](Value x) { return tanh(x); }), 1);
+  EXPECT_EQ(count_matrices([](Value x) { return x + swap_axes(x, 0, 1); }), 2);
+  EXPECT_EQ(count_matrices([](Value x) { return x - sum(x, {1}); }), 2);
+}
+
 }  // namespace
 }  // namespace torch_ort::runtime::cuda
