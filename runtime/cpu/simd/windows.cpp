@@ -9,55 +9,89 @@ namespace {
 
 enum class Job : uint8_t { Weigh, TakeGreatest, AddToFilter };
 
-// `count` is left out for whole vectors.
-template <Job Kind, int64_t Vectors, class... Count>
-void visit_window(const WindowLine& line, int64_t window, int64_t channel, Count... count) {
-  float* pixel = line.pixels + window * line.pixel_step + channel;
-  std::array<Floats, Vectors> held;
-  unroll<Vectors>([&](auto v) {
+// A block's sums take half of the registers. Its windows share each load of a weight.
+constexpr int64_t kMostWindows = 4;
+constexpr int64_t kMostVectors = kVectorBytes == 64 ? 4 : 2;
+// These go through all channels before the next ones begin, so that their image stays in the cache.
+constexpr int64_t kWindowsPerRun = 32;
+
+// The windows have the same taps. `count` is left out for whole vectors.
+template <Job Kind, int64_t Windows, int64_t Vectors, class... Count>
+void visit_block(const WindowLine& line, int64_t window, int64_t channel, Count... count) {
+  const auto pixel = [&](int64_t w, int64_t v) {
+    return line.pixels + (window + w) * line.pixel_step + channel + v * kLanes;
+  };
+  const auto for_block = [](const auto& action) {
+    unroll<Windows>([&](auto w) { unroll<Vectors>([&](auto v) { action(w, v); }); });
+  };
+  std::array<std::array<Floats, Vectors>, Windows> held;
+  for_block([&](auto w, auto v) {
     if constexpr (Kind == Job::AddToFilter) {
-      held[v] = load(pixel + v * kLanes, count...);
+      held[w][v] = load(pixel(w, v), count...);
     } else {
-      held[v] = splat(Kind == Job::Weigh ? 0 : -std::numeric_limits<float>::infinity());
+      held[w][v] = splat(Kind == Job::Weigh ? 0 : -std::numeric_limits<float>::infinity());
     }
   });
   const std::span taps(line.horizontal + line.bounds[window],
                        line.horizontal + line.bounds[window + 1]);
+  const int64_t step =
+      Windows == 1 ? 0 : line.horizontal[line.bounds[window + 1]].image - taps.front().image;
   for (const Tap down : line.vertical) {
-    const float* image = line.image + down.image + channel;
-    float* filter = line.filter + down.filter + channel;
     for (const Tap across : taps) {
+      const float* image = line.image + down.image + across.image + channel;
+      // A filter is padded to whole vectors.
+      float* filter = line.filter + down.filter + across.filter + channel;
       unroll<Vectors>([&](auto v) {
-        const Floats x = load(image + across.image + v * kLanes, count...);
-        // A filter is padded to whole vectors.
-        float* weights = filter + across.filter + v * kLanes;
-        if constexpr (Kind == Job::Weigh) held[v] += x * load(weights);
-        if constexpr (Kind == Job::TakeGreatest) held[v] = Greatest()(held[v], x);
-        if constexpr (Kind == Job::AddToFilter) store(weights, load(weights) + x * held[v]);
+        Floats weights = Kind == Job::TakeGreatest ? Floats{} : load(filter + v * kLanes);
+        unroll<Windows>([&](auto w) {
+          const Floats x = load(image + w * step + v * kLanes, count...);
+          if constexpr (Kind == Job::Weigh) held[w][v] += x * weights;
+          if constexpr (Kind == Job::TakeGreatest) held[w][v] = Greatest()(held[w][v], x);
+          if constexpr (Kind == Job::AddToFilter) weights += x * held[w][v];
+        });
+        if constexpr (Kind == Job::AddToFilter) store(filter + v * kLanes, weights);
       });
     }
   }
   if constexpr (Kind != Job::AddToFilter) {
-    unroll<Vectors>([&](auto v) { store(pixel + v * kLanes, held[v], count...); });
+    for_block([&](auto w, auto v) { store(pixel(w, v), held[w][v], count...); });
   }
+}
+
+// How many windows from this one on have its taps. Those are evenly spaced on the image.
+int64_t count_alike(const WindowLine& line, int64_t window, int64_t end) {
+  const auto taps = [&](int64_t w) { return line.bounds[w + 1] - line.bounds[w]; };
+  const auto first = [&](int64_t w) { return line.horizontal[line.bounds[w]].filter; };
+  int64_t next = window + 1;
+  while (next < std::min(end, window + kMostWindows) && taps(window) != 0 &&
+         taps(next) == taps(window) && first(next) == first(window)) {
+    ++next;
+  }
+  return next - window;
 }
 
 template <Job Kind>
 [[gnu::flatten]] void visit_line(const WindowLine& given) {
   const WindowLine line = given;  // which no store can change
-  for (int64_t window = 0; window + 1 < std::ssize(line.bounds); ++window) {
+  const int64_t windows = std::ssize(line.bounds) - 1;
+  for (int64_t begin = 0; begin < windows; begin += kWindowsPerRun) {
+    const int64_t end = std::min(windows, begin + kWindowsPerRun);
     int64_t channel = 0;
-    const auto visit = [&]<int64_t Vectors>() {
-      for (; channel + Vectors * kLanes <= line.channels; channel += Vectors * kLanes) {
-        visit_window<Kind, Vectors>(line, window, channel);
+    const auto visit = [&]<int64_t Vectors>(auto... count) {
+      for (int64_t window = begin, alike = 0; window < end; window += alike) {
+        alike = count_alike(line, window, end);
+        unroll<kMostWindows>([&](auto i) {
+          if (alike == i + 1) visit_block<Kind, i + 1, Vectors>(line, window, channel, count...);
+        });
       }
+      channel += Vectors * kLanes;
     };
-    visit.template operator()<6>();
-    visit.template operator()<3>();
-    visit.template operator()<2>();
-    visit.template operator()<1>();
-    if (channel < line.channels)
-      visit_window<Kind, 1>(line, window, channel, line.channels - channel);
+    while (line.channels - channel >= kMostVectors * kLanes)
+      visit.template operator()<kMostVectors>();
+    if (line.channels - channel >= 2 * kLanes) visit.template operator()<2>();
+    while (channel < line.channels) {
+      visit.template operator()<1>(std::min(kLanes, line.channels - channel));
+    }
   }
 }
 
