@@ -11,9 +11,7 @@ using namespace graph;
 // The same numbers, from before the casts that widened them.
 Value as_stored(Value x) {
   if (x.node().op == Op::Cast) {
-    const DType from = x.input(0).dtype();
-    const bool is_exact = from == DType::Int8 || (is_half(from) && x.dtype() == DType::Float32);
-    return is_exact ? as_stored(x.input(0)) : x;
+    return is_exact_widening(x.input(0).dtype(), x.dtype()) ? as_stored(x.input(0)) : x;
   }
   if (kind_of(x.node().op) != OpKind::View) return x;
   const Value whole = as_stored(x.input(0));

@@ -7,6 +7,12 @@
 
 namespace torch_ort::runtime::plan {
 
+// Whether a product may take a value from before this cast, and widen it to float32 itself.
+constexpr bool is_exact_widening(graph::DType from, graph::DType to) {
+  if (to == graph::DType::Float32 && is_half(from)) return true;
+  return from == graph::DType::Int8 && (is_half(to) || to == graph::DType::Float32);
+}
+
 // A rewriter, for a target whose own products read half types and int8, and sum in float32. Such a
 // call is given its operands as they are stored, and leaves its bias to the body that follows:
 //

@@ -261,7 +261,7 @@ void fill_with_zeros(const Contraction& x) {
     for (Loop& loop : *loops) loop.a = 0;
   }
   const float zero = 0;
-  copy_matrix(&zero, x.c, rows, columns);
+  copy_in_parallel(&zero, x.c, rows, columns);
 }
 
 }  // namespace

@@ -64,7 +64,7 @@ void ChannelsLast::copy_back(const Array& x) const {
   for (int64_t axis = 0; axis < rank(); ++axis) {
     if (axis != 1) pixels.push_back({sizes[axis], strides[axis], 0, x.strides[axis]});
   }
-  copy_matrix(data, x.data, pixels, {{sizes[1], 1, 0, x.strides[1]}});
+  copy_in_parallel(data, x.data, pixels, {{sizes[1], 1, 0, x.strides[1]}});
 }
 
 }  // namespace torch_ort::runtime::cpu

@@ -77,7 +77,7 @@ void copy_rows(Elements from, Elements to, const Loops& rows, const Loops& colum
   }
 }
 
-void copy_matrix(Elements from, Elements to, const Loops& rows, const Loops& columns) {
+void copy_in_parallel(Elements from, Elements to, const Loops& rows, const Loops& columns) {
   const Loops down = merged(rows);
   const Loops across = merged(columns);
   share_out(count_of(rows), threads_for(count_of(rows) * count_of(columns) / 2),

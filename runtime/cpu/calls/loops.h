@@ -67,6 +67,6 @@ struct Range {
 // has floats.
 void copy_rows(Elements from, Elements to, const Loops& rows, const Loops& columns, int64_t begin,
                int64_t end);
-void copy_matrix(Elements from, Elements to, const Loops& rows, const Loops& columns);
+void copy_in_parallel(Elements from, Elements to, const Loops& rows, const Loops& columns);
 
 }  // namespace torch_ort::runtime::cpu

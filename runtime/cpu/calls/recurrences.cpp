@@ -26,13 +26,13 @@ Loops rows_of(const Array& x, Stride own, Stride dense, int64_t dense_step) {
 }
 
 void copy_in(const Array& x, float* rows, int64_t step) {
-  copy_matrix(x.data, rows, rows_of(x, &Loop::a, &Loop::c, step),
-              {{x.sizes.back(), x.strides.back(), 0, 1}});
+  copy_in_parallel(x.data, rows, rows_of(x, &Loop::a, &Loop::c, step),
+                   {{x.sizes.back(), x.strides.back(), 0, 1}});
 }
 
 void copy_out(const float* rows, int64_t step, const Array& x) {
-  copy_matrix(rows, x.data, rows_of(x, &Loop::c, &Loop::a, step),
-              {{x.sizes.back(), 1, 0, x.strides.back()}});
+  copy_in_parallel(rows, x.data, rows_of(x, &Loop::c, &Loop::a, step),
+                   {{x.sizes.back(), 1, 0, x.strides.back()}});
 }
 
 // sums = x @ weight.T, where `sums` is dense.

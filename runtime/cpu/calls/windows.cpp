@@ -29,12 +29,12 @@ struct Filter {
     Loops channels{{weight.sizes[0], weight.strides[0], 0, 1}};
     if (is_inward) {
       std::fill_n(held, count, 0.0F);
-      return copy_matrix(weight.data, held, taps, channels);
+      return copy_in_parallel(weight.data, held, taps, channels);
     }
     for (Loops* loops : {&taps, &channels}) {
       for (Loop& loop : *loops) std::swap(loop.a, loop.c);
     }
-    copy_matrix(held, weight.data, taps, channels);
+    copy_in_parallel(held, weight.data, taps, channels);
   }
 
   std::span<const int64_t> kernel;

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "runtime/graph/ensure.h"
+#include "runtime/plan/own_products.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
@@ -250,9 +251,7 @@ class Chooser {
     if (value.kind == Statement::Kind::Load) return widens_to_float(value.dtype) ? &value : nullptr;
     if (value.kind != Statement::Kind::Compute || value.op != Op::Cast) return nullptr;
     const Statement& source = body_.statements[value.operands[0]];
-    const bool is_exact =
-        value.dtype == DType::Float32 || (is_half(value.dtype) && source.dtype == DType::Int8);
-    return is_exact ? narrow_load_of(source) : nullptr;
+    return plan::is_exact_widening(source.dtype, value.dtype) ? narrow_load_of(source) : nullptr;
   }
 
   // A sum multiplies the operands of a float32 product itself, and widens the one that varies more.
