@@ -15,6 +15,8 @@ from torch_ort._native import ops as _ops
 from torch_ort._torchscript import register_ort_as_torch_jit_executor
 
 if TYPE_CHECKING:
+    from torch_ort._onnx.model import Source
+    from torch_ort._onnx.module import OnnxModule
     from torch_ort.training import DebugOptions, LogLevel, ORTModule
 
 __all__ = [
@@ -29,6 +31,7 @@ __all__ = [
     "explain",
     "export",
     "from_native",
+    "load_onnx",
     "profile_memory",
     "register_ort_as_torch_jit_executor",
     "reset_stats",
@@ -94,6 +97,17 @@ def from_native(tensor: Any, index: int = 0) -> torch.Tensor:
     _claim()
     native = tensor.detach() if isinstance(tensor, torch.Tensor) else torch.from_dlpack(tensor)
     return cast(torch.Tensor, _ops.from_native(native, index))
+
+
+def load_onnx(path_or_model: "Source") -> "OnnxModule":
+    """An ONNX model, given as a path, as bytes or as a `ModelProto`, as a module on the CPU.
+
+    The module takes the model's inputs by position or name, and returns a tensor for one output and
+    a tuple for more. Its parameters are the model's weights, and `save_onnx(path)` writes it back.
+    """
+    from torch_ort._onnx.module import OnnxModule  # which imports onnx
+
+    return OnnxModule(path_or_model)
 
 
 def stats() -> Stats:

@@ -292,7 +292,7 @@ SIMPLE = "(float[2] x) => (float[2] y)"
         (lambda: model_of(SIMPLE, "y = Relu(lost)"), ValueError, "'lost', which nothing defines"),
         (lambda: model_of(SIMPLE, "y = Relu(x) y = Neg(x)"), ValueError, "'y' twice"),
         (lambda: model_of(SIMPLE, "y = Relu(x, x)"), ValueError, "Relu node 'y' is malformed"),
-        (lambda: model_of(SIMPLE, "y = Det(x)"), NotImplementedError, "the op Det"),
+        (lambda: model_of(SIMPLE, "y = StringSplit(x)"), NotImplementedError, "op StringSp"),
         (lambda: model_of(SIMPLE, "y = mine.Relu(x)"), NotImplementedError, "the op mine.Relu"),
         (lambda: model_of(SIMPLE, "y = Relu(x)", 99), NotImplementedError, "opset 99"),
         (lambda: model_of(SIMPLE, "y = Add(x, w)", w=torch.ones(3)), ValueError, "Add node 'y'"),

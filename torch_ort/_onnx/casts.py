@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from torch_ort._onnx import known
-from torch_ort._onnx.interpreter import Interpreter, Node
+from torch_ort._onnx import known, sizes
+from torch_ort._onnx.dtypes import dtype_of
+from torch_ort._onnx.graph import Node
+from torch_ort._onnx.interpreter import Frame, Interpreter
 from torch_ort._onnx.known import Value
-from torch_ort._onnx.model import Model, dtype_of
-from torch_ort._onnx.table import Context
+from torch_ort._onnx.model import Model
 
 HALVES = torch.float16, torch.bfloat16
 OPS_BY_LEVEL: tuple[set[str], ...] = (
     set(),
-    known.MOVES | {"Flatten", "GatherElements", "Gelu", "Tile", "Transpose"},
+    sizes.MOVES | {"Flatten", "GatherElements", "Gelu", "Tile", "Transpose"},
     {"Dropout", "LayerNormalization"},
 )
 
@@ -28,18 +29,16 @@ class CastPropagator(Interpreter):
         self._ops, self._rounds_norm_weights = ops, rounds_norm_weights
         self._halves = WeakTensorKeyDictionary()  # from a float32 tensor to the same in half
 
-    def run_node(
-        self, node: Node, inputs: Sequence[Value | None], context: Context
-    ) -> Sequence[Value]:
+    def run_node(self, node: Node, inputs: Sequence[Value], frame: Frame) -> Sequence[Value]:
         if node.op == "Cast" and isinstance(inputs[0], Tensor):
             half = self._halves.get(inputs[0], inputs[0])
             dtype = dtype_of(node.attributes["to"])
             if half.dtype in HALVES and dtype in (half.dtype, torch.float32):
                 return [half if dtype == half.dtype else self._widened(half)]
-        narrow = self._narrowed(node, inputs, context) if node.op in self._ops else None
+        narrow = self._narrowed(node, inputs, frame.device) if node.op in self._ops else None
         if narrow is None:
-            return super().run_node(node, inputs, context)
-        return [self._widened(x) for x in node.call(narrow, context)]
+            return super().run_node(node, inputs, frame)
+        return [self._widened(x) for x in super().run_node(node, narrow, frame)]
 
     def _widened(self, value: Value) -> Value:
         if not isinstance(value, Tensor) or value.dtype not in HALVES:
@@ -49,15 +48,17 @@ class CastPropagator(Interpreter):
         return wide
 
     def _narrowed(
-        self, node: Node, inputs: Sequence[Value | None], context: Context
-    ) -> list[Value | None] | None:
+        self, node: Node, inputs: Sequence[Value], device: torch.device
+    ) -> list[Value] | None:
         """The inputs in one half type, if that loses nothing."""
         is_norm = node.op == "LayerNormalization"
         narrow, dtypes = list(inputs), set()
         for position, x in enumerate(inputs[:1] if is_norm else inputs):
-            if x is None or node.inputs[position] in node.inputs_to_know():
+            if x is None or node.inputs[position] in node.settings():
                 continue
-            tensor = known.to_tensor(x, context.device)
+            if isinstance(x, list):
+                return None
+            tensor = known.to_tensor(x, device)
             if tensor.is_floating_point():
                 narrow[position] = half = self._halves.get(tensor)
                 dtypes.add(None if half is None else half.dtype)
@@ -66,6 +67,6 @@ class CastPropagator(Interpreter):
         if is_norm and self._rounds_norm_weights:
             [dtype] = dtypes
             narrow[1:] = [
-                x if x is None else known.to_tensor(x, context.device).to(dtype) for x in inputs[1:]
+                x if x is None else known.to_tensor(x, device).to(dtype) for x in inputs[1:]
             ]
         return narrow

@@ -3,39 +3,37 @@
 They are NumPy arrays, so that `Shape` and the arithmetic after it can give `Reshape` its sizes.
 """
 
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+
+from torch_ort._onnx import dtypes
+from torch_ort._onnx.dtypes import Carried
 
 Known = np.ndarray[Any, Any]
-Value = torch.Tensor | Known
+# A list is a sequence, and None an input that is left out, or an optional with no element.
+Value = Tensor | Known | Carried | list[Any] | None
 
 MOST_ELEMENTS = 64
-# These only move the elements of their first input, or for Concat of all inputs.
-MOVES = {
-    "Concat",
-    "Expand",
-    "Gather",
-    "Identity",
-    "Reshape",
-    "Slice",
-    "Split",
-    "Squeeze",
-    "Unsqueeze",
-}
+_PLAIN = "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
+_DTYPES = {np.dtype(name): getattr(torch, name) for name in _PLAIN}
+_reads = 0
 
 
-class Undecided(Exception):
-    """The result depends on the values that the symbols will have."""
+class NeedsValues(NotImplementedError):
+    """The model cannot go on without the values of a tensor, and a trace has none."""
 
 
-def from_tensor(tensor: torch.Tensor) -> Value:
-    is_small = tensor.numel() <= MOST_ELEMENTS and tensor.dtype != torch.bfloat16
+def fits(array: Known) -> bool:
+    return array.size <= MOST_ELEMENTS and array.dtype in _DTYPES
+
+
+def from_tensor(tensor: Tensor) -> Tensor | Known:
+    is_small = tensor.numel() <= MOST_ELEMENTS and tensor.dtype in _DTYPES.values()
     return tensor.numpy() if is_small else tensor
 
 
@@ -49,14 +47,18 @@ def from_sizes(sizes: Sequence[Any], shape: Sequence[int]) -> Known:
     return array.reshape(shape)
 
 
-def is_symbolic(value: Value | None) -> bool:
+def is_symbolic(value: Value) -> bool:
     return isinstance(value, np.ndarray) and value.dtype == object
 
 
-def to_tensor(value: Value, device: torch.device) -> torch.Tensor:
-    if isinstance(value, torch.Tensor):
+def to_tensor(value: Value, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
         return value
-    dtype = torch.int64 if is_symbolic(value) else getattr(torch, value.dtype.name)
+    if isinstance(value, Carried):
+        return value.tensor.to(dtypes.dtype_named(value.type))
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"expected a tensor, not {'nothing' if value is None else 'a sequence'}")
+    dtype = _DTYPES.get(value.dtype, torch.int64)
     if value.size == 1:
         return torch.full(value.shape, value.item(), dtype=dtype, device=device)
     if not is_symbolic(value):
@@ -65,54 +67,30 @@ def to_tensor(value: Value, device: torch.device) -> torch.Tensor:
     return torch.stack(elements).reshape(value.shape)
 
 
-def _decide(condition: Any) -> bool:
-    if statically_known_true(condition):
-        return True
-    if statically_known_true(torch.sym_not(condition)):
-        return False
-    raise Undecided
+def to_typed(value: Value, device: torch.device) -> Tensor | Carried:
+    return value if isinstance(value, Carried) else to_tensor(value, device)
 
 
-def _on_naturals(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """For negative numbers, Python's division is not ONNX's."""
-
-    def checked(a: Any, b: Any) -> Any:
-        if not (_decide(a >= 0) and _decide(b > 0)):
-            raise Undecided
-        return function(a, b)
-
-    return checked
+def read_count() -> int:
+    """It stays the same through a run in which nothing but sizes decided what is known."""
+    return _reads
 
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "Add": operator.add,
-    "Sub": operator.sub,
-    "Mul": operator.mul,
-    "Neg": operator.neg,
-    "Div": _on_naturals(operator.floordiv),
-    "Mod": _on_naturals(operator.mod),
-    "Min": lambda *sizes: functools.reduce(torch.sym_min, sizes),
-    "Max": lambda *sizes: functools.reduce(torch.sym_max, sizes),
-    "Equal": lambda a, b: _decide(a == b),
-    "Where": lambda condition, a, b: a if condition else b,
-}
+def require_values(tensor: Tensor, purpose: str) -> None:
+    global _reads
+    _reads += 1
+    if is_fake(tensor):
+        raise NeedsValues(
+            f"{purpose} must follow from sizes and from initializers that stay in the model, "
+            "since the model is being traced"
+        )
 
 
-def arithmetic(op: str, operands: Sequence[Known]) -> Known:
-    if op not in _ARITHMETIC:
-        raise Undecided
-    arrays = np.broadcast_arrays(*operands)
-    results = list(map(_ARITHMETIC[op], *(x.ravel().tolist() for x in arrays)))
-    known = from_sizes(results, arrays[0].shape)
-    return known.astype(bool) if op == "Equal" else known
-
-
-def move(run: Callable[[list[Known]], Sequence[Value]], operands: Sequence[Known]) -> list[Value]:
-    """Runs an op that only moves elements on their positions, and then looks those up."""
-    elements: list[Any] = []
-    positions = []
-    for operand in operands:
-        positions.append(np.arange(operand.size).reshape(operand.shape) + len(elements))
-        elements += operand.ravel().tolist()
-    moved = [np.asarray(result) for result in run(positions)]
-    return [from_sizes([elements[i] for i in x.flat], x.shape) for x in moved]
+def read(value: Value, purpose: str) -> Known:
+    """On a device, this waits for the tensor to be computed."""
+    if isinstance(value, np.ndarray):
+        return value
+    tensor = to_tensor(value, torch.device("cpu"))
+    require_values(tensor, purpose)
+    tensor = tensor.detach().cpu()
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

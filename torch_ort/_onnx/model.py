@@ -1,140 +1,140 @@
 """Loads an ONNX model, and refuses one that is malformed."""
 
-import graphlib
+import copy
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import onnx
 import torch
-from google.protobuf.message import DecodeError
-from onnx import TensorProto, external_data_helper, inliner, numpy_helper
+from google.protobuf.message import DecodeError, Message
+from onnx import inliner
+
+from torch_ort._onnx import dtypes, limits, nesting, storage
 
 Source = bytes | str | os.PathLike[str] | onnx.ModelProto
 
-OPSETS = range(7, 26)
-_DTYPES = {
-    TensorProto.BOOL: torch.bool,
-    TensorProto.UINT8: torch.uint8,
-    TensorProto.INT8: torch.int8,
-    TensorProto.INT16: torch.int16,
-    TensorProto.INT32: torch.int32,
-    TensorProto.INT64: torch.int64,
-    TensorProto.FLOAT16: torch.float16,
-    TensorProto.BFLOAT16: torch.bfloat16,
-    TensorProto.FLOAT: torch.float32,
-    TensorProto.DOUBLE: torch.float64,
-}
-
-
-def dtype_of(code: int) -> torch.dtype:
-    if code not in _DTYPES:
-        is_named = code in TensorProto.DataType.values()
-        name = TensorProto.DataType.Name(code) if is_named else code
-        raise NotImplementedError(f"the ONNX type {name} is not supported")
-    return _DTYPES[code]  # type: ignore[index]
-
-
-def describe(node: onnx.NodeProto) -> str:
-    return f"the {node.op_type} node '{node.name or ', '.join(node.output)}'"
+OPSETS = range(7, onnx.defs.onnx_opset_version() + 1)
 
 
 @dataclass(frozen=True)
 class Input:
-    dtype: torch.dtype
+    type: str  # of the elements
     shape: list[int | str | None] | None  # a str names a dynamic axis
+    is_sequence: bool
+    is_optional: bool
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return dtypes.dtype_named(self.type)
 
 
 def _input(value: onnx.ValueInfoProto) -> Input:
-    if not value.type.HasField("tensor_type"):
-        raise NotImplementedError(f"the input '{value.name}' is not a tensor")
-    tensor = value.type.tensor_type
+    kind = value.type
+    if is_optional := kind.HasField("optional_type"):
+        kind = kind.optional_type.elem_type
+    if is_sequence := kind.HasField("sequence_type"):
+        kind = kind.sequence_type.elem_type
+    if not kind.HasField("tensor_type"):
+        raise NotImplementedError(f"the input '{value.name}' is not made of dense tensors")
+    tensor = kind.tensor_type
     shape: list[int | str | None] = [
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
         for dim in tensor.shape.dim
     ]
-    return Input(dtype_of(tensor.elem_type), shape if tensor.HasField("shape") else None)
-
-
-def _parse(data: bytes) -> onnx.ModelProto:
     try:
-        return onnx.load_model_from_string(bytes(data))
+        name = dtypes.name_of(tensor.elem_type)
+    except NotImplementedError as error:
+        raise NotImplementedError(f"in the input '{value.name}': {error}") from None
+    return Input(name, shape if tensor.HasField("shape") else None, is_sequence, is_optional)
+
+
+def _parse(source: Source) -> onnx.ModelProto:
+    if isinstance(source, onnx.ModelProto):
+        return copy.deepcopy(source)
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        size = path.stat().st_size
+        if not path.is_file():
+            raise ValueError(f"'{path}' is not a regular file")
+        limits.require_within(size, limits.FILE_BYTES, "the size of the file")
+        source = path.read_bytes()
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise TypeError(f"expected an ONNX model, its bytes or its path, not {source!r:.80}")
+    try:
+        return onnx.load_model_from_string(bytes(source))
     except DecodeError:
-        raise ValueError("the model is not ONNX, or it is truncated: it cannot be parsed") from None
-
-
-def _opset(proto: onnx.ModelProto) -> int:
-    versions = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
-    if not proto.graph.output or not versions:
-        missing = "opset" if proto.graph.output else "outputs"
-        raise ValueError(f"the model is not ONNX, or it is truncated: it has no {missing}")
-    if versions[0] not in OPSETS:
-        raise NotImplementedError(
-            f"opset {versions[0]} is not supported; those from {OPSETS[0]} to {OPSETS[-1]} are"
-        )
-    return int(versions[0])
-
-
-def _in_order(graph: onnx.GraphProto, given: set[str]) -> list[onnx.NodeProto]:
-    makers: dict[str, int] = {}
-    for index, node in enumerate(graph.node):
-        for name in filter(None, node.output):
-            if name in given or makers.setdefault(name, index) != index:
-                raise ValueError(f"the model defines '{name}' twice")
-    read = [name for node in graph.node for name in node.input] + [x.name for x in graph.output]
-    for name in filter(None, read):
-        if name not in given and name not in makers:
-            raise ValueError(f"the model uses '{name}', which nothing defines")
-    needs = {i: [makers[x] for x in node.input if x in makers] for i, node in enumerate(graph.node)}
-    try:
-        return [graph.node[index] for index in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError as error:
         raise ValueError(
-            f"the model has a cycle through {describe(graph.node[error.args[1][0]])}"
+            "the model is not ONNX, or it is truncated or nested too deeply: it cannot be parsed"
         ) from None
 
 
+def _require_text(message: Any) -> None:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    strings: list[Any]
+    if isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        strings, parts = [message.name], list(message.external_data)
+    else:
+        strings, parts = [], []
+        for field, value in message.ListFields():
+            if field.type == field.TYPE_STRING:
+                strings += [value] if isinstance(value, str | bytes) else value
+            elif field.type == field.TYPE_MESSAGE:
+                parts += [value] if isinstance(value, Message) else value
+    for string in strings:
+        if not isinstance(string, str):
+            raise ValueError(f"the model is damaged: {string!r:.80} is not UTF-8")
+    for part in parts:
+        _require_text(part)
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    opsets = {domain_of(each.domain): each.version for each in proto.opset_import}
+    if opsets.get("", OPSETS[0]) > OPSETS[-1]:
+        raise NotImplementedError(
+            f"opset {opsets['']} is not supported; those from {OPSETS[0]} to {OPSETS[-1]} are"
+        )
+    return opsets
+
+
+def _inlined(skeleton: onnx.ModelProto) -> onnx.ModelProto:
+    try:
+        return inliner.inline_local_functions(skeleton)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"the model's functions are malformed: {error}") from None
+
+
 class Model:
-    def __init__(self, source: Source) -> None:
-        self._folder = None
-        if isinstance(source, str | os.PathLike):
-            self._folder = Path(source).absolute().parent
-            source = Path(source).read_bytes()
-        if not isinstance(source, bytes | bytearray | memoryview | onnx.ModelProto):
-            raise TypeError(f"expected an ONNX model, its bytes or its path, not {source!r:.80}")
-        proto = source if isinstance(source, onnx.ModelProto) else _parse(source)
-        self.opset = _opset(proto)
-        graph = (inliner.inline_local_functions(proto) if proto.functions else proto).graph
-        if graph.sparse_initializer:
-            raise NotImplementedError("sparse initializers are not supported")
-        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self.inputs = {x.name: _input(x) for x in graph.input if x.name not in self.initializers}
-        self.outputs = [output.name for output in graph.output]
-        self.nodes = _in_order(graph, {*self.inputs, *self.initializers})
-        for tensor in graph.initializer:
-            self._check_location(tensor)
+    """A skeleton with its functions inlined, without the values of its tensors."""
 
-    def read(self, tensor: TensorProto) -> torch.Tensor:
-        dtype = dtype_of(tensor.data_type)
-        self._check_location(tensor)
-        if external_data_helper.uses_external_data(tensor) and self._folder is None:
-            raise ValueError(
-                f"the data of '{tensor.name}' is external, so pass the model's path, "
-                "or a model whose data has been loaded"
-            )
-        try:
-            array = numpy_helper.to_array(tensor, str(self._folder or ""))
-        except (ValueError, OSError, onnx.checker.ValidationError) as error:
-            raise ValueError(f"the data of '{tensor.name}' cannot be read: {error}") from error
-        if dtype == torch.bfloat16:  # which PyTorch does not take from NumPy
-            return torch.from_numpy(array.astype(np.float32)).to(dtype)
-        return torch.from_numpy(array.copy())
+    def __init__(self, skeleton: onnx.ModelProto) -> None:
+        self.skeleton = skeleton
+        whole = _inlined(skeleton) if skeleton.functions else skeleton
+        self.graph, self.opsets = whole.graph, opsets_of(whole)
+        pointers = [(storage.key_of(x), x, y) for _, x, y in storage.tensors_of(skeleton)]
+        self.stored = {key: x for key, x, _ in pointers if key is not None}
+        self.initializers = {str(key): x for key, x, is_initializer in pointers if is_initializer}
+        given = {x.name for x in self.graph.initializer}
+        self.inputs = {x.name: _input(x) for x in self.graph.input if x.name not in given}
+        self.outputs = [output.name for output in self.graph.output]
 
-    def _check_location(self, tensor: TensorProto) -> None:
-        folder = (self._folder or Path()).resolve()
-        for entry in tensor.external_data:
-            if entry.key == "location" and folder not in (folder / entry.value).resolve().parents:
-                raise ValueError(
-                    f"the data of '{tensor.name}' is at '{entry.value}', outside the model's folder"
-                )
+
+def load(source: Source) -> tuple[Model, dict[str, torch.Tensor]]:
+    """The model, and its tensors by their keys."""
+    proto = _parse(source)
+    if not proto.graph.output or not proto.opset_import:
+        missing = "opset" if proto.graph.output else "outputs"
+        raise ValueError(f"the model is not ONNX, or it is truncated: it has no {missing}")
+    limits.require_within(len(proto.graph.node), limits.NODES, "the number of nodes")
+    _require_text(proto)
+    opsets_of(proto)
+    folder = Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
+    stored = storage.take_out(proto, folder)
+    skeleton = onnx.load_model_from_string(proto.SerializeToString())  # which frees the data
+    nesting.require_modest(skeleton)
+    return Model(skeleton), stored

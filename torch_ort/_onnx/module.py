@@ -1,75 +1,119 @@
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import onnx
 import torch
-from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch import Tensor, nn
 
-from torch_ort._onnx import known
+from torch_ort._files import FilePath
+from torch_ort._onnx import arguments, known, saving, weights
 from torch_ort._onnx.interpreter import Interpreter
-from torch_ort._onnx.model import Model, Source
-
-# The ends of the names of the ops whose weight or bias may be a single number.
-_WEIGHING_OPS = "Add", "Conv", "ConvTranspose", "Gemm", "MatMul", "Normalization", "PRelu"
-_LEAST_MASK_VALUE = 1e4
+from torch_ort._onnx.model import Input, Source, load
+from torch_ort._onnx.program import Program
 
 
-def _is_weight(tensor: Tensor, is_weighed: bool) -> bool:
-    """ONNX does not say which initializers were learned."""
-    if not tensor.is_floating_point() or tensor.dim() == 0:
-        return False
-    return (is_weighed or tensor.numel() > 1) and bool((tensor.abs() < _LEAST_MASK_VALUE).all())
+def _expected(x: Input) -> arguments.Expected:
+    sizes = [size if isinstance(size, int) else None for size in x.shape or ()]
+    return x.dtype, None if x.shape is None else tuple(sizes), x.is_sequence, x.is_optional
 
 
-class OnnxModule(torch.nn.Module):
-    """An ONNX model as a module, whose `run` takes the weights and returns the outputs by name.
+class OnnxModule(nn.Module):
+    """An ONNX model as a module. `torch_ort.load_onnx` makes one.
 
     Floating initializers are parameters, under their own names, except for batch norm's statistics,
-    which are buffers, and for settings, masks and lone factors, which are constants.
+    which are buffers, and for settings, masks, scales and lone factors, which are constants.
     """
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, flat: bool = False) -> None:
+        """If `flat`, the weights are the module's own, and their names are never changed."""
         super().__init__()
-        self._interpreter = interpreter = Interpreter(model := Model(source))
-        self.input_names = list(model.inputs)
-        norms = [node for node in interpreter.nodes if node.op == "BatchNormalization"]
-        statistics = {name for node in norms for name in node.inputs[3:]}
-        settings = {name for node in interpreter.nodes for name in node.inputs_to_know()}
-        weighed = {
-            name for x in interpreter.nodes if x.op.endswith(_WEIGHING_OPS) for name in x.inputs
-        }
-        self._updates = {
-            old: new
-            for node in norms
-            for old, new in zip(node.inputs[3:], node.outputs[1:], strict=False)
-            if new and old in model.initializers
-        }
-        self._constants = dict(interpreter.constants)
-        self._uploaded: dict[torch.device, dict[str, known.Value]] = {}
-        for name, proto in model.initializers.items():
-            tensor = model.read(proto)
-            # register_parameter() would refuse the dots in most names.
-            if name in statistics:
-                self._buffers[name] = tensor
-            elif name not in settings and _is_weight(tensor, name in weighed):
-                self._parameters[name] = torch.nn.Parameter(tensor)
+        model, stored = load(source)
+        interpreter = Interpreter(model)
+        self.input_names, self.output_names = list(model.inputs), list(model.outputs)
+        self._expected = {name: _expected(x) for name, x in model.inputs.items()}
+        self._updated = list(interpreter.graph.updates)
+        parameters, buffers = weights.classify(interpreter, stored)
+        learned = {name: nn.Parameter(stored.pop(name)) for name in parameters}
+        state = learned | {name: stored.pop(name) for name in buffers}
+
+        constants = {name: known.from_tensor(x) for name, x in stored.items()}
+        self._constants = {name: x for name, x in constants.items() if isinstance(x, Tensor)}
+        self._device, self._moved_constants = torch.device("cpu"), list(self._constants.values())
+        small = {name: x for name, x in constants.items() if not isinstance(x, Tensor)}
+        self._program = Program(interpreter, small, [*state, *self._constants])
+
+        self._paths: dict[str, list[str]] = {}
+        self._places: dict[str, tuple[nn.Module, str]] = {}
+        reserved = set(dir(self))
+        for name, tensor in state.items():
+            self._paths[name] = [name] if flat else weights.path_of(name, state, reserved)
+            self._places[name] = owner, leaf = self._place(self._paths[name])
+            # register_parameter() would refuse the dots in a flat name.
+            if name in learned:
+                owner._parameters[leaf] = learned[name]
             else:
-                self._constants[name] = known.from_tensor(tensor)
+                owner._buffers[leaf] = tensor
 
-    def run(self, weights: dict[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
-        device = inputs[0].device
-        given = self._constants_on(device) | weights
-        given |= zip(self.input_names, inputs, strict=True)
-        values = self._interpreter.run(given, device, self.training)
+    def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
+        outputs = self._run(self._weights(), arguments.bind(self._expected, inputs, named_inputs))
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, weights: Mapping[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
+        """The outputs by name, with these tensors in place of the parameters and buffers."""
+        given = {name: weights[".".join(path)] for name, path in self._paths.items()}
+        return dict(zip(self.output_names, self._run(given, inputs), strict=True))
+
+    def to_onnx(self) -> onnx.ModelProto:
+        """The model that was loaded, with the present values of its weights."""
+        return saving.filled(self._program.interpreter.model.skeleton, self._stored())
+
+    def save_onnx(self, path: FilePath, external_data: bool | None = None) -> None:
+        """Writes `to_onnx()`. With `external_data`, as past 2 GB, weights go to `<path>.data`."""
+        saving.save(self._program.interpreter.model.skeleton, self._stored(), path, external_data)
+
+    def extra_repr(self) -> str:
+        return f"inputs={self.input_names}, outputs={self.output_names}"
+
+    def _place(self, path: list[str]) -> tuple[nn.Module, str]:
+        owner: Any = self
+        for part in path[:-1]:
+            if not hasattr(owner, part):
+                owner.add_module(part, nn.Module())
+            owner = getattr(owner, part)
+        return owner, path[-1]
+
+    def _weights(self) -> dict[str, Any]:
+        return {
+            name: (owner._parameters if leaf in owner._parameters else owner._buffers)[leaf]
+            for name, (owner, leaf) in self._places.items()
+        }
+
+    def _stored(self) -> dict[str, Tensor]:
+        small = {name: torch.tensor(x) for name, x in self._program.constants.items()}
+        return small | self._constants | self._weights()
+
+    def _run(self, weights: dict[str, Tensor], inputs: Sequence[Any]) -> list[Any]:
+        tensors = [x for x in (*inputs, *weights.values()) if isinstance(x, Tensor)]
+        device = tensors[0].device if tensors else self._device
+        constants = self._constants.values() if device.type == "cpu" else self._moved_constants
+        call = [*weights.values(), *constants], list(inputs), device, self.training
+        if torch.compiler.is_dynamo_compiling():
+            from torch_ort._onnx.compiling import run_program  # which imports Dynamo
+
+            outputs, statistics = run_program(self._program.key, *call)
+        else:
+            outputs, statistics = self._program(*call)
         if self.training:
-            for old, new in self._updates.items():
-                weights[old].data.copy_(known.to_tensor(values[new], device))
-        outputs = self._interpreter.model.outputs
-        return {name: known.to_tensor(values[name], device) for name in outputs}
+            for name, value in zip(self._updated, statistics, strict=True):
+                if name in weights:
+                    weights[name].data.copy_(value)
+        return outputs  # type: ignore[no-any-return]
 
-    def _constants_on(self, device: torch.device) -> dict[str, known.Value]:
-        if device.type == "cpu":
-            return self._constants
-        if device not in self._uploaded:
-            with torch.inference_mode(False):
-                self._uploaded[device] = tree_map_only(
-                    Tensor, lambda x: x.to(device), self._constants
-                )
-        return self._uploaded[device]
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """The constants follow the module to its device. They are no part of its state."""
+        with torch.inference_mode(False):
+            device = fn(torch.empty(0, device=self._device)).device
+            if device != self._device:
+                self._moved_constants = [x.to(device) for x in self._constants.values()]
+                self._device = device
+        return super()._apply(fn, recurse)

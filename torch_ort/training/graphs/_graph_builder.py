@@ -3,9 +3,10 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from torch_ort._onnx.casts import OPS_BY_LEVEL, CastPropagator
+from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
-from torch_ort._onnx.model import Model, Source, dtype_of
-from torch_ort._onnx.table import OPS
+from torch_ort._onnx.model import Model, Source, load
+from torch_ort._onnx.table import OPS, require
 from torch_ort.training._log import LogLevel, log
 from torch_ort.training.graphs._graph_config import (
     GraphInfo,
@@ -50,7 +51,11 @@ class OrtModuleGraphBuilder:
 
     def initialize(self, model_bytes: Source, config: OrtModuleGraphBuilderConfiguration) -> None:
         """The model may also be a `ModelProto`, or a path, which one with external data needs."""
-        model = Model(model_bytes)
+        model, stored = load(model_bytes)
+        for name, x in model.inputs.items():
+            require(
+                not (x.is_sequence or x.is_optional), f"the input '{name}', which is no tensor,"
+            )
         interpreter = _interpreter(model, config.graph_transformer_config)
         exposed, trained = config.initializer_names, config.initializer_names_to_train
         _require_among(
@@ -67,7 +72,8 @@ class OrtModuleGraphBuilder:
         self._config = config = copy.deepcopy(config)
         inputs = [name for name in model.inputs if name in config.input_names_require_grad]
         self._leaves = (inputs, list(trained)) if config.build_gradient_graph else ([], [])
-        self._passes = Passes(interpreter, list(exposed), [*self._leaves[0], *self._leaves[1]])
+        leaves = [*self._leaves[0], *self._leaves[1]]
+        self._passes = Passes(interpreter, stored, list(exposed), leaves)
         self._built = None
 
     def build(self, input_shapes: Sequence[Sequence[int]] | None = None) -> None:

@@ -9,8 +9,8 @@ from torch import Tensor, fx
 
 from torch_ort._fx.tracing import Tracer, gradients
 from torch_ort._onnx import known
+from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
-from torch_ort._onnx.model import dtype_of
 
 # A model has no example inputs, so these are tried for its dynamic axes: the size of the first, and
 # the step to that of the next. Large ones suit images, and small ones a short table of positions.
@@ -36,14 +36,18 @@ class Trace:
 
 
 class Passes:
-    def __init__(self, interpreter: Interpreter, exposed: list[str], leaves: list[str]) -> None:
+    def __init__(
+        self,
+        interpreter: Interpreter,
+        stored: Mapping[str, Tensor],
+        exposed: list[str],
+        leaves: list[str],
+    ) -> None:
         """The `exposed` initializers become inputs, and the `leaves` get gradients."""
-        self.model = model = interpreter.model
+        self.model = interpreter.model
         self._interpreter, self._exposed, self._leaves = interpreter, exposed, leaves
-        self._constants = interpreter.constants | {
-            name: known.from_tensor(model.read(tensor))
-            for name, tensor in model.initializers.items()
-            if name not in exposed
+        self._constants = {
+            name: known.from_tensor(x) for name, x in stored.items() if name not in exposed
         }
         self._stored = {name: x for name, x in self._constants.items() if isinstance(x, Tensor)}
 
@@ -78,8 +82,9 @@ class Passes:
         def both_passes(*tensors: Tensor) -> list[Tensor]:
             given = dict(zip(examples, tensors, strict=True))
             sources = [given[name].requires_grad_() for name in self._leaves]
-            values = self._interpreter.run(self._constants | given, CPU)
-            outputs = {name: known.to_tensor(values[name], CPU) for name in self.model.outputs}
+            values, _ = self._interpreter.run(self._constants | given, CPU)
+            pairs = zip(self.model.outputs, values, strict=True)
+            outputs = {name: known.to_tensor(x, CPU) for name, x in pairs}
             differentiable.extend(name for name, x in outputs.items() if x.requires_grad)
             roots = [outputs[name] for name in differentiable]
             seeds = [torch.empty(x.shape, dtype=x.dtype, device=CPU) for x in roots]

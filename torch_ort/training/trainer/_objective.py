@@ -32,7 +32,7 @@ class Objective(torch.nn.Module):
             raise TypeError(
                 f"the model must be a Module or a ModelProto, not a {type(model).__name__}"
             )
-        self.model = model if isinstance(model, torch.nn.Module) else OnnxModule(model)
+        self.model = model if isinstance(model, torch.nn.Module) else OnnxModule(model, flat=True)
         self.loss_fn, self._description = loss_fn, description
         self._inputs = [x.name for x in description.inputs]
         self._outputs = [x.name for x in description.outputs]
@@ -51,8 +51,8 @@ class Objective(torch.nn.Module):
                     "loss_fn has parameters; to train them, compute the loss in the model"
                 )
             del self._inputs[-1], self._outputs[0]
-        if isinstance(model, onnx.ModelProto):
-            self._check_names(self.model.input_names, [x.name for x in model.graph.output])
+        if isinstance(self.model, OnnxModule):
+            self._check_names(self.model.input_names, self.model.output_names)
         parameters = inspect.signature(self.model.forward).parameters
         self._takes_names = all(
             name in parameters and parameters[name].kind not in _UNNAMED for name in self._inputs
@@ -68,7 +68,9 @@ class Objective(torch.nn.Module):
     def statistics(self) -> list[Tensor]:
         """The buffers that a forward pass is known to update."""
         owners = (x for x in self.model.modules() if isinstance(x, _NormBase | OnnxModule))
-        return [buffer for owner in owners for buffer in owner.buffers(recurse=False)]
+        return [
+            buffer for owner in owners for buffer in owner.buffers(isinstance(owner, OnnxModule))
+        ]
 
     def to_onnx(self, examples: Sequence[Tensor], opset: int) -> bytes:
         weights, tracer, count = self.tensors(), Tracer(), len(examples)

@@ -11,6 +11,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from torch_ort._files import replace_file
 from torch_ort._native import ops
+from torch_ort._onnx.module import OnnxModule
 from torch_ort.training import checkpoint
 from torch_ort.training._checks import require_known, require_names, require_type
 from torch_ort.training._stateful import Property
@@ -90,8 +91,16 @@ class ORTTrainer:
             loss.item()  # so that a bad batch raises here
         return self._returned(outputs)
 
-    def save_as_onnx(self, path: FilePath) -> None:
-        """Writes what `eval_step` computes, with each weight as an initializer of its name."""
+    def save_as_onnx(self, path: FilePath, *, as_loaded: bool = False) -> None:
+        """Writes what `eval_step` computes, with each weight as an initializer of its name.
+
+        With `as_loaded`, it writes the ONNX model that the trainer was given, with its new weights.
+        """
+        if as_loaded:
+            if not isinstance(model := self._objective.model, OnnxModule):
+                raise ValueError("as_loaded needs a trainer that was given an ONNX model")
+            model.save_onnx(path)
+            return
         if not self._examples:
             raise RuntimeError("save_as_onnx needs a step first, to learn the inputs' dtypes")
         opset = self.options._internal_use.onnx_opset_version

@@ -1,0 +1,244 @@
+"""What `load_onnx` returns, as a module among others."""
+
+import copy
+import io
+from urllib.parse import unquote
+
+import onnx
+import pytest
+import torch
+import torch.nn.functional as F
+from onnx_support import ORT, answers, model_of
+from support import count, to_cpu
+from torch import randn, tensor
+from torch.testing import assert_close
+from training_support import batch, network, train, trainer_of
+
+import torch_ort
+from torch_ort._onnx import limits
+from torch_ort.training import ORTTrainer, optim
+
+ODD = "w'\"]\n) #"
+ESCAPED = "w%27%22]%0A) #"
+
+
+def classifier():
+    body = """
+        h = Gemm<transB=1>(x, w, b) r = Relu(h) s = Shape(x) n = Gather(s, zero) k = Cast<to=1>(n)
+        m = MatMul(r, v) picked = Gather<axis=1>(m, order) logits = Div(picked, k)"""
+    weights = {"w": randn(8, 6), "b": randn(8), "v": randn(8, 70), "zero": tensor(0)}
+    signature = "(float[n, 6] x) => (float[n, 70] logits)"
+    model = model_of(signature, body, order=torch.randperm(70), **weights)
+    for old, new in {"w": "layers.0.weight", "b": "layers.0.bias", "v": ODD}.items():
+        for node in model.graph.node:
+            node.input[:] = [new if name == old else name for name in node.input]
+        next(x for x in model.graph.initializer if x.name == old).name = new
+    model.metadata_props.add(key="labels", value="many")
+    return model
+
+
+def by_hand(model):
+    *weights, order = (
+        tensor(onnx.numpy_helper.to_array(x))
+        for name in ("layers.0.weight", "layers.0.bias", ODD, "order")
+        for x in model.graph.initializer
+        if x.name == name
+    )
+    w, b, v = (x.requires_grad_() for x in weights)
+    return weights, lambda x: (F.linear(x, w, b).relu() @ v)[:, order] / len(x)
+
+
+def losses(function, parameters, device="cpu"):
+    optimizer, found = torch.optim.RMSprop(parameters, 1e-3), []
+    for step, size in enumerate((8, 8, 5, 3)):
+        x, labels = (each.to(device) for each in batch(step, size))
+        loss = F.cross_entropy(function(x), labels)
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        found.append(loss.item())
+    return found
+
+
+def test_inputs_go_by_position_or_name_and_outputs_come_in_order():
+    model = model_of(
+        "(float[n] a, float[n] other) => (float[n] d, float[n] s)",
+        "s = Add(a, other) d = Sub(a, other)",
+    )
+    module, a, b = torch_ort.load_onnx(model), randn(3), randn(3)
+    assert (module.input_names, module.output_names) == (["a", "other"], ["d", "s"])
+    for outputs in module(a, b), module(a, other=b), module(other=b, a=a):
+        assert type(outputs) is tuple
+        assert_close(outputs, (a - b, a + b))
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda m, x: m(), TypeError, "needs the input 'x'"),
+        (lambda m, x: m(x, x), TypeError, "got 2 by position"),
+        (lambda m, x: m(x, x=x), TypeError, "'x', but got it twice"),
+        (lambda m, x: m(z=x), TypeError, r"'z', but its inputs are \['x'\]"),
+        (lambda m, x: m(x.numpy()), TypeError, "'x' must be a tensor"),
+        (lambda m, x: m(x.long()), TypeError, "must be of torch.float32, not of torch.int64"),
+        (lambda m, x: m(x.t()), ValueError, r"the shape \[any, 6\], not \[6, 2\]"),
+    ],
+)
+def test_a_bad_call_is_named(call, error, message):
+    with pytest.raises(error, match=message):
+        call(torch_ort.load_onnx(classifier()), randn(2, 6))
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_it_trains_on_the_device_as_the_same_formula_does(device, compiles):
+    model = classifier()
+    weights, formula = by_hand(model)
+    module = torch_ort.load_onnx(model).to(device)
+    torch._dynamo.reset()
+    run = torch.compile(module, backend="ort", fullgraph=True) if compiles else module
+    assert losses(run, module.parameters(), device) == pytest.approx(losses(formula, weights), 1e-4)
+    assert count("graphs_run") > 0 and count("fallbacks") == {}
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_compiles_once_for_all_sizes(where):
+    model = classifier()
+    module, graphs = torch_ort.load_onnx(model).to(where), []
+
+    def backend(graph, inputs):
+        graphs.append(graph)
+        return torch_ort.compiler.compile_graph(graph, inputs)
+
+    torch._dynamo.reset()
+    compiled = torch.compile(module, backend=backend, fullgraph=True, dynamic=True)
+    with torch.no_grad():
+        for x in randn(3, 6), randn(9, 6), randn(4, 6):
+            assert_close(compiled(x=x.to(where)).cpu(), answers(model, x), atol=1e-4, rtol=1e-4)
+    assert (len(graphs), count("graphs_run"), count("fallbacks")) == (1, 3, {})
+
+
+def test_two_compiled_files_are_told_apart():
+    x = randn(2)
+    for op, function in ("Sin", torch.sin), ("Cos", torch.cos):
+        module = torch_ort.load_onnx(model_of("(float[2] x) => (float[2] y)", f"y = {op}(x)"))
+        assert_close(torch.compile(module, backend="ort")(x), function(x))
+
+
+def test_its_state_is_the_files_weights():
+    module, other, x = (
+        torch_ort.load_onnx(classifier()),
+        torch_ort.load_onnx(classifier()),
+        randn(2, 6),
+    )
+    assert set(module.state_dict()) == {"layers.0.weight", "layers.0.bias", ESCAPED}
+    other.load_state_dict(module.state_dict())
+    assert torch.equal(
+        other.get_parameter("layers.0.weight"), module.get_parameter("layers.0.weight")
+    )
+    zeros = {name: torch.zeros_like(p) for name, p in module.named_parameters()}
+    assert not torch.func.functional_call(module, zeros, (x,)).any()
+
+
+def test_a_copy_has_weights_of_its_own():
+    module, x, file = torch_ort.load_onnx(classifier()), randn(2, 6), io.BytesIO()
+    expected = module(x)
+    torch.save(module, file)
+    twins = copy.deepcopy(module), torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    module.get_parameter(ESCAPED).data.zero_()
+    for twin in twins:
+        assert_close(to_cpu(twin.to(ORT)(x.to(ORT))), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+def test_dropout_and_statistics_follow_the_modules_mode(compiles):
+    body = "h, m, v = BatchNormalization<training_mode=1>(x, g, b, mean, var) y = Dropout(h, p, on)"
+    ones, zeros = torch.ones(2), torch.zeros(2)
+    weights = {
+        "g": ones,
+        "b": zeros,
+        "mean": zeros,
+        "var": ones,
+        "p": tensor(0.5),
+        "on": tensor(True),
+    }
+    module = torch_ort.load_onnx(model_of("(float[n, 2] x) => (float[n, 2] y)", body, **weights))
+    run, x = torch.compile(module, backend="ort") if compiles else module, randn(50, 2) + 3
+    assert 20 < (run(x) == 0).sum() < 80
+    mean, variance = 0.1 * x.mean(0), 0.9 + 0.1 * x.var(0, correction=0)
+    module.eval()
+    assert_close(run(x), (x - mean) / (variance + 1e-5).sqrt())
+    assert_close(dict(module.named_buffers()), {"mean": mean, "var": variance})
+
+
+def test_a_model_that_was_not_changed_is_saved_as_it_was():
+    model = classifier()
+    before = copy.deepcopy(model)
+    assert torch_ort.load_onnx(model).to_onnx() == before == model
+
+
+@pytest.mark.parametrize("external_data", [None, True])
+def test_it_is_saved_with_its_new_weights(external_data, tmp_path):
+    model, path, x = classifier(), tmp_path / "model.onnx", randn(3, 6)
+    module = torch_ort.load_onnx(model).to(ORT)
+    for _ in range(2):
+        losses(module, module.parameters(), ORT)
+        module.save_onnx(path, external_data)
+    names = {each.name for each in tmp_path.iterdir()}
+    assert names == {"model.onnx", "model.onnx.data" if external_data else "model.onnx"}
+    onnx.checker.check_model(path, full_check=True)
+    saved = onnx.load(path)
+    assert (saved.graph.input, saved.graph.output) == (model.graph.input, model.graph.output)
+    assert (saved.graph.node, saved.metadata_props) == (model.graph.node, model.metadata_props)
+    expected = to_cpu(module(x.to(ORT)))
+    assert (expected - answers(model, x)).abs().max() > 0.01
+    for actual in answers(path, x), torch_ort.load_onnx(path)(x):
+        assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_weights_that_one_file_cannot_hold_go_beside_it(tmp_path, monkeypatch):
+    module = torch_ort.load_onnx(classifier())
+    monkeypatch.setattr(limits, "FILE_BYTES", 2000)
+    module.save_onnx(tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx.data").stat().st_size == 8 * 70 * 4
+
+
+def test_a_save_that_fails_leaves_the_old_files(tmp_path):
+    module, path = torch_ort.load_onnx(classifier()), tmp_path / "model.onnx"
+    module.save_onnx(path, external_data=True)
+    before = {x: x.read_bytes() for x in tmp_path.iterdir()}
+    module.get_parameter(ESCAPED).data = torch.ones(500)
+    with pytest.raises(ValueError, match=r"the shape \[500\], but the model needs \[8, 70\]"):
+        module.save_onnx(path, external_data=True)
+    assert {x: x.read_bytes() for x in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("loads", [False, True])
+def test_the_trainer_saves_the_files_own_form(loads, tmp_path):
+    model, path, (x, labels) = classifier(), tmp_path / "model.onnx", batch(0)
+    trainer = trainer_of(torch_ort.load_onnx(model) if loads else model)
+    train(trainer, range(2))
+    trainer.save_as_onnx(path, as_loaded=True)
+    assert onnx.load(path).graph.output == model.graph.output
+    assert_close(answers(path, x), trainer.eval_step(x, labels)[1].cpu(), atol=1e-4, rtol=1e-4)
+    with pytest.raises(ValueError, match="was given an ONNX model"):
+        trainer_of(network()).save_as_onnx(path, as_loaded=True)
+
+
+def test_a_loaded_module_exports(tmp_path):
+    model, path, x = classifier(), tmp_path / "model.onnx", randn(3, 6)
+    torch_ort.export(torch.nn.Sequential(torch_ort.load_onnx(model), torch.nn.Tanh()), (x,), path)
+    assert_close(answers(path, x), answers(model, x).tanh(), atol=1e-4, rtol=1e-4)
+
+
+def test_any_name_makes_a_parameter_that_pytorch_can_find():
+    names = ["a", "a.b", ".c", "d..e", "training", "f.type", "in.forward", "g%2Eh", "onnx::Mul_7"]
+    model = model_of("(float[2] x) => (float[2] y)", "y = Sum(x)", **dict.fromkeys(names, randn(2)))
+    model.graph.node[0].input.extend(names)
+    module, x = torch_ort.load_onnx(model).eval(), randn(2)
+    assert sorted(unquote(name) for name in module.state_dict()) == sorted(names)
+    assert all(module.get_parameter(name) is p for name, p in module.named_parameters())
+    module.load_state_dict(module.state_dict())
+    assert_close(torch.export.export(module, (x,)).module()(x), answers(model, x))
+    description = {"inputs": [("x", [2])], "outputs": [("y", [2], True)]}
+    trainer = ORTTrainer(model, description, optim.SGDConfig(), options={"device": {"id": ORT}})
+    assert list(trainer.state_dict(pytorch_format=True)) == names

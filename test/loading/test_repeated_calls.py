@@ -1,0 +1,93 @@
+"""What makes a call quick: idioms that become one op, replays, and weights that are packed once."""
+
+import pytest
+import torch
+from onnx_support import ORT, answers, model_of
+from support import count, to_cpu
+from torch import randn, tensor
+from torch.testing import assert_close
+
+import torch_ort
+from torch_ort._onnx.interpreter import Interpreter
+
+BLOCK = """
+    p = MatMul(x, w) q = Add(b, p)
+    d = Div(q, root) e = Erf(d) f = Add(e, one) g = Mul(q, f) h = Mul(g, half)
+    m = ReduceMean<axes=[-1]>(h) c = Sub(h, m) s = Pow(c, two) v = ReduceMean<axes=[-1]>(s)
+    u = Add(v, tiny) r = Sqrt(u) n = Div(c, r) k = Mul(n, b) y = Add(k, b)"""
+
+
+def block(body=BLOCK, outputs="float[a, b, 8] y", **changes):
+    numbers = {"root": 2**0.5, "one": 1.0, "half": 0.5, "two": 2.0, "tiny": 0.01, **changes}
+    weights = {"w": randn(8, 8), "b": randn(8), **{k: tensor(x) for k, x in numbers.items()}}
+    return model_of(f"(float[a, b, 8] x) => ({outputs})", body, 13, **weights)
+
+
+@pytest.mark.parametrize(
+    ("make", "ops"),
+    [
+        (block, {"Gemm", "Gelu", "LayerNormalization"}),
+        (lambda: block(root=1.414), {"Gemm", "LayerNormalization"}),
+        (lambda: block(two=4.0), {"Gemm", "Gelu"}),
+        (lambda: block(BLOCK.replace("[-1]>(s)", "[1]>(s)")), {"Gemm", "Gelu"}),
+        (lambda: block(BLOCK.replace("Div(c, r)", "Div(h, r)")), {"Gemm", "Gelu"}),
+        (lambda: block(BLOCK.replace("Add(k, b)", "Add(k, c)")), {"Gemm", "Gelu"}),
+        (lambda: block(outputs="float[a, b, 8] y, float[a, b, 8] p, float[a, b, 1] r"), {"Gelu"}),
+    ],
+)
+def test_only_a_whole_idiom_becomes_one_op(make, ops):
+    model, x = make(), randn(2, 3, 8)
+    module = torch_ort.load_onnx(model)
+    found = {node.op for node in module._program.interpreter.graph.nodes}
+    assert found & {"Gemm", "Gelu", "LayerNormalization"} == ops
+    assert_close(module(x), answers(model, x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    found, run = [], Interpreter.run
+    monkeypatch.setattr(Interpreter, "run", lambda *x: found.append(1) or run(*x))
+    return found
+
+
+def test_a_third_call_is_replayed_on_its_own_values(runs):
+    body = "s = Shape(x) n = Cast<to=1>(s) a = Mul(x, n) b = Sub(a, z) y = Concat<axis=0>(b, x)"
+    module = torch_ort.load_onnx(model_of("(float[n] x, float[n] z) => (float[m] y)", body))
+    for size in (3, 3, 2, 3, 3):
+        x, z = randn(size, requires_grad=True), randn(size)
+        y = module(x, z)
+        assert_close(y, torch.cat([size * x - z, x]))
+        assert torch.autograd.grad(y.sum(), x)[0].tolist() == [size + 1] * size
+    assert len(runs) == 3
+    for a, b in (x[:2], x[1:]), *[(z[:1],) * 2] * 2, (z[:1], z[1:2]):
+        assert_close(module(a, b), torch.cat([len(a) * a - b, a]))
+
+
+def test_a_model_that_reads_a_tensor_is_never_replayed(runs):
+    module = torch_ort.load_onnx(model_of("(int64[1] n) => (float[m] y)", "y = ConstantOfShape(n)"))
+    assert [len(module(tensor([size]))) for size in range(4)] == [0, 1, 2, 3]
+    assert len(runs) == 4
+
+
+def test_a_replay_follows_the_mode_and_names_a_node_that_fails():
+    body = "g = Gather(w, i) y = Dropout(g, p, on)"
+    weights = {"w": torch.ones(2, 100), "p": tensor(0.5), "on": tensor(True)}
+    module = torch_ort.load_onnx(model_of("(int64 i) => (float[100] y)", body, **weights))
+    assert len({tuple(module(tensor(0)).tolist()) for _ in range(4)}) == 4
+    assert all(module.eval()(tensor(1)).tolist() == [1] * 100 for _ in range(3))
+    with pytest.raises(ValueError, match="in the Gather node 'g': index out of range"):
+        module(tensor(2))
+
+
+@torch.no_grad()
+def test_a_packed_weight_is_seen_to_change():
+    model = model_of(
+        "(float[n, 256] x) => (float[n, 256] y)", "h = MatMul(x, w) y = Relu(h)", w=randn(256, 256)
+    )
+    module, x = torch_ort.load_onnx(model).to(ORT), randn(16, 256)
+    for factor in (1, 2):
+        module.w.data.mul_(factor)
+        for _ in range(6):
+            y = to_cpu(module(x.to(ORT)))
+            assert_close(y, factor * answers(model, x), atol=1e-4, rtol=1e-4)
+    assert count("graphs_specialized") >= 1 and count("fallbacks") == {}

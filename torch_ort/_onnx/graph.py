@@ -1,0 +1,169 @@
+"""A model's graphs as lists of nodes. Each value gets a name that is unique in the whole model."""
+
+import copy
+import graphlib
+import itertools
+from collections import ChainMap
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, external_data_helper, numpy_helper
+
+from torch_ort._onnx import dtypes, known, schemas, storage
+from torch_ort._onnx.binding import Binding
+from torch_ort._onnx.known import Known
+from torch_ort._onnx.model import domain_of
+from torch_ort._onnx.table import UNFOLDED, require
+
+
+class Scope:
+    def __init__(self, opsets: Mapping[str, int], stored: Collection[str]) -> None:
+        self.opsets, self.stored = opsets, stored
+        self._names = ChainMap[str, str]()
+        self._taken, self._numbers = set(stored), itertools.count(1)
+
+    def inner(self, opsets: Mapping[str, int] | None = None) -> "Scope":
+        scope = Scope({**self.opsets, **(opsets or {})}, ())
+        scope.stored, scope._taken, scope._numbers = self.stored, self._taken, self._numbers
+        scope._names = self._names.new_child()
+        return scope
+
+    def define(self, name: str, key: str | None = None) -> str:
+        """With a key, the name is another one for that stored tensor."""
+        if name in self._names.maps[0]:
+            raise ValueError(f"the model defines '{name}' twice")
+        unique = name if key is None else key
+        while key is None and unique in self._taken:
+            unique = f"{name}#{next(self._numbers)}"
+        self._taken.add(unique)
+        self._names[name] = unique
+        return unique
+
+    def find(self, name: str) -> str:
+        if name and name not in self._names:
+            raise ValueError(f"the model uses '{name}', which nothing defines")
+        return name and self._names[name]
+
+
+def _attribute(proto: AttributeProto, scope: Scope) -> Any:
+    if proto.type == AttributeProto.GRAPH:
+        return Graph(proto.g, scope.inner())
+    if proto.type == AttributeProto.TENSOR:
+        dtypes.name_of(proto.t.data_type)
+        require(not external_data_helper.uses_external_data(proto.t), "an external attribute")
+        return numpy_helper.to_array(proto.t)
+    value = onnx.helper.get_attribute_value(proto)
+    if proto.type == AttributeProto.STRINGS:
+        return [each.decode() for each in value]
+    return value.decode() if isinstance(value, bytes) else value
+
+
+class Node:
+    def __init__(self, proto: onnx.NodeProto, scope: Scope) -> None:
+        self.description = schemas.describe(proto)
+        name, self.schema = schemas.look_up(proto, scope.opsets)
+        self.op, self.opset = name or proto.op_type, scope.opsets.get(domain_of(proto.domain), 1)
+        self.inputs = list(map(scope.find, proto.input))
+        self.outputs = list(map(scope.find, proto.output))
+        try:
+            self.attributes = {x.name: _attribute(x, scope) for x in proto.attribute}
+            # With no binding, the op is a function of ONNX's, whose body depends on the inputs.
+            self.binding = (
+                Binding(name, self.schema, self.inputs, self.attributes) if name else None
+            )
+        except NotImplementedError as error:
+            raise NotImplementedError(f"in {self.description}: {error}") from None
+        self.proto, self.scope = proto, scope
+        self.graphs = [x for x in self.attributes.values() if isinstance(x, Graph)]
+        self.reads = {*filter(None, self.inputs), *(x for y in self.graphs for x in y.captured)}
+        self.folds = bool(name) and name not in UNFOLDED
+        self.memory: dict[Any, Any] = {}  # results that were folded, or bodies
+
+    def settings(self) -> list[str]:
+        return self.binding.settings() if self.binding else []
+
+    def replaced(self, op: str, inputs: list[str], attributes: dict[str, Any]) -> "Node":
+        """Another way to compute the same outputs."""
+        node = copy.copy(self)
+        node.op, node.inputs, node.attributes, node.reads = op, inputs, attributes, set(inputs)
+        node.binding, node.memory = Binding(op, None, inputs, attributes), {}
+        return node
+
+
+def _in_order(nodes: list[Node]) -> list[Node]:
+    makers = {name: i for i, node in enumerate(nodes) for name in node.outputs}
+    needs = {i: [makers[x] for x in node.reads if x in makers] for i, node in enumerate(nodes)}
+    if all(maker < i for i, each in needs.items() for maker in each):
+        return nodes
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        culprit = nodes[error.args[1][0]].description
+        raise ValueError(f"the model has a cycle through {culprit}") from None
+
+
+def _stored_key(node: onnx.NodeProto, scope: Scope) -> str | None:
+    is_constant = node.op_type == "Constant" and not domain_of(node.domain)
+    key = storage.key_of(node.attribute[0].t) if is_constant and len(node.attribute) == 1 else None
+    return key if key in scope.stored else None
+
+
+class Graph:
+    def __init__(self, proto: onnx.GraphProto, scope: Scope) -> None:
+        for tensor in proto.initializer:
+            scope.define(tensor.name, storage.key_of(tensor))
+        given = {x.name for x in proto.initializer}
+        self.inputs = [scope.define(x.name) for x in proto.input if x.name not in given]
+        computing = []
+        for each in proto.node:
+            key = _stored_key(each, scope)
+            computing += [each] if key is None else []
+            for name in filter(None, each.output):
+                scope.define(name, key)
+        self.constants: dict[str, Known] = {}
+        nodes = [Node(each, scope) for each in computing]
+        self.nodes = _in_order([node for node in nodes if not self._takes_in(node)])
+        self.outputs = [scope.find(x.name) for x in proto.output]
+        self.output_types = [x.type for x in proto.output]
+        # From batch norm's statistics to their new values.
+        self.updates = {
+            old: new
+            for node in self.nodes
+            if node.op == "BatchNormalization"
+            for old, new in zip(node.inputs[3:], node.outputs[1:], strict=False)
+            if new and old in scope.stored
+        }
+        made = {name for node in self.nodes for name in node.outputs}
+        read = {*self.outputs, *(name for node in self.nodes for name in node.reads)}
+        self.captured: set[str] = read - made - {*self.inputs, *self.constants}
+        self.steps = self._schedule()  # each node, and the values that it is the last to read
+
+    def with_nodes(self, nodes: list[Node]) -> "Graph":
+        graph = copy.copy(self)
+        graph.nodes = nodes
+        graph.steps = graph._schedule()
+        return graph
+
+    def all_nodes(self) -> list[Node]:
+        """With those of the graphs inside it."""
+        inner = (x for node in self.nodes for graph in node.graphs for x in graph.all_nodes())
+        return [*self.nodes, *inner]
+
+    def _takes_in(self, node: Node) -> bool:
+        value = node.attributes.get("value") if node.op == "Constant" else None
+        if not isinstance(value, np.ndarray) or not known.fits(value):
+            return False
+        self.constants[node.outputs[0]] = value
+        return True
+
+    def _schedule(self) -> list[tuple[Node, list[str]]]:
+        """The device stores only the values that a tensor still refers to."""
+        intermediates = {name for node in self.nodes for name in node.outputs}
+        intermediates -= {*self.outputs, *self.updates.values()}
+        steps = []
+        for node in reversed(self.nodes):
+            steps.append((node, list(node.reads & intermediates)))
+            intermediates -= node.reads
+        return steps[::-1]

@@ -1,0 +1,99 @@
+"""Finds the layers that an exporter took apart, since each node costs a call from Python."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from onnx import TensorProto
+
+from torch_ort._onnx import dtypes
+from torch_ort._onnx.graph import Graph, Node
+from torch_ort._onnx.known import Known
+
+# A pattern is an op with the patterns of its inputs, a number, or a name for any value.
+Pattern = tuple[Any, ...] | float | str
+Match = tuple[dict[str, str], frozenset[Node]]
+
+_CENTRED = "Sub", "x", ("ReduceMean", "x")
+_DEVIATION = "Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTRED, 2.0)), "epsilon")
+_TWICE_GATE = "Add", ("Erf", ("Div", "x", math.sqrt(2))), 1.0
+_IDIOMS: list[tuple[str, Pattern]] = [
+    ("LayerNormalization", ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "scale"), "bias")),
+    ("Gelu", ("Mul", ("Mul", "x", _TWICE_GATE), 0.5)),
+    ("Gelu", ("Mul", "x", ("Mul", _TWICE_GATE, 0.5))),
+    ("Gemm", ("Add", ("MatMul", "x", "weight"), "bias")),
+]
+
+
+class _Finder:
+    def __init__(
+        self, graph: Graph, constants: Mapping[str, Known], stored: Mapping[str, TensorProto]
+    ) -> None:
+        self._constants, self._stored = {**constants, **graph.constants}, stored
+        self._makers = {node.outputs[0]: node for node in graph.nodes if node.binding}
+        self._readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.reads)])
+
+    def find(self, root: Node) -> tuple[Node, frozenset[Node]] | None:
+        """The node that stands for an idiom which ends in `root`, and the idiom's nodes."""
+        for op, pattern in _IDIOMS:
+            for names, nodes in self._matches(root.outputs[0], pattern, ({}, frozenset())):
+                inside = Counter(name for node in nodes for name in node.reads)
+                made = [node.outputs[0] for node in nodes - {root}]
+                is_closed = all(inside[name] == self._readers[name] for name in made)
+                is_apart = {*names.values()}.isdisjoint(made)
+                if is_closed and is_apart and (fused := self._fused(root, op, names)):
+                    return fused, nodes
+        return None
+
+    def _fused(self, root: Node, op: str, names: dict[str, str]) -> Node | None:
+        if op == "Gelu":
+            return root.replaced(op, [names["x"]], {})
+        if op == "LayerNormalization":
+            epsilon, inputs = self._number(names["epsilon"]), ["x", "scale", "bias"]
+            fused = root.replaced(op, [names[x] for x in inputs], {"epsilon": epsilon})
+            return None if epsilon is None else fused
+        weight, bias = self._stored.get(names["weight"]), self._stored.get(names["bias"])
+        if weight is None or bias is None or not dtypes.dtype_of(bias.data_type).is_floating_point:
+            return None
+        is_layer = len(weight.dims) == 2 and list(bias.dims) == list(weight.dims)[1:]
+        inputs = [names["x"], names["weight"], names["bias"]]
+        return root.replaced(op, inputs, {}) if is_layer else None
+
+    def _number(self, name: str) -> float | None:
+        value = self._constants.get(name)
+        is_number = value is not None and value.ndim == 0 and value.dtype.kind == "f"
+        return float(value) if value is not None and is_number else None
+
+    def _matches(self, name: str, pattern: Pattern, match: Match) -> Iterator[Match]:
+        names, nodes = match
+        if isinstance(pattern, str):
+            if names.get(pattern, name) == name:
+                yield {**names, pattern: name}, nodes
+        elif isinstance(pattern, float):
+            if math.isclose(self._number(name) or 0, pattern, rel_tol=2**-24):
+                yield match
+        elif (node := self._makers.get(name)) and node.op == pattern[0]:
+            for inputs in self._orders(node):
+                matches = [(names, nodes | {node})] if len(inputs) == len(pattern) - 1 else []
+                for each, part in zip(inputs, pattern[1:], strict=False):
+                    matches = [y for x in matches for y in self._matches(each, part, x)]
+                yield from matches
+
+    def _orders(self, node: Node) -> list[list[str]]:
+        if node.op != "ReduceMean":
+            return [node.inputs, node.inputs[::-1]] if node.op in ("Add", "Mul") else [node.inputs]
+        given = self._constants.get(node.inputs[-1]) if len(node.inputs) > 1 else None
+        axes = node.attributes.get("axes") if given is None else given.tolist()
+        return [node.inputs[:1]] if axes == [-1] and node.attributes.get("keepdims", 1) else []
+
+
+def fuse(graph: Graph, constants: Mapping[str, Known], stored: Mapping[str, TensorProto]) -> Graph:
+    finder, nodes, gone = _Finder(graph, constants, stored), [], set[Node]()
+    for node in reversed(graph.nodes):
+        if node not in gone:
+            found = finder.find(node) if node.op in ("Add", "Mul") else None
+            fused, parts = found or (node, frozenset())
+            nodes.append(fused)
+            gone |= parts
+    return graph.with_nodes(nodes[::-1])

@@ -1,0 +1,25 @@
+"""The ops, a file for each family. Importing them fills the table."""
+
+from torch_ort._onnx.ops import (  # noqa: F401
+    attention,
+    control,
+    conversions,
+    elementwise,
+    fused,
+    fused_attention,
+    fused_quantized,
+    indexing,
+    normalization,
+    products,
+    quantized,
+    random,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    signals,
+    windows,
+)

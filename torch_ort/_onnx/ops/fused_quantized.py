@@ -1,0 +1,205 @@
+"""The ops that ONNX Runtime's quantizers write."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_ort._onnx import dtypes, known
+from torch_ort._onnx.known import Value
+from torch_ort._onnx.ops.attention import split_heads
+from torch_ort._onnx.ops.fused import plus
+from torch_ort._onnx.ops.fused_attention import attend_masked
+from torch_ort._onnx.ops.indexing import gather
+from torch_ort._onnx.ops.quantized import multiply_integers, quantize_to_fit, saturated, spread
+from torch_ort._onnx.ops.windows import global_average_pool
+from torch_ort._onnx.table import Context, contrib, one_of, require
+
+
+def _unpacked(packed: Tensor, bits: int) -> Tensor:
+    """The numbers in the bytes of the last axis, the lowest bits first."""
+    one_of("number of bits", bits, (2, 4, 8))
+    shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=packed.device)
+    return packed[..., None].bitwise_right_shift(shifts).bitwise_and(2**bits - 1).flatten(-2)
+
+
+@contrib("MatMulNBits")
+def multiply_by_blocks(
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    group_indices: None = None,
+    bias: Tensor | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Tensor:
+    """`accuracy_level` lets a kernel round `x`, and does not ask it to."""
+    blocks = -(-K // block_size)
+    steps = _unpacked(packed, bits).reshape(N, blocks, block_size).to(scales.dtype)
+    if zeros is None:
+        steps = steps - 2 ** (bits - 1)
+    else:
+        points = zeros.reshape(N, -1)
+        points = points if points.is_floating_point() else _unpacked(points, bits)[:, :blocks]
+        steps = steps - points[..., None]
+    return F.linear(x, (steps * scales.reshape(N, blocks, 1)).flatten(1)[:, :K], bias)
+
+
+@contrib("GatherBlockQuantized")
+def gather_blocks(
+    table: Value,
+    index: Tensor,
+    scales: Tensor,
+    zeros: Value = None,
+    *,
+    bits: int = 4,
+    block_size: int = 128,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    context: Context,
+) -> Tensor:
+    typed = known.to_typed(table, context.device)
+    rank, kind = dtypes.bare(typed).dim(), dtypes.type_of(typed)
+    one_of("type", kind, ("UINT8", "UINT4", "INT4"))
+    is_plain = rank > 1 and (gather_axis % rank, quantize_axis % rank) == (0, rank - 1)
+    require(is_plain, "anything but gathering the first axis, with blocks along the last,")
+
+    def rows(value: Value) -> Tensor:
+        chosen = gather(dtypes.bare(known.to_typed(value, context.device)), index)
+        return (_unpacked(chosen, bits) if kind == "UINT8" else chosen).float()
+
+    steps = rows(table)
+    usual = 2 ** (bits - 1) if kind == "UINT8" else 0
+    steps = steps - (usual if zeros is None else spread(rows(zeros), steps, -1, block_size))
+    return (steps * spread(gather(scales, index), steps, -1, block_size)).to(scales.dtype)
+
+
+@contrib("MatMulIntegerToFloat")
+def multiply_to_float(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    a_zero: Tensor | None = None,
+    b_zero: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    y = multiply_integers(a, b, a_zero, b_zero).float() * (a_scale.float() * b_scale.float())
+    return plus(y.to(a_scale.dtype), bias)
+
+
+@contrib("DynamicQuantizeMatMul")
+def quantize_and_multiply(
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+) -> Tensor:
+    steps, scale, zero = quantize_to_fit(a)
+    return multiply_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
+
+
+@contrib("QAttention")
+def attend_quantized(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    x_scale: Tensor,
+    weight_scale: Tensor,
+    mask: Tensor | None = None,
+    x_zero: Tensor | None = None,
+    weight_zero: Tensor | None = None,
+    past: Tensor | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Any:
+    parts = multiply_to_float(x, weight, x_scale, weight_scale, x_zero, weight_zero, bias)
+    heads = [split_heads(part, num_heads) for part in parts.chunk(3, -1)]
+    y, *present = attend_masked(heads, past, mask, None, unidirectional, mask_filter_value, scale)
+    return y, torch.stack(present)
+
+
+def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
+    return (x.float() if zero is None else x.float() - zero) * scale
+
+
+def _like(x: Tensor, y: Tensor, scale: Tensor | None, zero: Tensor | None) -> Any:
+    if scale is None:
+        raise ValueError("the scale of its result is missing")
+    return saturated(y / scale, zero, dtypes.type_of(x))
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
+    def run(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None = None,
+        scale: Tensor | None = None,
+        zero: Tensor | None = None,
+    ) -> Any:
+        return _like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
+
+    return run
+
+
+contrib("QLinearAdd")(_binary(torch.add))
+contrib("QLinearMul")(_binary(torch.mul))
+
+
+@contrib("QLinearSigmoid")
+def sigmoid(
+    x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor | None = None
+) -> Any:
+    return _like(x, _real(x, x_scale, x_zero).sigmoid(), scale, zero)
+
+
+@contrib("QLinearGlobalAveragePool")
+def average(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+    *,
+    channels_last: int = 0,
+) -> Any:
+    axis = -1 if channels_last else 1
+    means = global_average_pool(_real(x, x_scale, x_zero).movedim(axis, 1)).movedim(1, axis)
+    return _like(x, means, scale, zero)
+
+
+@contrib("QLinearConcat")
+def concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Any:
+    pieces = [_real(*triples[i : i + 3]) for i in range(0, len(triples), 3)]
+    return _like(zero, torch.cat(pieces, axis), scale, zero)
+
+
+@contrib("QGemm")
+def gemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    bias: Tensor | None = None,
+    scale: Tensor | None = None,
+    zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Any:
+    sums = multiply_integers(a.t() if transA else a, b.t() if transB else b, a_zero, b_zero)
+    y = plus(sums, bias).float() * (alpha * a_scale * b_scale)
+    return y if zero is None else _like(zero, y, scale, zero)

@@ -1,0 +1,169 @@
+"""RNN, GRU and LSTM, as loops over their cells."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_ort._onnx.ops.indexing import reverse_sequences
+from torch_ort._onnx.table import Floats, one_of, op, require
+
+Activation = Callable[[Tensor], Tensor]
+State = list[Tensor]
+# From the activations, the weights of one direction, the input's part of the gates, and the state.
+Cell = Callable[[Sequence[Activation], Sequence[Any], Tensor, State], State]
+
+# The function, and the defaults of its alpha and its beta, if it has them.
+_ACTIVATIONS: dict[str, Any] = {
+    "relu": (torch.relu,),
+    "tanh": (torch.tanh,),
+    "sigmoid": (torch.sigmoid,),
+    "softsign": (F.softsign,),
+    "softplus": (F.softplus,),
+    "leakyrelu": (F.leaky_relu, 0.01),
+    "elu": (F.elu, 1.0),
+    "thresholdedrelu": (lambda x, alpha: torch.where(x > alpha, x, 0), 1.0),
+    "affine": (lambda x, alpha, beta: alpha * x + beta, None, None),
+    "scaledtanh": (lambda x, alpha, beta: alpha * (beta * x).tanh(), None, None),
+    "hardsigmoid": (lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1), 0.2, 0.5),
+}
+
+
+def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
+    given = iter(alphas), iter(betas)
+
+    def activation(name: str) -> Activation:
+        one_of("activation", name.lower(), _ACTIVATIONS)
+        function, *defaults = _ACTIVATIONS[name.lower()]
+        settings = list(map(next, given, defaults))
+        require(None not in settings, f"{name} without its alpha and beta")
+        return lambda x: function(x, *settings)
+
+    return list(map(activation, names))
+
+
+def _run(
+    cell: Cell,
+    usual: list[str],
+    x: Tensor,
+    weights: Sequence[Any],
+    lengths: Tensor | None,
+    initial: Sequence[Tensor | None],
+    *,
+    activations: Sequence[str] = (),
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    direction: str = "forward",
+    hidden_size: int = 0,
+    layout: int = 0,
+) -> Any:
+    one_of("direction", direction, ("forward", "reverse", "bidirectional"))
+    reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
+    functions = _activations(activations or usual * 2, activation_alpha, activation_beta)
+    x, outputs, finals = x.transpose(0, 1) if layout else x, [], []
+
+    def turned(y: Tensor) -> Tensor:
+        return y.flip(0) if lengths is None else reverse_sequences(y, lengths)
+
+    for d, is_reversed in enumerate(reversals):
+        own: list[Any] = [None if each is None else each[d] for each in weights]
+        w, r, bias, *rest = own
+        input_bias, state_bias = (None, None) if bias is None else bias.chunk(2)
+        zeros = x.new_zeros(x.size(1), r.size(1))
+        state = [zeros if each is None else each.select(layout, d) for each in initial]
+        steps = []
+        for time, gates in enumerate(F.linear(turned(x) if is_reversed else x, w, input_bias)):
+            new = cell(functions[d * len(usual) :], [r, state_bias, *rest], gates, state)
+            if lengths is None:
+                state = new
+                steps.append(new[0])
+            else:
+                is_running = (lengths > time)[:, None]
+                state = [torch.where(is_running, a, b) for a, b in zip(new, state, strict=True)]
+                steps.append(torch.where(is_running, new[0], 0))
+        outputs.append(turned(torch.stack(steps)) if is_reversed else torch.stack(steps))
+        is_empty = None if lengths is None else (lengths == 0)[:, None]
+        finals.append(state if is_empty is None else [y.masked_fill(is_empty, 0) for y in state])
+    y = torch.stack(outputs, 1)
+    states = (torch.stack(each, layout) for each in zip(*finals, strict=True))
+    return y.permute(2, 0, 1, 3) if layout else y, *states
+
+
+def _clipped(x: Tensor, clip: float | None) -> Tensor:
+    return x if clip is None else x.clamp(-clip, clip)
+
+
+@op("RNN")
+def plain_layer(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    *,
+    clip: float | None = None,
+    **how: Any,
+) -> Any:
+    def cell(f: Sequence[Activation], weights: Sequence[Any], gates: Tensor, state: State) -> State:
+        return [f[0](_clipped(gates + F.linear(state[0], *weights), clip))]
+
+    return _run(cell, ["Tanh"], x, [w, r, bias], lengths, [hidden], **how)
+
+
+@op("GRU")
+def gated_layer(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    *,
+    clip: float | None = None,
+    linear_before_reset: int = 0,
+    **how: Any,
+) -> Any:
+    def cell(f: Sequence[Activation], weights: Sequence[Any], gates: Tensor, state: State) -> State:
+        [h], cut = state, 2 * state[0].size(1)
+        first, last = zip(
+            *((y, y) if y is None else (y[:cut], y[cut:]) for y in weights), strict=True
+        )
+        update, reset = f[0](_clipped(gates[:, :cut] + F.linear(h, *first), clip)).chunk(2, 1)
+        old = reset * F.linear(h, *last) if linear_before_reset else F.linear(reset * h, *last)
+        return [(1 - update) * f[1](_clipped(gates[:, cut:] + old, clip)) + update * h]
+
+    return _run(cell, ["Sigmoid", "Tanh"], x, [w, r, bias], lengths, [hidden], **how)
+
+
+@op("LSTM")
+def memory_layer(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    memory: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    clip: float | None = None,
+    input_forget: int = 0,
+    **how: Any,
+) -> Any:
+    def cell(f: Sequence[Activation], weights: Sequence[Any], gates: Tensor, state: State) -> State:
+        def gate(which: int, c: Tensor) -> Tensor:
+            peep = 0 if weights[2] is None else weights[2].chunk(3)[which] * c
+            return f[0](_clipped(parts[which] + peep, clip))
+
+        h, c = state
+        parts = (gates + F.linear(h, *weights[:2])).chunk(4, 1)  # input, output, forget, cell
+        taken = gate(0, c)
+        kept = 1 - taken if input_forget else gate(2, c)
+        c = kept * c + taken * f[1](_clipped(parts[3], clip))
+        return [gate(1, c) * f[2](c), c]
+
+    usual = ["Sigmoid", "Tanh", "Tanh"]
+    return _run(cell, usual, x, [w, r, bias, peepholes], lengths, [hidden, memory], **how)
