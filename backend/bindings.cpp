@@ -124,11 +124,7 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("output", &FxLowering::output)
       .def("output_with_gaps", &FxLowering::output_with_gaps)
       .def("overwrite", &FxLowering::overwrite)
-      .def("export", [](const c10::intrusive_ptr<FxLowering>& self, c10::IValue inputs,
-                        std::vector<std::string> outputs, c10::IValue symbols,
-                        c10::IValue assumptions, std::optional<int64_t> opset) {
-        return export_model(self, inputs, outputs, symbols, assumptions, opset);
-      });
+      .def("export", [](const c10::intrusive_ptr<FxLowering>& self) { return export_model(self); });
   m.class_<CompiledGraph>("CompiledGraph")
       .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string,
                        bool>())

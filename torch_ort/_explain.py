@@ -1,6 +1,7 @@
 import contextlib
 import os
 import sys
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,21 +18,29 @@ _LIBRARIES = tuple(
 )
 
 
-def _is_library(frame: FrameType) -> bool:
+def is_library(frame: FrameType) -> bool:
     name = frame.f_code.co_filename
     is_generated = name.startswith(("<eval_with_key>", "<frozen"))
     in_standard_library = name.startswith(_LIBRARIES[2]) and "site-packages" not in name
     return is_generated or in_standard_library or name.startswith(_LIBRARIES[:2])
 
 
-@torch.library.impl("torch_ort::user_line", "default")
-def _user_line() -> str:
+def user_line() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and _is_library(frame):
+    while frame is not None and is_library(frame):
         frame = frame.f_back
     if frame is None:
         return "backward(), on autograd's thread"
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+torch.library.impl("torch_ort::user_line", "default", user_line)
+
+
+def line_that_raised(error: BaseException) -> str:
+    """The user's last line on the way to the error."""
+    frames = [each for each in traceback.walk_tb(error.__traceback__) if not is_library(each[0])]
+    return f"{frames[-1][0].f_code.co_filename}:{frames[-1][1]}" if frames else user_line()
 
 
 @dataclass(frozen=True)

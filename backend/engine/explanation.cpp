@@ -44,14 +44,8 @@ bool is_new_sequence(const Ops& ops) {
 }
 
 std::string model_of(const graph::Graph& graph) {
-  graph::Signature signature;
-  for (size_t i = 0; i < graph.inputs.size(); ++i)
-    signature.inputs.push_back({c10::str("input_", i)});
-  for (size_t i = 0; i < graph.scalars.size(); ++i)
-    signature.inputs.push_back({c10::str("scalar_", i)});
-  for (size_t i = 0; i < graph.outputs.size(); ++i)
-    signature.outputs.push_back(c10::str("output_", i));
-  return graph::serialize_standalone(runtime::ort::legalize_for_export(graph), signature);
+  return graph::serialize_standalone(runtime::ort::legalize_for_export(graph),
+                                     graph::Scalars::Inputs);
 }
 
 // The number of ops, and the most frequent ones.

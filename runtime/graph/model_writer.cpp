@@ -19,19 +19,16 @@ Shape slice_ends(const Node& node) {
 
 }  // namespace
 
-ModelWriter::ModelWriter(const Graph& graph, std::string separator)
-    : graph_(graph), separator_(std::move(separator)), frozen_(graph.size()) {
+ModelWriter::ModelWriter(const Graph& graph) : graph_(graph), frozen_(graph.size()) {
   model_.set_ir_version(kIrVersion);
   model_.set_producer_name("torch_ort");
   model_.add_opset_import()->set_version(kOpset);
   proto().set_name("torch_ort");
 }
 
-std::string ModelWriter::name_of_value(ValueId id) const {
-  return fmt::format("value{}{}", separator_, id);
-}
+std::string ModelWriter::name_of_value(ValueId id) const { return fmt::format("value:{}", id); }
 
-std::string ModelWriter::fresh_name() { return fmt::format("extra{}{}", separator_, names_++); }
+std::string ModelWriter::fresh_name() { return fmt::format("extra:{}", names_++); }
 
 onnx::NodeProto& ModelWriter::add_node(std::string_view op, const std::vector<std::string>& inputs,
                                        const std::string& output) {

@@ -12,8 +12,7 @@ namespace torch_ort::graph {
 // Writes the nodes of a graph as ONNX protobuf. A subclass decides what becomes of sizes.
 class ModelWriter {
  public:
-  // The names that it makes up have `separator` in them, so that they differ from a subclass's.
-  explicit ModelWriter(const Graph& graph, std::string separator = ":");
+  explicit ModelWriter(const Graph& graph);
   ModelWriter(const ModelWriter&) = delete;
   ModelWriter& operator=(const ModelWriter&) = delete;
   virtual ~ModelWriter() = default;
@@ -43,7 +42,6 @@ class ModelWriter {
 
   const Graph& graph() const { return graph_; }
   onnx::GraphProto& proto() { return *model_.mutable_graph(); }
-  void set_opset(int64_t version) { model_.mutable_opset_import(0)->set_version(version); }
   std::string bytes() const { return model_.SerializeAsString(); }
 
  private:
@@ -52,7 +50,6 @@ class ModelWriter {
   void write_node(ValueId id);
 
   const Graph& graph_;
-  std::string separator_;
   onnx::ModelProto model_;
   std::vector<bool> frozen_;
   int64_t names_ = 0;

@@ -1,5 +1,7 @@
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <map>
+#include <set>
 
 #include "runtime/graph/model_writer.h"
 #include "runtime/graph/serialize.h"
@@ -7,44 +9,26 @@
 namespace torch_ort::graph {
 namespace {
 
-constexpr size_t kProtobufLimit = (size_t{1} << 31) - (size_t{1} << 24);  // with room for nodes
-
-// Longer than any run of colons in the signature's names.
-std::string separator_for(const Signature& signature) {
-  std::string names;
-  for (const Signature::Input& input : signature.inputs) names += input.name + " ";
-  for (const std::string& output : signature.outputs) names += output + " ";
-  std::string separator = ":";
-  while (names.find(separator) != std::string::npos) separator += ":";
-  return separator;
-}
-
 class StandaloneWriter : public ModelWriter {
  public:
-  StandaloneWriter(const Graph& graph, const Signature& signature)
-      : ModelWriter(graph, separator_for(signature)), signature_(signature) {}
+  using ModelWriter::ModelWriter;
 
-  std::string write() && {
-    set_opset(signature_.opset);
-    auto input = signature_.inputs.begin();
-    for (const auto* ids : {&graph().inputs, &graph().scalars}) {
-      for (const ValueId id : *ids) {
-        if (input == signature_.inputs.end()) {
-          write_random(id);
-        } else {
-          write_input(*input++, id);
-        }
+  std::string write(Scalars scalars) && {
+    for (size_t i = 0; i < graph().inputs.size(); ++i)
+      write_input(fmt::format("input_{}", i), graph().inputs[i]);
+    for (size_t i = 0; i < graph().scalars.size(); ++i) {
+      if (scalars == Scalars::Random) {
+        write_random(graph().scalars[i]);
+      } else {
+        write_input(fmt::format("scalar_{}", i), graph().scalars[i]);
       }
-    }
-    // ONNX has no assertion, but an index out of range is an error that names its node.
-    for (const auto& [breach, message] : signature_.assumptions) {
-      add_node("Gather", {size(0), size(breach)}, fresh_name()).set_name(message);
     }
     write_nodes();
     for (size_t i = 0; i < graph().outputs.size(); ++i) {
       const ValueId id = graph().outputs[i];
-      add_node("Identity", {name_of_value(id)}, signature_.outputs[i]);
-      describe(*proto().add_output(), signature_.outputs[i], graph()[id].type);
+      const std::string name = fmt::format("output_{}", i);
+      add_node("Identity", {name_of_value(id)}, name);
+      describe(*proto().add_output(), name, graph()[id].type);
     }
     return bytes();
   }
@@ -52,26 +36,11 @@ class StandaloneWriter : public ModelWriter {
  private:
   void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const override {
     if (dim.is_number()) size.set_dim_value(dim.number());
-    if (dim.kind() == Dim::Kind::Symbol)
-      size.set_dim_param(signature_.symbols[dim.symbol_index()].name);
   }
 
-  void write_input(const Signature::Input& input, ValueId id) {
-    const TensorType& type = graph()[id].type;
-    add_node("Identity", {input.name}, name_of_value(id));
-    if (!input.weight) {
-      describe(*proto().add_input(), input.name, type);
-      return;
-    }
-    weight_bytes_ += input.weight->size();
-    if (weight_bytes_ > kProtobufLimit) {
-      throw std::runtime_error("the weights exceed the 2 GB that one ONNX file can hold");
-    }
-    onnx::TensorProto& tensor = *proto().add_initializer();
-    tensor.set_name(input.name);
-    tensor.set_data_type(info(type.dtype).onnx_code);
-    for (const int64_t size : to_ints(type.shape)) tensor.add_dims(size);
-    tensor.set_raw_data(input.weight->data(), input.weight->size());
+  void write_input(const std::string& name, ValueId id) {
+    add_node("Identity", {name}, name_of_value(id));
+    describe(*proto().add_input(), name, graph()[id].type);
   }
 
   // ONNX Runtime has no RandomUniform from opset 22 on, so the bits are those of a dropout mask.
@@ -103,13 +72,10 @@ class StandaloneWriter : public ModelWriter {
   std::string size(const Dim& dim) {
     if (dim.is_number()) return add_ints({dim.number()}, false);
     if (dim.kind() == Dim::Kind::Symbol) {
-      const auto& [name, input, axis] = signature_.symbols[dim.symbol_index()];
-      std::string& known = symbols_[dim.symbol_index()];
-      if (known.empty()) {
-        known =
-            compute("Shape", {signature_.inputs[input].name}, {{"start", axis}, {"end", axis + 1}});
-      }
-      return known;
+      std::string name = fmt::format("symbol_{}", dim.symbol_index());
+      if (symbols_.insert(name).second)
+        declare(*proto().add_input(), name, DType::Int64, 0).add_dim()->set_dim_value(1);
+      return name;
     }
     const std::string a = size(dim.left());
     const std::string b = size(dim.right());
@@ -131,15 +97,13 @@ class StandaloneWriter : public ModelWriter {
     return as_scalar ? compute("Squeeze", parts) : compute("Concat", parts, {{"axis", 0}});
   }
 
-  const Signature& signature_;
-  std::map<int64_t, std::string> symbols_;
-  size_t weight_bytes_ = 0;
+  std::set<std::string> symbols_;
 };
 
 }  // namespace
 
-std::string serialize_standalone(const Graph& graph, const Signature& signature) {
-  return StandaloneWriter(graph, signature).write();
+std::string serialize_standalone(const Graph& graph, Scalars scalars) {
+  return StandaloneWriter(graph).write(scalars);
 }
 
 }  // namespace torch_ort::graph

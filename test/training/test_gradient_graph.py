@@ -146,3 +146,24 @@ def test_the_example_trains_without_pytorch(tmp_path):
     printed = subprocess.check_output(command, env={"PYTHONPATH": str(tmp_path)}, text=True)
     losses = [float(line.split()[-1]) for line in printed.splitlines()]
     assert losses[-1] < losses[0] / 4
+
+
+@pytest.mark.parametrize(
+    ("model", "make"),
+    [
+        (nn.Embedding(5, 3, scale_grad_by_freq=True), lambda n: torch.randint(5, (n, 4))),
+        (nn.Sequential(nn.Conv1d(2, 3, 1), nn.MaxPool1d(2)), lambda n: torch.randn(n, 2, 7)),
+        (nn.Sequential(nn.Conv2d(2, 3, 1), nn.Upsample(5)), lambda n: torch.randn(n, 2, 3, 4)),
+    ],
+)
+def test_layers_whose_gradients_have_no_rule_of_their_own(model, make, tmp_path):
+    batches = [(x, torch.randn(model(x).shape)) for x in map(make, (3, 6, 1))]
+    export_gradient_graph(model, F.mse_loss, *batches[0], tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    weights = dict(model.named_parameters())
+    for x, labels in batches:
+        values = {"input": x, "labels": labels, **weights}
+        feed = {name: each.detach().numpy() for name, each in values.items()}
+        actual = session.run([f"{name}_grad" for name in weights], feed)
+        expected = torch.autograd.grad(F.mse_loss(model(x), labels), list(weights.values()))
+        assert_close(tuple(map(torch.from_numpy, actual)), expected)

@@ -70,16 +70,16 @@ def _attention(
 
 # This function of PyTorch's is one node in a graph, so it gets a copy that calls ours. Under a
 # function mode, as in tracing, the copy must not hand the call back to the original.
-_multi_head_attention = types.FunctionType(
+multi_head_attention = types.FunctionType(
     F.multi_head_attention_forward.__code__,
     {**vars(F), "scaled_dot_product_attention": _attention, "has_torch_function": lambda _: False},
     argdefs=F.multi_head_attention_forward.__defaults__,
 )
-_multi_head_attention.__module__ = __name__
+multi_head_attention.__module__ = __name__
 _REPLACEMENTS: dict[Any, Any] = {
     F.scaled_dot_product_attention: _attention,
     aten.scaled_dot_product_attention.default: _attention,
-    F.multi_head_attention_forward: _multi_head_attention,
+    F.multi_head_attention_forward: multi_head_attention,
 }
 
 

@@ -12,23 +12,11 @@ from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_f
 from torch.export._trace import _compiling_state_context
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
-from torch_ort._fx.attention import UnifiedAttention
-from torch_ort._fx.preparation import decompositions, plain_cpu_ops
-
-
-class _OnCpu(torch.overrides.TorchFunctionMode):
-    """Brings along the tensors that are no arguments, such as a loss's class weights."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        def moved(tensor: torch.Tensor) -> torch.Tensor:
-            with _disable_current_modes():
-                return tensor if tensor.is_cpu else tensor.detach().cpu()
-
-        args, kwargs = tree_map_only(torch.Tensor, moved, (args, kwargs or {}))
-        return func(*args, **kwargs)
+from torch_ort._fx.expansions import expansions
+from torch_ort._fx.preparation import plain_cpu_ops
+from torch_ort._fx.steering import Steering
 
 
 @contextlib.contextmanager
@@ -49,8 +37,9 @@ class Tracer:
     It traces for the CPU, wherever the examples are.
     """
 
-    def __init__(self) -> None:
-        self._shapes = ShapeEnv(duck_shape=False)
+    def __init__(self, shapes: ShapeEnv | None = None, steering: Steering | None = None) -> None:
+        self._shapes = shapes or ShapeEnv(duck_shape=False)
+        self._steering = steering or Steering()
         self._mode = FakeTensorMode(shape_env=self._shapes, allow_non_fake_inputs=True)
         self._sizes: dict[str, torch.SymInt] = {}
 
@@ -83,7 +72,7 @@ class Tracer:
         """The nodes of the inputs and of the results. What the function writes is dropped."""
 
         def steered(*arguments: torch.Tensor) -> list[torch.Tensor]:
-            with UnifiedAttention(), _OnCpu():
+            with self._steering.tracing():
                 return list(function(*arguments))
 
         functional = dispatch_functionalize(steered, FunctionalTensorMode())
@@ -91,7 +80,7 @@ class Tracer:
         with _compiling_state_context(), plain_cpu_ops():
             module = make_fx(
                 lambda arguments: functional(*arguments),
-                decompositions(),
+                expansions(),
                 tracing_mode="symbolic",
                 _allow_non_fake_inputs=True,
             )(list(inputs))

@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 import torch
 
-from torch_ort._files import FilePath, replace_file
-from torch_ort._fx.standalone import to_onnx
+from torch_ort._files import FilePath
+from torch_ort._fx.standalone import to_model
 from torch_ort._fx.tracing import Tracer, attributes_restored, gradients
 
 
@@ -49,11 +49,11 @@ def export_gradient_graph(
     tracer.require_dynamic_sizes()
     names = dict(zip(inputs, ["input", "labels", *state], strict=True))
     stored = dict(zip(inputs[len(inputs) - len(buffers) :], buffers.values(), strict=True))
-    data = to_onnx(
+    written = to_model(
         {node: name for node, name in names.items() if node not in stored or node.users},
         zip(["output", "loss", *(f"{name}_grad" for name in trained)], outputs, strict=True),
         stored,
         tracer.axis_names,
         opset_version,
     )
-    replace_file(gradient_graph_path, data)
+    written.save(gradient_graph_path)

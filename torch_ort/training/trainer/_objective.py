@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _NormBase
 from torch.utils._pytree import tree_leaves
 
-from torch_ort._fx.standalone import to_onnx
+from torch_ort._fx.standalone import to_model
 from torch_ort._fx.tracing import Tracer, attributes_restored
 from torch_ort._onnx.module import OnnxModule
+from torch_ort._writing.model import Model as Written
 from torch_ort.training._checks import require_known
 from torch_ort.training.trainer._model_desc import ModelDescription
 
@@ -72,7 +73,7 @@ class Objective(torch.nn.Module):
             buffer for owner in owners for buffer in owner.buffers(isinstance(owner, OnnxModule))
         ]
 
-    def to_onnx(self, examples: Sequence[Tensor], opset: int) -> bytes:
+    def to_onnx(self, examples: Sequence[Tensor], opset: int) -> Written:
         weights, tracer, count = self.tensors(), Tracer(), len(examples)
         fakes = [
             tracer.like(
@@ -88,7 +89,7 @@ class Objective(torch.nn.Module):
         with attributes_restored(self):
             inputs, outputs = tracer.trace(evaluate, [*fakes, *map(tracer.like, weights.values())])
         tracer.require_dynamic_sizes()
-        return to_onnx(
+        return to_model(
             dict(zip(inputs, [*(x.name for x in self._description.inputs), *weights], strict=True)),
             zip((x.name for x in self._description.outputs), outputs, strict=True),
             dict(zip(inputs[count:], weights.values(), strict=True)),

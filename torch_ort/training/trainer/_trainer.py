@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from torch_ort._files import replace_file
 from torch_ort._native import ops
 from torch_ort._onnx.module import OnnxModule
 from torch_ort.training import checkpoint
@@ -105,8 +104,8 @@ class ORTTrainer:
             raise RuntimeError("save_as_onnx needs a step first, to learn the inputs' dtypes")
         opset = self.options._internal_use.onnx_opset_version
         with _contexts.evaluating(self._objective):
-            data = self._objective.to_onnx(self._examples, opset)
-        replace_file(path, data)
+            written = self._objective.to_onnx(self._examples, opset)
+        written.save(path)
 
     def state_dict(self, pytorch_format: bool = False) -> dict[str, Any]:
         """A copy of the whole state, or with `pytorch_format` of the module's `state_dict()`."""

@@ -8,29 +8,10 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
+from export_support import assert_exported_like_eager, run
 from torch.testing import assert_close
-from torch.utils._pytree import tree_leaves
 
 import torch_ort
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.onnx"
-
-
-def run(path, *inputs):
-    session = onnxruntime.InferenceSession(path)
-    feeds = {slot.name: x.numpy() for slot, x in zip(session.get_inputs(), inputs, strict=True)}
-    return [torch.from_numpy(x) for x in session.run(None, feeds)]
-
-
-@torch.no_grad()
-def assert_exported_like_eager(path, model, examples, dynamic_axes, **tolerances):
-    torch_ort.export(model, examples[0], path, dynamic_axes)
-    onnx.checker.check_model(path, full_check=True)
-    for inputs in examples:
-        assert_close(run(path, *inputs), tree_leaves(model(*inputs)), equal_nan=True, **tolerances)
 
 
 def test_a_function_with_size_arithmetic(path):

@@ -1,0 +1,200 @@
+"""What has no rule, and is written with ONNX's own ops."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from export_support import assert_exported_like_eager, ops_in, run
+from torch import nn
+from torch.testing import assert_close
+
+import torch_ort
+
+ROWS = {0: {0: "rows"}}
+
+
+def assign(x):
+    y = x.clone()
+    y[x > 0] = x[x > 0] * 2
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[x > 0] * 2,
+        lambda x: x[x[:, 0] > 0].sum(0),
+        lambda x: x[:, x[0] > 0].exp(),
+        lambda x: (x > 0).nonzero(),
+        lambda x: torch.where(x > 0),
+        lambda x: x.masked_select(x[:1] > 0),
+        lambda x: torch.arange((x > 0).sum().item()),
+        lambda x: x * x.max().item(),
+        lambda x: x.repeat_interleave((x > 0).sum(1), 0),
+        assign,
+    ],
+)
+def test_sizes_that_depend_on_values(path, function):
+    examples = [(torch.randn(4, 3),), (torch.randn(7, 3),), (-torch.rand(2, 3),)]
+    assert_exported_like_eager(path, function, examples, ROWS)
+
+
+def test_cond_runs_only_the_branch_that_it_takes(path):
+    table, layer = torch.randn(4, 3), nn.Linear(3, 3)
+
+    def function(x, index):
+        inner = lambda x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))  # noqa: E731
+        return torch.cond(
+            index.max() < 4, lambda x: x + table[index], lambda x: inner(layer(x)), (x,)
+        )
+
+    torch_ort.export(function, (torch.randn(2, 3), torch.tensor([1])), path, ROWS)
+    for x in (torch.full((5, 3), 9.0), torch.full((1, 3), -9.0)):
+        y = layer(x).detach()
+        assert_close(run(path, x, torch.tensor([2])), [x + table[2]])
+        assert_close(run(path, x, torch.tensor([7])), [y.sin() if y.sum() > 0 else y.cos()])
+
+
+def test_cond_on_a_size_with_results_of_two_shapes(path):
+    def function(x):
+        return torch.cond(x.size(0) > 3, lambda x: x.repeat(2, 1), lambda x: x + 1, (x,)).mean(0)
+
+    torch_ort.export(function, torch.randn(4, 3), path, ROWS)
+    large, small = torch.randn(6, 3), torch.randn(2, 3)
+    assert_close(run(path, large) + run(path, small), [large.mean(0), small.mean(0) + 1])
+
+
+def test_while_loop(path):
+    def function(x, limit):
+        scale = x.abs().mean() + 1
+        return torch.while_loop(
+            lambda i, y: i < limit, lambda i, y: (i + 1, y * scale + i), (0, x)
+        )[1]
+
+    torch_ort.export(function, (torch.randn(4, 3), torch.tensor(2)), path, ROWS)
+    for limit in (0, 1, 4):
+        expected = x = torch.randn(5, 3)
+        for i in range(limit):
+            expected = expected * (x.abs().mean() + 1) + i
+        assert_close(run(path, x, torch.tensor(limit)), [expected])
+
+
+def test_a_loop_draws_anew_only_inside(path):
+    def function(x):
+        before = torch.rand(50)
+        step = lambda i, a, b: (i + 1, before - a, torch.rand(50) - b)  # noqa: E731
+        return torch.while_loop(lambda i, a, b: i < 2, step, (torch.tensor(0), x, x.clone()))[1:]
+
+    torch_ort.export(function, torch.zeros(50), path)
+    same, different = run(path, torch.zeros(50))
+    assert not same.any() and different.all()
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (nn.LSTM, {"num_layers": 2}),
+        (nn.LSTM, {"batch_first": True, "bidirectional": True, "num_layers": 2, "bias": False}),
+        (nn.GRU, {"batch_first": True}),
+        (nn.GRU, {"bidirectional": True, "num_layers": 2}),
+        (nn.RNN, {"nonlinearity": "relu", "bidirectional": True}),
+    ],
+)
+def test_a_recurrent_layer_takes_any_length(path, kind, options):
+    examples = [(torch.randn(a, b, 4),) for a, b in [(5, 3), (1, 9), (8, 1)]]
+    assert_exported_like_eager(path, kind(4, 6, **options).eval(), examples, {0: {0: "a", 1: "b"}})
+    assert ops_in(path).count(kind.__name__) == options.get("num_layers", 1)
+
+
+@pytest.mark.parametrize(("dtype", "projection"), [(torch.float64, 0), (torch.float32, 2)])
+def test_an_lstm_that_onnx_lacks_is_unrolled(path, dtype, projection):
+    lstm = nn.LSTM(4, 6, num_layers=2, proj_size=projection).to(dtype).eval()
+    assert_exported_like_eager(path, lstm, [(torch.randn(3, 2, 4, dtype=dtype),)])
+
+
+@pytest.mark.parametrize("options", [{}, {"win_length": 11, "normalized": True, "center": False}])
+def test_a_spectrogram(path, options):
+    window = torch.hann_window(options.get("win_length", 16))
+
+    def function(x):
+        return torch.stft(x, 16, 4, window=window, return_complex=True, **options).abs() ** 2
+
+    examples = [(torch.randn(b, n),) for b, n in [(2, 64), (1, 101)]]
+    assert_exported_like_eager(
+        path, function, examples, {0: {0: "b", 1: "n"}}, rtol=1e-4, atol=1e-4
+    )
+
+
+TURNS = torch.polar(torch.ones(5, 4), torch.randn(5, 4))
+
+
+def pairs(x):
+    return torch.view_as_complex(x.unflatten(-1, (-1, 2)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: torch.view_as_real(pairs(x) * torch.polar(x[..., :4], x[..., 4:])).flatten(-2),
+        lambda x: torch.view_as_real(pairs(x) * TURNS[None]).flatten(-2),
+        lambda x: (pairs(x).conj() / (TURNS + 2j) - x[..., :4]).imag,
+        lambda x: (pairs(x) @ TURNS.mH).sum(1).angle(),
+        lambda x: torch.fft.irfft(torch.fft.rfft(x) * 0.5j),
+        lambda x: torch.fft.fft2(x).real,
+    ],
+)
+def test_complex_arithmetic_between_real_tensors(path, function):
+    examples = [(torch.randn(n, 5, 8),) for n in (2, 3)]
+    assert_exported_like_eager(path, function, examples, ROWS, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("opset", [17, 23])
+def test_random_ops_draw_anew_at_each_run(path, opset):
+    def function(x):
+        return torch.rand_like(x), torch.rand_like(x), x + torch.randn(x.shape)
+
+    torch_ort.export(function, torch.zeros(4), path, ROWS, opset_version=opset, verify=True)
+    a, b, normal = run(path, torch.zeros(20_000))
+    moments = torch.stack([a.mean(), (a * b).mean(), normal.mean(), normal.std()])
+    assert_close(moments, torch.tensor([0.5, 0.25, 0, 1]), rtol=0, atol=0.05)
+
+
+def boxes(count):
+    corners = torch.rand(count, 2) * 8
+    return torch.cat([corners, corners + 1 + torch.rand(count, 2) * 6], 1)
+
+
+@pytest.mark.parametrize("opset", [21, 23])
+@pytest.mark.parametrize(("samples", "aligned"), [(2, False), (-1, True)])
+def test_nms_and_roi_align(path, samples, aligned, opset):
+    def function(image, regions, scores):
+        kept = torchvision.ops.nms(regions, scores, 0.3)
+        return kept, torchvision.ops.roi_align(
+            image, [regions[kept]], (3, 2), 0.7, samples, aligned
+        )
+
+    examples = [(torch.randn(1, 2, 8, 8), boxes(n), torch.randn(n)) for n in (20, 7, 1)]
+    axes = {1: {0: "boxes"}, 2: {0: "boxes"}}
+    assert_exported_like_eager(path, function, examples, axes, opset, rtol=1e-4, atol=1e-5)
+
+
+def test_attention_with_a_row_that_sees_nothing(path):
+    mask = torch.rand(2, 1, 5, 5) < 0.7
+    mask[0, 0, 2] = False
+    examples = [(*torch.randn(3, 2, 4, 5, 8), mask)]
+    assert_exported_like_eager(path, F.scaled_dot_product_attention, examples)
+    assert "Attention" in ops_in(path)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: torch.linalg.matrix_exp(x), r"matrix_exp.*no rule.*\n.*float32\[3, 3\]\n"),
+        (lambda x: x if x.sum() > 0 else -x, "depends on the values.*torch.cond"),
+        (lambda x: torch.complex(x, x).tanh().real, r"tanh.*no formula in real numbers"),
+    ],
+)
+def test_a_refusal_names_the_op_the_reason_and_the_line(path, function, message):
+    with pytest.raises(NotImplementedError, match=message) as caught:
+        torch_ort.export(function, torch.eye(3), path)
+    assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)

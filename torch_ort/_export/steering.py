@@ -1,0 +1,139 @@
+"""What export does with each call of a PyTorch function while it traces."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torch_ort._explain import user_line
+from torch_ort._export import control_flow, detection
+from torch_ort._export.layers import LAYERS
+from torch_ort._fx.attention import multi_head_attention
+from torch_ort._fx.markers import onnx_node
+from torch_ort._fx.steering import Steering
+
+_CPU = torch.device("cpu")
+_READS = {
+    Tensor.item,
+    Tensor.tolist,
+    Tensor.__bool__,
+    Tensor.__int__,
+    Tensor.__float__,
+    Tensor.__index__,
+}
+# The names of the chance of dropping and of the switch, after the input.
+_DROPOUTS = {
+    **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d, F.dropout3d), ("p", "training")),
+    **dict.fromkeys((F.alpha_dropout, F.feature_alpha_dropout), ("p", "training")),
+    torch.dropout: ("p", "train"),
+}
+
+
+def squeeze_dynamic(input: Tensor, dim: Any = None) -> Any:
+    """Asks aloud whether a size is 1, so that `decisions.py` hears it."""
+    axes = range(input.dim()) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
+    for axis in axes if input.dim() else ():
+        if not isinstance(input.size(axis), int) and input.size(axis) == 1:
+            raise ValueError("a dynamic axis cannot be squeezed")
+    return NotImplemented
+
+
+def _drops(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
+    if func is F.scaled_dot_product_attention:
+        return bool(args[4] if len(args) > 4 else kwargs.get("dropout_p"))
+    names = _DROPOUTS.get(func, ())
+    given = dict(zip(names, args[1:], strict=False)) | kwargs
+    return bool(names) and all(given.get(name) for name in names)
+
+
+class ExportSteering(Steering):
+    """Each real tensor that the code touches is traced as a stand-in, and is never copied."""
+
+    def __init__(self, module: torch.nn.Module, opset: int) -> None:
+        super().__init__()
+        self._replacements = {
+            **LAYERS,
+            **dict.fromkeys((torch.squeeze, Tensor.squeeze), squeeze_dynamic),
+            Tensor.cuda: lambda x, *_, **__: x,
+            # By name, since torchvision need not be installed.
+            "torchvision::nms": detection.nms,
+            # From opset 22 on, ONNX Runtime has no kernel for RoiAlign.
+            "torchvision::roi_align": detection.roi_align
+            if opset < 22
+            else detection.sample_regions,
+        }
+        self._may_drop = not any(each.training for each in module.modules())
+        self._names = {id(x): n for n, x in (*module.named_parameters(), *module.named_buffers())}
+        self.stored: list[tuple[str, Tensor]] = []
+        self._indices: dict[int, tuple[int, Tensor]] = {}
+        self._stand_ins: dict[int, Tensor] = {}
+
+    def updated(self) -> list[Tensor]:
+        """The real tensors that the code writes to when it is not traced."""
+        return [self._indices[key][1] for key, x in self._stand_ins.items() if x._version]
+
+    def forget_updates(self) -> None:
+        self._stand_ins.clear()
+
+    def operand(self, x: Any) -> Any:
+        if isinstance(x, torch.device):
+            return x if x.type == "meta" else _CPU
+        if type(x) not in (Tensor, torch.nn.Parameter) or x.layout != torch.strided:
+            return x
+        if id(x) not in self._stand_ins:
+            self._stand_ins[id(x)] = self._stand_in(x)
+        return self._stand_ins[id(x)]
+
+    def _stand_in(self, x: Tensor) -> Tensor:
+        with _disable_current_modes(), torch._C.DisableTorchFunction():
+            data = torch.view_as_real(x.detach().resolve_conj()) if x.is_complex() else x.detach()
+        if id(x) not in self._indices:
+            self._indices[id(x)] = len(self.stored), x  # which keeps its id from being reused
+            self.stored.append((self._names.get(id(x), "constant"), data))
+        order = sorted(range(data.dim()), key=lambda axis: -data.stride(axis))
+        like = torch.empty([data.size(axis) for axis in order], dtype=data.dtype, device=_CPU)
+        if not data.is_contiguous():
+            like = like.permute([order.index(axis) for axis in range(data.dim())])
+        elif order != sorted(order):
+            like = like.view(data.shape)
+        [traced] = onnx_node("Stored", [], [like], index=self._indices[id(x)][0])
+        return torch.view_as_complex(traced) if x.is_complex() else traced
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if not self._may_drop and _drops(func, args, kwargs):
+            raise ValueError(
+                f"the dropout at {user_line()} would be random in the model; "
+                "call eval() on the module first"
+            )
+        if func in _READS and (real := self._unchanged(args[0])) is not None:
+            with _disable_current_modes(), torch._C.DisableTorchFunction():
+                return func(real)
+        if isinstance(kwargs.get("device"), str) and kwargs["device"] != "meta":
+            kwargs["device"] = _CPU
+        if func is Tensor.to and len(args) > 1 and isinstance(args[1], str):
+            args = (args[0], _CPU, *args[2:])
+        if whole := self._nested(func):
+            with self:
+                return whole(*args, **kwargs)
+        layer = self._replacements.get(getattr(func, "_qualified_op_name", func))
+        result = layer(*args, **kwargs) if layer else NotImplemented
+        return super().call(func, args, kwargs) if result is NotImplemented else result
+
+    def _unchanged(self, traced: Tensor) -> Tensor | None:
+        """The real tensor that this one stands for, unless the code has written to it."""
+        for key, stand_in in self._stand_ins.items():
+            if stand_in is traced and traced._version == 0:
+                return self._indices[key][1]
+        return None
+
+    @staticmethod
+    def _nested(func: Any) -> Callable[..., Any] | None:
+        """These call other functions, which are steered too."""
+        if func is torch.ops.higher_order.cond:
+            return control_flow.cond
+        if func is torch.ops.higher_order.while_loop:
+            return control_flow.while_loop
+        return multi_head_attention if func is F.multi_head_attention_forward else None

@@ -1,0 +1,161 @@
+"""Takes apart, for ONNX models, the ops that the device runs as views or leaves to PyTorch."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from torch_ort._fx.preparation import decompositions
+
+aten = torch.ops.aten
+Indices = Sequence[Tensor | None]
+
+
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if x.dim() == 0:
+        return x.reshape(1)[:size].clone()
+    dim %= x.dim()
+    starts = torch.arange((x.size(dim) - size) // step + 1) * step
+    return aten.index(x, [*[None] * dim, starts[:, None] + torch.arange(size)]).movedim(dim + 1, -1)
+
+
+def _diagonal_indices(x: Tensor, offset: int) -> list[Tensor | None]:
+    """Of the last two axes."""
+    row, column = max(-offset, 0), max(offset, 0)
+    steps = torch.arange(torch.sym_max(torch.sym_min(x.size(-2) - row, x.size(-1) - column), 0))
+    return [*[None] * (x.dim() - 2), steps + row, steps + column]
+
+
+def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    matrices = x.movedim((dim1, dim2), (-2, -1))
+    return aten.index(matrices, _diagonal_indices(matrices, offset))
+
+
+def _diagonal_scatter(x: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
+    matrices = x.movedim((dim1, dim2), (-2, -1))
+    changed = aten.index_put(matrices, _diagonal_indices(matrices, offset), src.to(x.dtype))
+    return torch.empty_like(x).copy_(changed.movedim((-2, -1), (dim1, dim2)))
+
+
+def _is_mask(index: Tensor | None) -> bool:
+    return index is not None and index.dtype in (torch.bool, torch.uint8)
+
+
+def _without_masks(indices: Indices) -> list[Tensor | None]:
+    spread = ((x.nonzero().unbind(1) if x is not None and _is_mask(x) else [x]) for x in indices)
+    return [index for each in spread for index in each]
+
+
+def _index(x: Tensor, indices: Indices) -> Any:
+    return aten.index(x, _without_masks(indices)) if any(map(_is_mask, indices)) else NotImplemented
+
+
+def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Any:
+    *leading, last = indices
+    is_fill = statically_known_true(values.numel() == 1) and all(each is None for each in leading)
+    if not any(map(_is_mask, indices)):
+        return NotImplemented
+    if is_fill and last is not None and last.dtype == torch.bool:
+        if values.dim() == 0:
+            return NotImplemented
+        return aten.index_put(x, indices, values.reshape(()), accumulate)
+    return aten.index_put(x, _without_masks(indices), values, accumulate)
+
+
+def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
+    x, mask = torch.broadcast_tensors(x, mask)
+    return x.reshape(-1).index_select(0, mask.reshape(-1).nonzero()[:, 0])
+
+
+def _repeated_positions(repeats: Tensor, output_size: Any = None) -> Tensor:
+    """A running count of the runs that have ended."""
+    ends, total = repeats.cumsum(0), output_size
+    if total is None:
+        total = repeats.sum().item()
+        torch._check(total >= 0)
+    marks = torch.zeros(total + 1, dtype=torch.int64).index_add(0, ends, torch.ones_like(ends))
+    return marks.cumsum(0).narrow(0, 0, total).to(repeats.dtype)
+
+
+def _runs(flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The value of each run of equal elements, the run of each element, and the runs' lengths."""
+    steps = torch.arange(flat.size(0))
+    is_first = (steps == 0) | (flat != flat.index_select(0, (steps - 1).clamp(min=0)))
+    values, runs = _masked_select(flat, is_first), is_first.cumsum(0) - 1
+    counts = torch.zeros(values.shape, dtype=torch.int64).index_add(0, runs, torch.ones_like(runs))
+    return values, runs, counts
+
+
+def _unique(x: Tensor, *_: bool) -> Any:
+    """ONNX's Unique has no place for NaN."""
+    ordered, order = x.reshape(-1).sort()
+    values, runs, counts = _runs(ordered)
+    return values, runs.scatter(0, order, runs).view(x.shape), counts
+
+
+def _unique_consecutive(
+    x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
+) -> Any:
+    if dim is not None:
+        return NotImplemented
+    values, runs, lengths = _runs(x.reshape(-1))
+    return values, runs.view(x.shape), lengths
+
+
+def _copysign(x: Tensor, sign: Any) -> Any:
+    sign = sign if isinstance(sign, Tensor) else torch.full((), sign, dtype=torch.float64)
+    size = x.abs() if x.is_floating_point() else x.abs() * 1.0
+    return size * torch.where((sign < 0) | (1 / sign < 0), -1, 1).to(torch.result_type(size, sign))
+
+
+def _embedding_backward(
+    grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool
+) -> Any:
+    if not by_frequency:
+        return NotImplemented
+    flat = indices.reshape(-1)
+    counts = torch.zeros(rows).index_add(0, flat, torch.ones(flat.shape)).clamp(min=1)
+    sums = aten.embedding_dense_backward(grad, indices, rows, padding, False)
+    return (sums / counts[:, None]).to(grad.dtype)
+
+
+def _as_strided(x: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+    """Within a contiguous tensor, strides are arithmetic on positions."""
+    reshaped = decompositions()[aten.as_strided.default](x, size, stride, storage_offset)
+    if reshaped is not NotImplemented or not x.is_contiguous():
+        return reshaped
+    start = 0 if storage_offset is None else storage_offset - x.storage_offset()
+    if (
+        start < 0
+        or start + sum((n - 1) * s for n, s in zip(size, stride, strict=True)) >= x.numel()
+    ):
+        return NotImplemented
+    positions = torch.full((), start)
+    for length, step in zip(size, stride, strict=True):
+        positions = positions[..., None] + torch.arange(length) * step
+    return aten.index(x.reshape(-1), [positions])
+
+
+@functools.cache
+def expansions() -> dict[OpOverload, Callable[..., Any]]:
+    return {
+        **decompositions(),
+        aten.unfold.default: _unfold,
+        aten.diagonal.default: _diagonal,
+        aten.diagonal_scatter.default: _diagonal_scatter,
+        aten.as_strided.default: _as_strided,
+        aten.index.Tensor: _index,
+        aten.index_put.default: _index_put,
+        aten._unique2.default: _unique,
+        aten.unique_consecutive.default: _unique_consecutive,
+        aten.copysign.Tensor: _copysign,
+        aten.copysign.Scalar: _copysign,
+        aten.masked_select.default: _masked_select,
+        aten.repeat_interleave.Tensor: _repeated_positions,
+        aten.embedding_dense_backward.default: _embedding_backward,
+        aten._unsafe_index.Tensor: aten.index.Tensor,
+    }

@@ -1,0 +1,104 @@
+"""Steers the traces that become ONNX models, in which no op can be left to PyTorch."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler, _override_builtin_ops
+from torch.fx import traceback
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torch_ort._explain import user_line
+from torch_ort._fx.attention import UnifiedAttention
+
+
+def _max_pool1d(
+    input: Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    """PyTorch's own would fix the length."""
+    if return_indices:
+        return NotImplemented
+    window = (kernel_size, stride or kernel_size, padding, dilation)
+    pairs = (
+        (n, x if isinstance(x, int) else x[0]) for n, x in zip((1, 1, 0, 1), window, strict=True)
+    )
+    return F.max_pool2d(input.unsqueeze(-2), *pairs, ceil_mode=ceil_mode).squeeze(-2)
+
+
+def _lstm(input: Tensor, state: Any, *arguments: Any) -> Any:
+    """PyTorch's own formula for tracing returns the states with an axis too many."""
+    if isinstance(state, Tensor):  # the lengths of a packed sequence
+        return NotImplemented
+    output, *finals = torch.lstm(input, state, *arguments)
+    return output, *(x.reshape(first.shape) for x, first in zip(finals, state, strict=True))
+
+
+def _pooled_size(
+    size: Any, kernel: int, left: int, right: int, stride: int, dilation: int, ceil_mode: bool
+) -> Any:
+    """With no branch on the size. In ceil mode, the last window must start before the padding."""
+    reach = right - dilation * (kernel - 1) - 1
+    return (size + left + (min(reach + stride - 1, -1) if ceil_mode else reach)) // stride + 1
+
+
+def _root(number: Any, plain: Callable[[Any], float] = math.sqrt) -> Any:
+    is_dynamic = isinstance(number, torch.SymInt | torch.SymFloat)
+    return torch.sym_sqrt(number) if is_dynamic else plain(number)
+
+
+def _mapped(convert: Callable[[Any], Any], x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)([_mapped(convert, each) for each in x])
+    return convert(x)
+
+
+# Each returns NotImplemented for a call that it leaves to the function itself.
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    F.max_pool1d: _max_pool1d,
+    torch.max_pool1d: _max_pool1d,
+    torch.lstm: _lstm,
+}
+
+
+class Steering(torch.overrides.TorchFunctionMode):
+    """Notes the user's line, and brings along the tensors that are no arguments."""
+
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with (
+            mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
+            mock.patch("math.sqrt", _root),
+            _override_builtin_ops(),
+            traceback.preserve_node_meta(),
+            _NonStrictTorchFunctionHandler(),
+            UnifiedAttention(),
+            self,
+        ):
+            yield
+
+    def operand(self, x: Any) -> Any:
+        if not isinstance(x, Tensor) or x.is_cpu:
+            return x
+        with _disable_current_modes():
+            return x.detach().cpu()
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = _REPLACEMENTS[func](*args, **kwargs) if func in _REPLACEMENTS else NotImplemented
+        return func(*args, **kwargs) if result is NotImplemented else result
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        traceback.set_stack_trace([user_line()])
+        convert = functools.partial(_mapped, self.operand)
+        return self.call(func, convert(args), {k: convert(x) for k, x in (kwargs or {}).items()})

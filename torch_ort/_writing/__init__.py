@@ -1,0 +1,1 @@
+"""Builds, simplifies and saves the ONNX models that other programs run."""
