@@ -119,7 +119,9 @@ def main() -> int:
     if any(filters) or options.standard_ops or options.executor != "cpu":
         problems += [] if options.extended else lost_lowerings(outcomes)
     elif not (problems or options.extended):
-        PAGE.write_text(report.page(outcomes), encoding="utf-8")
+        # The last section is written by tools/export-zoo.
+        kept = PAGE.read_text(encoding="utf-8").partition("\n## Export\n")[1:]
+        PAGE.write_text("".join([report.page(outcomes), *kept]), encoding="utf-8")
     print("\n".join(problems))
     return 1 if problems else 0
 

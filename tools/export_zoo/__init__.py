@@ -1,0 +1,1 @@
+"""Compares torch_ort.export with torch.onnx.export(dynamo=True)."""
