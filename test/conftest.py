@@ -59,3 +59,9 @@ def device(executor):
 def fused_device(request):
     """An ort device on the CUDA executor."""
     return torch.device("ort", INDICES[request.param])
+
+
+@pytest.fixture
+def path(tmp_path):
+    """Where to export to."""
+    return tmp_path / "model.onnx"
