@@ -14,9 +14,10 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER "")
+find_program(CCACHE ccache)
+if(CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  # Without this, ccache keeps nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros "${CCACHE}")
 endif()
 
 include(cmake/Dependencies.cmake)
@@ -69,11 +70,16 @@ configure_file(cmake/device_sources.h.in "${generated}/device_sources.h" @ONLY)
 file(GLOB core_sources CONFIGURE_DEPENDS
   runtime/graph/*.cpp runtime/ort/*.cpp runtime/plan/*.cpp runtime/cuda/kernel/*.cpp
   runtime/cuda/device/*.cpp runtime/checkpoint/*.cpp)
+if(ONNXRUNTIME_INCLUDE_DIR)
+  list(FILTER core_sources EXCLUDE REGEX "/ort/absent\\.cpp$")
+else()
+  list(FILTER core_sources EXCLUDE REGEX "/ort/(api|environment|executor|providers|session)\\.cpp$")
+endif()
 add_library(torch_ort_core STATIC
   ${core_sources} aten_ops/rule.cpp ${rule_sources} "${generated}/onnx/onnx-ml.pb.cc"
   "${generated}/codegen.stamp")
 target_include_directories(torch_ort_core SYSTEM PRIVATE
-  "${generated}/onnx" "${ONNXRUNTIME_INCLUDE_DIR}")
+  "${generated}/onnx" "$<$<BOOL:${ONNXRUNTIME_INCLUDE_DIR}>:${ONNXRUNTIME_INCLUDE_DIR}>")
 target_link_libraries(torch_ort_core PRIVATE
   fmt::fmt-header-only protobuf::libprotobuf-lite ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
@@ -85,6 +91,7 @@ add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")
 target_link_libraries(torch_ort PUBLIC torch::cpu PRIVATE torch_ort_core)
 install(TARGETS torch_ort DESTINATION torch_ort/lib)
 include(cmake/CpuKernels.cmake)
+include(cmake/PrecompiledHeaders.cmake)
 
 # The code that only a GPU can run is a library of its own, which is loaded on demand.
 find_package(CUDAToolkit QUIET)

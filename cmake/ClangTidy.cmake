@@ -17,11 +17,11 @@ foreach(target torch_ort_core torch_ort torch_ort_gpu ${newest_simd} ${test_prog
     cmake_path(RELATIVE_PATH source OUTPUT_VARIABLE shown)
     string(MAKE_C_IDENTIFIER "${shown}" name)
     set(stamp "${PROJECT_BINARY_DIR}/tidy/${name}")
-    # clang cannot read GCC's OpenMP header.
+    # clang can read neither GCC's OpenMP header nor its precompiled ones.
     add_custom_command(
       OUTPUT "${stamp}"
-      COMMAND "${CLANG_TIDY}" --quiet --extra-arg=-fno-openmp -p "${PROJECT_BINARY_DIR}"
-              "--config-file=${PROJECT_SOURCE_DIR}/.clang-tidy" "${source}"
+      COMMAND "${CLANG_TIDY}" --quiet --extra-arg=-fno-openmp --extra-arg=-Wno-ignored-gch
+              -p "${PROJECT_BINARY_DIR}" "--config-file=${PROJECT_SOURCE_DIR}/.clang-tidy" "${source}"
       COMMAND "${CMAKE_COMMAND}" -E touch "${stamp}"
       DEPENDS .clang-tidy "$<FILTER:$<TARGET_OBJECTS:${target}>,INCLUDE,/${stem}\\.cpp\\.o$>"
       COMMENT "clang-tidy ${shown}")

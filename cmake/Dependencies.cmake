@@ -43,8 +43,8 @@ if(NOT fmt_FOUND OR NOT Protobuf_FOUND OR NOT TARGET protobuf::protoc OR NOT ZLI
 endif()
 ask_python(ONNX_ROOT onnx "onnx.__path__[0]")
 
-# The onnxruntime wheel has the library but not the headers.
-set(onnxruntime_package "onnxruntime-cpp=1.24.2=*cpu")
+# The onnxruntime wheel has the library but not the headers. conda-forge's package has them.
+set(onnxruntime_package "onnxruntime-cpp ==1.24.2 *cpu")
 set(onnxruntime_prefix "${PROJECT_BINARY_DIR}/onnxruntime")
 macro(find_onnxruntime_headers)
   find_path(ONNXRUNTIME_INCLUDE_DIR onnxruntime_c_api.h
@@ -52,16 +52,21 @@ macro(find_onnxruntime_headers)
     PATH_SUFFIXES onnxruntime onnxruntime/core/session)
 endmacro()
 find_onnxruntime_headers()
-find_program(CONDA NAMES micromamba mamba conda)
-if(NOT ONNXRUNTIME_INCLUDE_DIR AND CONDA)
+if(NOT ONNXRUNTIME_INCLUDE_DIR)
   message(STATUS "Fetching ONNX Runtime's headers from conda-forge")
-  execute_process(COMMAND "${CONDA}" create --yes --quiet --no-deps --prefix "${onnxruntime_prefix}"
-                          --override-channels --channel conda-forge "${onnxruntime_package}")
+  set(fetcher "${PROJECT_BINARY_DIR}/fetcher")
+  execute_process(COMMAND "${Python_EXECUTABLE}" -m pip install --quiet --upgrade
+                          --target "${fetcher}" "py-rattler==0.30.*")
+  execute_process(COMMAND "${CMAKE_COMMAND}" -E env "PYTHONPATH=${fetcher}" "${Python_EXECUTABLE}"
+                          "${CMAKE_CURRENT_LIST_DIR}/fetch_package.py" "${onnxruntime_package}"
+                          "${onnxruntime_prefix}")
   find_onnxruntime_headers()
 endif()
 if(NOT ONNXRUNTIME_INCLUDE_DIR)
-  message(FATAL_ERROR
-    "The build needs ONNX Runtime's headers, 1.24 or newer. Install micromamba, mamba or conda, and "
-    "the build fetches conda-forge's '${onnxruntime_package}'. Or set the environment variable "
-    "ONNXRUNTIME_INCLUDE_DIR to the folder that holds onnxruntime_c_api.h.")
+  string(CONCAT advice "ONNX Runtime's headers could not be fetched. Set the environment variable "
+         "ONNXRUNTIME_INCLUDE_DIR to the folder that holds onnxruntime_c_api.h, 1.24 or newer.")
+  if(TORCH_ORT_TESTS)
+    message(FATAL_ERROR "${advice}")
+  endif()
+  message(WARNING "Building without ONNX Runtime's providers as executors. ${advice}")
 endif()

@@ -80,7 +80,8 @@ def functions(row: Row) -> str:
     text = f"{signature(row)};\n"
     if row.when:
         body = unboxed(row, row.read_by(row.when)) + f"  return {row.when};\n"
-        text += f"static bool covers_{row.identifier}(Arguments arguments) {{\n{body}}}\n"
+        name = " arguments" if "arguments" in body else " /*arguments*/"
+        text += f"static bool covers_{row.identifier}(Arguments{name}) {{\n{body}}}\n"
     if inferred := inference(row):
         head = f"static bool infer_{row.identifier}(Arguments arguments, Outputs& outputs)"
         text += f"{head} {{\n{inferred}}}\n"
