@@ -22,6 +22,13 @@ from torch_ort._fx.preparation import decompositions, unify_casts
 from torch_ort._native import find_provider_plugins, ops, traits_on
 
 OPTIONS = ("executor", "freeze")
+# Whether each of PyTorch's modes lets a GPU replay graphs. No mode has anything to tune.
+MODES = {
+    "default": True,
+    "reduce-overhead": True,
+    "max-autotune": True,
+    "max-autotune-no-cudagraphs": False,
+}
 
 Function = Callable[..., Any]
 
@@ -54,12 +61,24 @@ def keep_saved_tensors() -> None:
         context.fw_metadata.bw_donated_idxs.clear()
 
 
+def without_replays(function: Function) -> Function:
+    def run(*inputs: Any) -> Any:
+        before = ops.allow_replays(False)
+        try:
+            return function(*inputs)
+        finally:
+            ops.allow_replays(before)
+
+    return run
+
+
 @dataclass(eq=False)
 class Compiler:
     executor: str = ""
     freeze: bool = False
     # May wrap what each "inference", "forward" or "backward" graph was compiled to.
     observe: Callable[[str, Function], Function] = lambda _kind, function: function
+    replays: bool = True
 
     def compile_aten(self, kind: str, module: fx.GraphModule) -> Function:
         unify_casts(module)
@@ -70,7 +89,7 @@ class Compiler:
         compiled = partition(module, self.executor, self.freeze).forward
         if ops.is_checking():
             compiled = checked(module, compiled, self.executor)
-        return self.observe(kind, compiled)
+        return self.observe(kind, compiled if self.replays else without_replays(compiled))
 
     def aot_arguments(self) -> dict[str, Any]:
         """What AOTAutograd needs to hand its graphs to this compiler."""
@@ -138,10 +157,9 @@ def compile_graph(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Function:
-    if mode is not None:
-        raise ValueError(
-            f"the ort backend has no mode '{mode}'; its options are {', '.join(OPTIONS)}"
-        )
+    mode = mode or "default"
+    if mode not in MODES:
+        raise ValueError(f"the ort backend has no mode '{mode}'; its modes are {', '.join(MODES)}")
     options = options or {}
     for name in options:
         if name not in OPTIONS:
@@ -152,4 +170,4 @@ def compile_graph(
     if executor:
         find_provider_plugins()
         ops.check_executor_name(executor)
-    return Compiler(executor, freeze)(graph_module, example_inputs)
+    return Compiler(executor, freeze, replays=MODES[mode])(graph_module, example_inputs)

@@ -21,12 +21,16 @@ constexpr size_t kMostShelves = 512;
 constexpr int64_t kMostFailedCaptures = 3;
 constexpr size_t kGridWords = 3;
 
+thread_local bool thread_replays = true;
+
 std::string_view first_line(const std::exception& error) {
   const std::string_view cause = error.what();
   return cause.substr(0, cause.find('\n'));
 }
 
 }  // namespace
+
+bool allow_replays(bool allowed) { return std::exchange(thread_replays, allowed); }
 
 struct Replays::Captured {
   std::unique_ptr<Capture> capture;  // null if its key has come only once
@@ -150,7 +154,7 @@ std::unique_ptr<Capture> Replays::try_capture(const Pass& pass) try {
 void Replays::issue(std::shared_ptr<Shelf>& shelf, Pass& pass) {
   if (may_capture_ && !shelf) shelf = shelf_for(pass);
   Captured* captured = nullptr;
-  if (may_capture_ && ++shelf->runs >= kRunsUntilHot) {
+  if (may_capture_ && thread_replays && ++shelf->runs >= kRunsUntilHot) {
     describe_launches(pass);
     Ints key = key_of(pass);
     captured = shelf->captures.find(key);

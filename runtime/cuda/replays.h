@@ -12,6 +12,9 @@
 
 namespace torch_ort::runtime::cuda {
 
+// Whether this thread may capture and replay from now on. Returns whether it did so far.
+bool allow_replays(bool allowed);
+
 // Runs one piece of a plan, by replay where it can. It is not thread-safe.
 class Replays {
  public:

@@ -185,11 +185,6 @@ def test_a_view_of_an_input_is_not_copied(target):
     assert view.data_ptr() == x[1:].data_ptr()
 
 
-def test_a_mode_is_refused():
-    with pytest.raises(Exception, match="no mode 'max-autotune'"):
-        torch.compile(lambda x: x + 1, backend="ort", mode="max-autotune")(torch.ones(2))
-
-
 def test_a_changing_float_stops_compiling(target):
     inputs = ([torch.rand(4), scale] for scale in (0.5, 0.25, 0.125, 3.0))
     assert_compiled_like_eager(target, lambda x, scale: x * scale + 1, *inputs)

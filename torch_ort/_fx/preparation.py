@@ -73,6 +73,25 @@ def _in_pieces(op: OpOverload) -> Callable[..., Any]:
     return composite
 
 
+def _foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
+    """Each `_foreach` op as a loop over its tensors, which is PyTorch's kernel for any device."""
+    loops: dict[OpOverload, Callable[..., Any]] = {}
+    for name in torch._C._dispatch_get_all_op_names():
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        if name.startswith("aten::_foreach_"):
+            op = getattr(getattr(aten, packet), overload or "default")
+            reads_values = packet.startswith("_foreach_addc") and overload == "Tensor"
+            if not op._schema.is_mutable and not reads_values:
+                key = torch._C.DispatchKey.CompositeExplicitAutograd
+                loops[op] = functools.partial(op._op_dk, key)
+    # The kernels of these two write in place, which a traced graph may not.
+    loops[aten._foreach_zero.default] = lambda xs: [torch.zeros_like(x) for x in xs]
+    loops[aten._foreach_copy.default] = lambda xs, sources, _non_blocking=False: [
+        aten.copy(x, source) for x, source in zip(xs, sources, strict=True)
+    ]
+    return loops
+
+
 def split_composites(module: torch.fx.GraphModule) -> None:
     """For an exported program, which would ignore a decomposition of these ops."""
     for part in module.modules():
@@ -101,7 +120,7 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     table[aten.cudnn_grid_sampler.default] = _cudnn_grid_sampler
     for op in _FUSED_CELLS:
         table[op] = functools.partial(op._op_dk, torch._C.DispatchKey.PrivateUse1)
-    return table
+    return table | _foreach_loops()
 
 
 def unify_casts(module: fx.GraphModule) -> None:
