@@ -15,6 +15,7 @@
 #include "backend/ops/dispatch.h"
 #include "backend/torch_ort.h"
 #include "runtime/cuda/dry_executor.h"
+#include "runtime/cuda/replays.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -76,6 +77,15 @@ c10::IValue stop_explaining(int64_t started) {
   return Tuple::create(std::move(events));
 }
 
+c10::IValue tally_as_tuples() {
+  using c10::ivalue::Tuple;
+  std::vector<c10::IValue> rows;
+  for (const auto& [entry, count] : explanation::tally()) {
+    rows.emplace_back(Tuple::create(entry.kind, entry.user_line, entry.cause, count));
+  }
+  return Tuple::create(std::move(rows));
+}
+
 TORCH_LIBRARY(torch_ort, m) {
   m.def("claim", claim);
   m.def("set_onnxruntime_library", set_onnxruntime_library);
@@ -100,6 +110,7 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("begin_replacing_buffer", begin_replacing_buffer);
   m.def("is_any_tensor_lost", Verdict::any_has_failed);
   m.def("is_lost", [](at::TensorList tensors) { return std::ranges::any_of(tensors, is_lost); });
+  m.def("cache_dir", [] { return settings().cache_dir.string(); });
   m.def("is_checking", [] { return settings().check; });
   m.def("describe_difference", [](const at::Tensor& actual, const at::Tensor& expected) {
     return describe_difference(actual, expected);
@@ -108,6 +119,9 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("adopt_autocast(str name, str overload) -> ()");
   m.def("start_explaining", explanation::start);
   m.def("stop_explaining", stop_explaining);
+  m.def("start_tally", explanation::start_tally);
+  m.def("tally", tally_as_tuples);
+  m.def("allow_replays", runtime::cuda::allow_replays);
   m.def("stats", stats_as_dicts);
   m.def("reset_stats", reset_stats);
   m.def("dry_totals", dry_totals_as_dict);

@@ -31,7 +31,8 @@ def _load() -> None:
     if built_for.partition("+")[0] != torch.__version__.partition("+")[0]:
         raise ImportError(
             f"torch_ort was built for PyTorch {built_for}, but this is {torch.__version__}. "
-            f"Build it again with: {REBUILD}"
+            f"Go back with: pip install torch=={built_for.partition('+')[0]}\n"
+            f"Or install a wheel for this version, or build it again with: {REBUILD}"
         )
     torch.ops.load_library(str(folder / "libtorch_ort.so"))
     torch.ops.torch_ort.set_onnxruntime_library(str(_onnxruntime_library()))

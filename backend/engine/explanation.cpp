@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <map>
 #include <mutex>
 
 #include "aten_ops/operator.h"
@@ -22,8 +21,10 @@ constexpr size_t kOpsInSummary = 5;
 
 struct Collector {
   std::atomic<int> listeners;
+  std::atomic<bool> is_tallying;
   std::mutex mutex;
   std::vector<Event> events;
+  std::map<TallyEntry, int64_t> tally;
   runtime::LruCache<size_t, bool> sequences{kRememberedSequences};  // hashes of lists of ops
 };
 
@@ -35,6 +36,11 @@ Collector& collector() {
 void add(Event event) {
   const std::lock_guard lock(collector().mutex);
   if (collector().listeners > 0) collector().events.push_back(std::move(event));
+}
+
+void count(TallyEntry entry) {
+  const std::lock_guard lock(collector().mutex);
+  if (collector().is_tallying) ++collector().tally[std::move(entry)];
 }
 
 bool is_new_sequence(const Ops& ops) {
@@ -78,8 +84,15 @@ std::vector<Event> stop(int64_t started) {
   return events;
 }
 
+void start_tally() { collector().is_tallying = true; }
+
+std::map<TallyEntry, int64_t> tally() {
+  const std::lock_guard lock(collector().mutex);
+  return collector().tally;
+}
+
 std::optional<std::string> user_line() {
-  if (collector().listeners.load(std::memory_order_relaxed) == 0) return std::nullopt;
+  if (collector().listeners == 0 && !collector().is_tallying) return std::nullopt;
   // torch_ort/_explain.py implements it.
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torch_ort::user_line", "");
   const runtime::PlainDispatch plain;
@@ -90,6 +103,7 @@ std::optional<std::string> user_line() {
 
 void Preparation::start_lowering() {
   ++runtime::counters().graphs_lowered;
+  has_lowered_ = true;
   compiled_before_ = runtime::counters().graphs_compiled;
 }
 
@@ -114,6 +128,9 @@ void Preparation::note_binding() {
 
 void add_graph(const std::string& user_line, std::string_view cut, const Preparation& work,
                const Executable& executable) {
+  count({"cut", user_line, std::string(cut)});
+  if (work.has_lowered()) count({"new plan", user_line, work.description()});
+  if (collector().listeners == 0) return;
   const graph::Graph graph = executable.concrete_graph();
   const runtime::Program& program = executable.program();
   add({user_line, summarize(executable.source().ops), std::string(cut), work.description(),
@@ -122,7 +139,10 @@ void add_graph(const std::string& user_line, std::string_view cut, const Prepara
 }
 
 void add_fallback(const std::string& op) {
-  if (const auto line = user_line()) add({*line, op});
+  const auto line = user_line();
+  if (!line) return;
+  count({"fallback", *line, op});
+  add({*line, op});
 }
 
 }  // namespace torch_ort::backend::explanation

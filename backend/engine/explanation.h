@@ -2,9 +2,11 @@
 
 // Collects the graphs and fallbacks that torch_ort.explain() reports.
 
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "backend/engine/executable.h"
@@ -26,6 +28,21 @@ struct Event {
 int64_t start();
 std::vector<Event> stop(int64_t started);
 
+// A whole program's events are too many to keep, so the tally only counts those that are alike.
+struct TallyEntry {
+  std::string kind;  // "cut", "new plan" or "fallback"
+  std::string user_line;
+  std::string cause;
+
+  friend bool operator<(const TallyEntry& a, const TallyEntry& b) {
+    return std::tie(a.kind, a.user_line, a.cause) < std::tie(b.kind, b.user_line, b.cause);
+  }
+};
+
+// It goes on until the process ends.
+void start_tally();
+std::map<TallyEntry, int64_t> tally();
+
 // Where the user's program is, if anyone is collecting. This calls into Python, so hold no lock.
 std::optional<std::string> user_line();
 
@@ -39,8 +56,10 @@ class Preparation {
   void note_binding();
   void note_freezing() { description_ = "lowered again, since its weights have stopped changing"; }
   const std::string& description() const { return description_; }
+  bool has_lowered() const { return has_lowered_; }
 
  private:
+  bool has_lowered_ = false;
   int64_t compiled_before_ = 0;
   std::string description_ = "reused from the cache";
 };

@@ -1,0 +1,85 @@
+"""`python -m torch_ort` checks the installation, and `run` explains a script."""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import runpy
+import sys
+from pathlib import Path
+
+import torch
+
+import torch_ort
+from torch_ort._native import ops
+
+HEADINGS = {"fallback": "Fallbacks", "new plan": "New plans", "cut": "Cuts"}
+
+
+def try_executor(index: int, name: str) -> str | None:
+    """Why a small network does not give PyTorch's answer there, if it does not."""
+    layers = torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.LayerNorm(16)
+    model, x = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(4, 8)
+    expected = model(x)
+    try:
+        torch_ort.set_device(index, name)
+        device = torch_ort.device(index)
+        torch.testing.assert_close(model.to(device)(x.to(device)).cpu(), expected)
+    except (AssertionError, RuntimeError, ValueError) as error:
+        return str(error).partition("\n")[0]
+    return None
+
+
+def check_installation() -> bool:
+    """Prints what it finds, and returns whether the default executor works."""
+    print(f"Python {platform.python_version()}")
+    for package in "torch-ort-device", "torch", "onnx", "onnxruntime":
+        print(package, importlib.metadata.version(package))
+    print(f"kernel cache: {ops.cache_dir() or 'none'}")
+    usual = "cuda" if torch.cuda.is_available() else "cpu"
+    default = os.environ.get("TORCH_ORT_EXECUTOR") or usual
+    # The index of a device on "cuda" is that of its GPU, so it comes first.
+    names = dict.fromkeys(["cuda", "cpu", "CPUExecutionProvider", "cuda-host", default])
+    failures = {name: try_executor(index, name) for index, name in enumerate(names)}
+    for name, failure in failures.items():
+        role = " (the default)" if name == default else ""
+        print(f"{name}{role}: {'works' if failure is None else f'cannot be used: {failure}'}")
+    return failures[default] is None
+
+
+def print_tally() -> None:
+    rows = sorted(ops.tally(), key=lambda row: -row[-1])
+    for kind, heading in HEADINGS.items():
+        mine = [row[1:] for row in rows if row[0] == kind]
+        print(f"{heading}: {sum(count for *_, count in mine)}", file=sys.stderr)
+        for line, cause, count in mine:
+            print(f"{count:8}  {line}: {cause}", file=sys.stderr)
+
+
+def run_script(script: str, arguments: list[str]) -> None:
+    sys.argv, sys.path[0] = [script, *arguments], str(Path(script).resolve().parent)
+    ops.start_tally()
+    try:
+        runpy.run_path(script, run_name="__main__")
+    finally:
+        print_tally()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m torch_ort", description="Prints versions, and checks each executor."
+    )
+    summary = "runs a script, and then prints its fallbacks, new plans and cuts by line"
+    run = parser.add_subparsers(dest="command").add_parser("run", help=summary, description=summary)
+    run.add_argument("script")
+    run.add_argument("arguments", nargs=argparse.REMAINDER)
+    given = parser.parse_args()
+    if given.command is None:
+        sys.exit(0 if check_installation() else 1)
+    if not Path(given.script).is_file():
+        run.error(f"there is no file '{given.script}'")
+    run_script(given.script, given.arguments)
+
+
+if __name__ == "__main__":
+    main()
