@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.tensor import DTensor, Shard, distribute_tensor, parallel
 from torch.nn.parallel import DistributedDataParallel
 from training_support import batch, network, trainer_of
 
@@ -37,13 +39,33 @@ def share(step, device="cpu"):
     return [x.chunk(SIZE)[RANK].to(device) for x in batch(step)]
 
 
-def loop(model, optimizer, device):
+def loop(model, optimizer, device, batch_of=None):
     for step in range(5):
-        x, labels = share(step, device)
+        x, labels = (batch_of or share)(step, device)
         F.cross_entropy(model(x), labels).backward()
         optimizer.step()
         optimizer.zero_grad()
-    return [p.detach().cpu() for p in model.parameters()]
+    whole = (p.full_tensor() if isinstance(p, DTensor) else p for p in model.parameters())
+    return [p.detach().cpu() for p in whole]
+
+
+def fully_sharded(mesh):
+    model = network().to("ort")
+    for module in model[0], model:
+        fully_shard(module, mesh=mesh)
+    return loop(model, torch.optim.Adam(model.parameters()), "ort")
+
+
+def tensor_parallel(mesh):
+    plan = {"0": parallel.ColwiseParallel(), "3": parallel.RowwiseParallel()}
+    model = parallel.parallelize_module(network().to("ort"), mesh, plan)
+    optimizer = torch.optim.Adam(model.parameters(), foreach=False)
+    return loop(model, optimizer, "ort", lambda step, to: [x.to(to) for x in batch(step)])
+
+
+def distributed_product(mesh):
+    x = distribute_tensor(torch.arange(8.0).view(2, 4).to("ort"), mesh, [Shard(1)])
+    return (x @ x.T).full_tensor().tolist()
 
 
 def data_parallel(device, wrap=lambda model: model, sharded=False, **options):
@@ -114,6 +136,14 @@ def run_all(folder):
     results["ddp with ORTModule"] = data_parallel("cpu", ORTModule)
     results["ddp with ORTModule on ort"] = data_parallel("ort", ORTModule)
     return results
+
+
+def run_sharded(_folder):
+    dist.init_process_group()
+    mesh = dist.device_mesh.init_device_mesh("ort", (SIZE,))
+    return {
+        each.__name__: each(mesh) for each in (distributed_product, fully_sharded, tensor_parallel)
+    }
 
 
 def run_nccl(_folder):

@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 import torch
 
 from torch_ort._claim import claim as _claim
+from torch_ort._claim import claim_as_accelerator as _claim_as_accelerator
 from torch_ort._explain import Report, explain
 from torch_ort._export import export
+from torch_ort._integrations import hf_accelerate as _hf_accelerate
+from torch_ort._integrations import hf_trainer as _hf_trainer
 from torch_ort._memory_profile import profile_memory
 from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
@@ -71,7 +74,7 @@ class Stats(TypedDict):
 
 def device(index: int = 0) -> torch.device:
     """Returns `ort:index`, and claims the name as `import torch_ort.eager` does."""
-    _claim()
+    _claim_as_accelerator()
     _ops.executor(index)  # rejects an index that no device has
     return torch.device("ort", index)
 
@@ -120,6 +123,8 @@ def reset_stats() -> None:
     _ops.reset_stats()
 
 
+_hf_accelerate.register()
+_hf_trainer.register()
 # Where there is a GPU, a claim would break backward() on CUDA tensors, so it has to be asked for.
 if not torch.cuda.is_available():
     _claim()

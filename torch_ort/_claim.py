@@ -3,7 +3,7 @@ import functools
 import torch
 
 from torch_ort import _device_module, _foreign_autocast, _training_hooks
-from torch_ort._integrations import hub_kernels
+from torch_ort._integrations import hf_safetensors, hub_kernels, pytorch, vision
 from torch_ort._native import ops
 
 
@@ -20,6 +20,13 @@ def claim() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _training_hooks.register()
     torch.library.impl("torch_ort::adopt_autocast", "cpu", _foreign_autocast.adopt)
-    hub_kernels.allow_the_device()
+    for library in pytorch, vision, hub_kernels, hf_safetensors:
+        library.register()
     # Autograd has no thread for a device that is claimed after the first backward().
     torch.autograd.set_multithreading_enabled(False)
+
+
+def claim_as_accelerator() -> None:
+    """Also makes it the device that libraries choose when a program names none."""
+    claim()
+    pytorch.offer()

@@ -68,6 +68,15 @@ def test_two_ranks_under_ddp_match_one_process(kind, results):
     assert_close(results[1][f"ddp {kind}"], results[0][f"ddp {kind}"], atol=0, rtol=0)
 
 
+def test_dtensor_fsdp2_and_tensor_parallelism_match_one_process(tmp_path):
+    first, second = launch("run_sharded", tmp_path)
+    for rank in first, second:
+        assert rank["distributed_product"] == [[14, 38], [38, 126]]
+        assert_close(rank["fully_sharded"], one_process())
+        assert_close(rank["tensor_parallel"], one_process())
+        assert rank["fallbacks"] == {}
+
+
 @pytest.mark.parametrize("name", ranks.TRAINERS)
 def test_two_trainers_match_one_and_resume_bit_for_bit(name, results):
     alone = trainer_of(**ranks.TRAINERS[name])

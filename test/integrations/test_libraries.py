@@ -1,11 +1,13 @@
-"""The device under Transformers, PEFT and Lightning, with pretrained models."""
+"""The device under libraries of models, and with pretrained ones."""
 
 import copy
 
+import diffusers
 import lightning
 import peft
 import PIL.Image
 import pytest
+import sentence_transformers
 import torch
 import transformers as hf
 from support import count, run_python
@@ -92,6 +94,41 @@ def test_lora_fine_tunes_as_on_the_cpu():
     actual = list(losses(copy.deepcopy(model).to("ort")))
     assert actual == pytest.approx(list(losses(model)), abs=1e-3)
     assert actual[-1] < actual[0] - 0.2 and count("fallbacks") == {}
+
+
+def test_an_adapter_is_loaded_for_a_model_on_the_device(tmp_path):
+    config = peft.LoraConfig(target_modules=["0"], init_lora_weights=False)
+    model, x = peft.get_peft_model(network(), config), batch(0)[0]
+    model.save_pretrained(tmp_path)
+    loaded = peft.PeftModel.from_pretrained(network().to("ort"), tmp_path)
+    assert_close(loaded(x.to("ort")).cpu(), model(x))
+
+
+def test_sentence_transformers_encodes():
+    name, texts = (
+        "sentence-transformers/all-MiniLM-L6-v2",
+        ["A short one.", "And a longer one too."],
+    )
+    expected = sentence_transformers.SentenceTransformer(name, device="cpu").encode(texts)
+    actual = sentence_transformers.SentenceTransformer(name, device="ort").encode(texts)
+    assert_close(actual, expected)
+    assert count("graphs_run") > 0 and count("fallbacks") == {}
+
+
+def test_a_diffusers_pipeline_denoises():
+    blocks = {
+        "down_block_types": ("DownBlock2D", "AttnDownBlock2D"),
+        "up_block_types": ("AttnUpBlock2D", "UpBlock2D"),
+    }
+    unet = diffusers.UNet2DModel(16, block_out_channels=(32, 32), layers_per_block=1, **blocks)
+    pipeline = diffusers.DDIMPipeline(unet, diffusers.DDIMScheduler())
+
+    def images(device):
+        options = {"generator": torch.Generator().manual_seed(0), "output_type": "np"}
+        return pipeline.to(device)(num_inference_steps=3, **options).images
+
+    assert_close(images("ort"), images("cpu"), atol=1e-4, rtol=0)
+    assert count("graphs_run") > 0 and count("fallbacks") == {}
 
 
 class Classifier(lightning.LightningModule):

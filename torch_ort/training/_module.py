@@ -1,4 +1,5 @@
 import functools
+import inspect
 import itertools
 import re
 import types
@@ -142,9 +143,8 @@ class ORTModule(torch.nn.Module):
     _runner: _Runner
 
     def __new__(cls, module: Any = None, *_arguments: Any, **_keywords: Any) -> "ORTModule":
-        methods = tuple(name for name in _CONTAINER_METHODS if hasattr(type(module), name))
-        base: Any = cls
-        return super().__new__(_with_methods(base, methods) if methods else cls)
+        classes: Any = cls, type(module)
+        return super().__new__(_like(*classes) if isinstance(module, torch.nn.Module) else cls)
 
     def __init__(self, module: torch.nn.Module, debug_options: DebugOptions | None = None) -> None:
         if not isinstance(module, torch.nn.Module):
@@ -158,6 +158,9 @@ class ORTModule(torch.nn.Module):
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self._runner.run(self.module, arguments, keywords)
+
+    def _get_name(self) -> str:
+        return str(self.module._get_name())  # by which Trainer knows whether to shift labels
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "module"), name)
@@ -198,11 +201,23 @@ class ORTModule(torch.nn.Module):
 
 
 @functools.cache
-def _with_methods(base: Any, names: tuple[str, ...]) -> type[ORTModule]:
-    """Python looks for `len()` and its like on the class, and other modules must not have them."""
+def _like(base: Any, wrapped: Any) -> type[ORTModule]:
+    """A subclass with what is looked for on a module's class.
+
+    Python finds `len()` and its like there. Trainers read its name and the signature of `forward`,
+    to tell a batch's inputs from its labels.
+    """
 
     def forwarding(name: str) -> Function:
         return lambda self, *arguments: getattr(self.module, name)(*arguments)
 
+    def forward(self: ORTModule, *arguments: Any, **keywords: Any) -> Any:
+        return ORTModule.forward(self, *arguments, **keywords)
+
+    names = [name for name in _CONTAINER_METHODS if hasattr(wrapped, name)]
     methods = {name: forwarding(name) for name in names if not hasattr(base, name)}
-    return type(base.__name__, (base,), {"__module__": base.__module__, **methods})
+    if base.forward is ORTModule.forward and not issubclass(wrapped, torch.jit.ScriptModule):
+        forward.__signature__ = inspect.signature(wrapped.forward)  # type: ignore[attr-defined]
+        methods["forward"] = forward
+    name = f"{base.__name__}[{wrapped.__name__}]"
+    return type(name, (base,), {"__module__": base.__module__, **methods})
