@@ -1,6 +1,7 @@
 import re
 from pathlib import Path
 
+import api_reference
 import pytest
 from support import run_python
 
@@ -16,3 +17,20 @@ SAMPLES = {
 def test_a_sample_in_the_docs_runs(name, tmp_path):
     program = f"import os\nos.chdir({str(tmp_path)!r})\n{SAMPLES[name]}\nprint('done')"
     assert run_python(program).endswith("done\n")
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    assert api_reference.PAGE.read_text("utf-8") == api_reference.page()
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name
+)
+def test_links_lead_somewhere(page):
+    def anchors(path):
+        headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+        return {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+    for target, anchor in re.findall(r"]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists() and (not anchor or anchor in anchors(path)), (target, anchor)
