@@ -120,6 +120,7 @@ def stats() -> Stats:
 
 
 def reset_stats() -> None:
+    """Sets every counter of `stats()` to zero."""
     _ops.reset_stats()
 
 

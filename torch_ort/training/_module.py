@@ -40,6 +40,8 @@ _serial_numbers = itertools.count()
 
 @dataclass(frozen=True)
 class DebugOptions:
+    """What an `ORTModule` says about its graphs, and whether it writes them as ONNX files."""
+
     log_level: LogLevel = LogLevel.WARNING
     save_onnx: bool = False
     onnx_prefix: str = ""

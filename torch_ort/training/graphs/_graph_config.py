@@ -7,6 +7,8 @@ from torch_ort.training._log import LogLevel
 
 @dataclass(slots=True)
 class GraphTransformerConfiguration:
+    """How far casts to half precision spread through a gradient graph."""
+
     propagate_cast_ops_level: int = -1
     propagate_cast_ops_allow: list[str] = field(default_factory=list)
     allow_layer_norm_mod_precision: bool = False
@@ -14,6 +16,8 @@ class GraphTransformerConfiguration:
 
 @dataclass(slots=True)
 class OrtModuleGraphBuilderConfiguration:
+    """Which initializers and inputs get gradients, and how their graphs are built."""
+
     initializer_names: list[str] = field(default_factory=list)
     initializer_names_to_train: list[str] = field(default_factory=list)
     input_names_require_grad: list[str] = field(default_factory=list)
@@ -28,6 +32,8 @@ class OrtModuleGraphBuilderConfiguration:
 
 @dataclass(frozen=True)
 class GraphInfo:
+    """The names and positions by which a caller joins the forward and the backward model."""
+
     user_input_names: list[str]
     user_input_grad_names: list[str]
     initializer_names: list[str]

@@ -69,11 +69,15 @@ class _OptimizerConfig:
 
 @dataclass(slots=True)
 class SGDConfig(_OptimizerConfig):
+    """Plain gradient descent, with no momentum."""
+
     name = "SGDOptimizer"
 
 
 @dataclass(slots=True)
 class AdamConfig(_OptimizerConfig):
+    """Adam with decoupled weight decay. `alpha` and `beta` are the rates of its two moments."""
+
     class DecayMode(enum.IntEnum):
         BEFORE_WEIGHT_UPDATE = 0
         AFTER_WEIGHT_UPDATE = 1
@@ -90,6 +94,8 @@ class AdamConfig(_OptimizerConfig):
 
 @dataclass(slots=True)
 class LambConfig(_OptimizerConfig):
+    """LAMB: Adam, with each tensor's step scaled by the ratio of its norm to the step's."""
+
     name = "LambOptimizer"
     alpha: float = 0.9
     beta: float = 0.999

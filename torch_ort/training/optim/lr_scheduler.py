@@ -48,15 +48,19 @@ class _WarmupScheduler(_LRScheduler):
 
 
 class ConstantWarmupLRScheduler(_WarmupScheduler):
-    pass
+    """Raises the rate from zero over the share `warmup` of the steps, and then holds it."""
 
 
 class LinearWarmupLRScheduler(_WarmupScheduler):
+    """After the warm-up, lowers the rate in a straight line to zero."""
+
     def _after_warmup(self, base: float, progress: float) -> float:
         return base * max(0, 1 - progress)
 
 
 class CosineWarmupLRScheduler(_WarmupScheduler):
+    """After the warm-up, follows `cycles` periods of a cosine between the full rate and zero."""
+
     def __init__(self, total_steps: int, cycles: float = 0.5, warmup: float = 0.002) -> None:
         super().__init__(total_steps, warmup)
         require_number("cycles", cycles, 0)
@@ -67,6 +71,8 @@ class CosineWarmupLRScheduler(_WarmupScheduler):
 
 
 class PolyWarmupLRScheduler(_WarmupScheduler):
+    """After the warm-up, lowers the rate to `lr_end` as a power of the share of steps left."""
+
     def __init__(
         self, total_steps: int, lr_end: float = 1e-7, power: float = 1.0, warmup: float = 0.002
     ) -> None:
