@@ -24,6 +24,22 @@ def ints(*values):
         (MS + "QuickGelu", [(2, 8)], {"alpha": 1.3}),
         (MS + "FusedMatMul", [(2, 4, 3), (2, 5, 4)], {"alpha": 0.5, "transA": 1, "transB": 1}),
         (MS + "FusedMatMul", [(3, 2, 4), (4, 2, 5)], {"transBatchA": 1, "transBatchB": 1}),
+        (MS + "FusedGemm", [(2, 4), (3, 4), (3,)], {"activation": "Tanh", "transB": 1}),
+        (
+            MS + "FusedGemm",
+            [(2, 4), (4, 3)],
+            {"activation": "HardSigmoid", "activation_alpha": 0.1, "activation_beta": 0.3},
+        ),
+        (
+            MS + "FusedConv",
+            [(1, 4, 5, 5), (2, 2, 3, 3), (2,), (1, 2, 3, 3)],
+            {"activation": "Clip", "activation_params": [-1.0, 2.0], "group": 2},
+        ),
+        (
+            MS + "FusedConv",
+            [(1, 2, 5), (3, 2, 2)],
+            {"activation": "LeakyRelu", "activation_params": [0.3], "pads": [1, 0]},
+        ),
         (MS + "SkipLayerNormalization", [(2, 3, 8), (3, 8), (8,)], {}),
         (MS + "SkipLayerNormalization", [(2, 3, 8)] * 2 + [(8,)] * 3, {"outputs": [1, 0, 0, 1]}),
         (

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 import torch
-from onnx_support import answers, assert_like_onnxruntime, check_node, model_of
+from onnx_support import answers, assert_like_onnxruntime, check_node, model_of, node_model
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 from torch import randn, tensor
@@ -46,6 +46,32 @@ def test_fused_products_of_integers():
     inputs = a, b, randn(24), scales(), scales(24), mask, unsigned(), signed(24)
     check_node(MS + "QAttention", *inputs, num_heads=2)
     check_node(MS + "QGemm", a[0], scales(), unsigned(), b, *rest[:2], signed(24).int(), alpha=2.0)
+
+
+@pytest.mark.parametrize(
+    ("op", "how"),
+    [
+        ("LeakyRelu", {"alpha": 0.3}),
+        ("Softmax", {"opset": 13, "axis": 1}),
+        ("Softmax", {"opset": 11, "axis": 2}),
+        ("AveragePool", {"kernel_shape": [2, 3], "strides": [2, 2], "ceil_mode": 1}),
+        ("AveragePool", {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "count_include_pad": 1}),
+        ("AveragePool", {"kernel_shape": [2, 2], "pads": [1, 1, 0, 0], "channels_last": 1}),
+        ("Where", {}),
+    ],
+)
+def test_an_op_between_quantized_tensors(op, how):
+    def operand():
+        return unsigned(2, 4, 5, 4), 2 * scales(), unsigned()
+
+    inputs = [randn(5, 4) > 0, *operand(), *operand()] if op == "Where" else list(operand())
+    scale, zero = (1 / 256, 0) if op == "Softmax" else (0.03, 120)
+    inputs += [tensor(scale), tensor(zero, dtype=torch.uint8)]
+    model = node_model(f"{MS}QLinear{op}", inputs)
+    model.graph.node[0].attribute.extend(onnx.helper.make_attribute(*x) for x in how.items())
+    assert len(answers(model, *inputs).unique()) > 10
+    # A result that is within rounding of a tie may land one step away.
+    assert_like_onnxruntime(model, *inputs, atol=1, rtol=0)
 
 
 def test_a_tensor_of_zeros_is_quantized_with_a_scale_of_one():

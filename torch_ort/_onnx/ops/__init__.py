@@ -11,6 +11,7 @@ from torch_ort._onnx.ops import (  # noqa: F401
     indexing,
     normalization,
     products,
+    qlinear,
     quantized,
     random,
     recurrent,

@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_ort._onnx.ops.activations import named
+from torch_ort._onnx.ops.products import gemm
 from torch_ort._onnx.ops.windows import convolve
-from torch_ort._onnx.table import Context, Ints, contrib, one_of, require
+from torch_ort._onnx.table import Context, Floats, Ints, contrib, one_of, require
 
 
 def plus(x: Tensor, bias: Tensor | None) -> Tensor:
@@ -61,6 +63,49 @@ def multiply_turned(
         return x.mT if matrix and x.dim() > 1 else x
 
     return alpha * (turned(a, transA, transBatchA) @ turned(b, transB, transBatchB))
+
+
+@contrib("FusedGemm")
+def gemm_and_activate(
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    activation: str,
+    activation_alpha: float | None = None,
+    activation_beta: float | None = None,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    settings = ([] if x is None else [x] for x in (activation_alpha, activation_beta))
+    [function] = named([activation], *settings)
+    return function(gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB))
+
+
+@contrib("FusedConv")
+def convolve_and_activate(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    skip: Tensor | None = None,
+    *,
+    activation: str = "",
+    activation_params: Floats = (),
+    auto_pad: str = "NOTSET",
+    dilations: Ints = (),
+    group: int = 1,
+    kernel_shape: Ints = (),
+    pads: Ints = (),
+    strides: Ints = (),
+) -> Tensor:
+    how: Any = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
+    y = plus(convolve(x, weight, bias, group=group, **how), skip)
+    if not activation:
+        return y
+    [function] = named([activation], activation_params[:1], activation_params[1:])
+    return function(y)
 
 
 @contrib("SkipLayerNormalization")
@@ -173,6 +218,5 @@ def convolve_channels_last(
     strides: Ints = (),
 ) -> Tensor:
     how: Any = {"auto_pad": auto_pad, "dilations": dilations, "pads": pads, "strides": strides}
-    return convolve(x.movedim(-1, 1), weight.movedim(-1, 1), bias, group=group, **how).movedim(
-        1, -1
-    )
+    y = convolve(x.movedim(-1, 1), weight.movedim(-1, 1), bias, group=group, **how)
+    return y.movedim(1, -1)

@@ -1,6 +1,5 @@
-"""The ops that ONNX Runtime's quantizers write."""
+"""ONNX Runtime's ops from quantized weights to a floating result."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,8 +12,7 @@ from torch_ort._onnx.ops.attention import split_heads
 from torch_ort._onnx.ops.fused import plus
 from torch_ort._onnx.ops.fused_attention import attend_masked
 from torch_ort._onnx.ops.indexing import gather
-from torch_ort._onnx.ops.quantized import multiply_integers, quantize_to_fit, saturated, spread
-from torch_ort._onnx.ops.windows import global_average_pool
+from torch_ort._onnx.ops.quantized import multiply_integers, quantize_to_fit, spread
 from torch_ort._onnx.table import Context, contrib, one_of, require
 
 
@@ -124,82 +122,3 @@ def attend_quantized(
     heads = [split_heads(part, num_heads) for part in parts.chunk(3, -1)]
     y, *present = attend_masked(heads, past, mask, None, unidirectional, mask_filter_value, scale)
     return y, torch.stack(present)
-
-
-def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
-    return (x.float() if zero is None else x.float() - zero) * scale
-
-
-def _like(x: Tensor, y: Tensor, scale: Tensor | None, zero: Tensor | None) -> Any:
-    if scale is None:
-        raise ValueError("the scale of its result is missing")
-    return saturated(y / scale, zero, dtypes.type_of(x))
-
-
-def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Any]:
-    def run(
-        a: Tensor,
-        a_scale: Tensor,
-        a_zero: Tensor,
-        b: Tensor,
-        b_scale: Tensor,
-        b_zero: Tensor | None = None,
-        scale: Tensor | None = None,
-        zero: Tensor | None = None,
-    ) -> Any:
-        return _like(a, function(_real(a, a_scale, a_zero), _real(b, b_scale, b_zero)), scale, zero)
-
-    return run
-
-
-contrib("QLinearAdd")(_binary(torch.add))
-contrib("QLinearMul")(_binary(torch.mul))
-
-
-@contrib("QLinearSigmoid")
-def sigmoid(
-    x: Tensor, x_scale: Tensor, x_zero: Tensor, scale: Tensor, zero: Tensor | None = None
-) -> Any:
-    return _like(x, _real(x, x_scale, x_zero).sigmoid(), scale, zero)
-
-
-@contrib("QLinearGlobalAveragePool")
-def average(
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    scale: Tensor,
-    zero: Tensor,
-    *,
-    channels_last: int = 0,
-) -> Any:
-    axis = -1 if channels_last else 1
-    means = global_average_pool(_real(x, x_scale, x_zero).movedim(axis, 1)).movedim(1, axis)
-    return _like(x, means, scale, zero)
-
-
-@contrib("QLinearConcat")
-def concat(scale: Tensor, zero: Tensor, *triples: Tensor, axis: int) -> Any:
-    pieces = [_real(*triples[i : i + 3]) for i in range(0, len(triples), 3)]
-    return _like(zero, torch.cat(pieces, axis), scale, zero)
-
-
-@contrib("QGemm")
-def gemm(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    bias: Tensor | None = None,
-    scale: Tensor | None = None,
-    zero: Tensor | None = None,
-    *,
-    alpha: float = 1.0,
-    transA: int = 0,
-    transB: int = 0,
-) -> Any:
-    sums = multiply_integers(a.t() if transA else a, b.t() if transB else b, a_zero, b_zero)
-    y = plus(sums, bias).float() * (alpha * a_scale * b_scale)
-    return y if zero is None else _like(zero, y, scale, zero)

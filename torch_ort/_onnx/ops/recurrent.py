@@ -7,41 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_ort._onnx.ops.activations import Activation, named
 from torch_ort._onnx.ops.indexing import reverse_sequences
-from torch_ort._onnx.table import Floats, one_of, op, require
+from torch_ort._onnx.table import Floats, one_of, op
 
-Activation = Callable[[Tensor], Tensor]
 State = list[Tensor]
 # From the activations, the weights of one direction, the input's part of the gates, and the state.
 Cell = Callable[[Sequence[Activation], Sequence[Any], Tensor, State], State]
-
-# The function, and the defaults of its alpha and its beta, if it has them.
-_ACTIVATIONS: dict[str, Any] = {
-    "relu": (torch.relu,),
-    "tanh": (torch.tanh,),
-    "sigmoid": (torch.sigmoid,),
-    "softsign": (F.softsign,),
-    "softplus": (F.softplus,),
-    "leakyrelu": (F.leaky_relu, 0.01),
-    "elu": (F.elu, 1.0),
-    "thresholdedrelu": (lambda x, alpha: torch.where(x > alpha, x, 0), 1.0),
-    "affine": (lambda x, alpha, beta: alpha * x + beta, None, None),
-    "scaledtanh": (lambda x, alpha, beta: alpha * (beta * x).tanh(), None, None),
-    "hardsigmoid": (lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1), 0.2, 0.5),
-}
-
-
-def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[Activation]:
-    given = iter(alphas), iter(betas)
-
-    def activation(name: str) -> Activation:
-        one_of("activation", name.lower(), _ACTIVATIONS)
-        function, *defaults = _ACTIVATIONS[name.lower()]
-        settings = list(map(next, given, defaults))
-        require(None not in settings, f"{name} without its alpha and beta")
-        return lambda x: function(x, *settings)
-
-    return list(map(activation, names))
 
 
 def _run(
@@ -61,7 +33,7 @@ def _run(
 ) -> Any:
     one_of("direction", direction, ("forward", "reverse", "bidirectional"))
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
-    functions = _activations(activations or usual * 2, activation_alpha, activation_beta)
+    functions = named(activations or usual * 2, activation_alpha, activation_beta)
     x, outputs, finals = x.transpose(0, 1) if layout else x, [], []
 
     def turned(y: Tensor) -> Tensor:
