@@ -15,7 +15,7 @@ from torch.testing import assert_close
 from training_support import batch, network, train, trainer_of
 
 import torch_ort
-from torch_ort._onnx import limits
+from torch_ort._writing import model as written
 from torch_ort.training import ORTTrainer, optim
 
 ODD = "w'\"]\n) #"
@@ -197,9 +197,29 @@ def test_it_is_saved_with_its_new_weights(external_data, tmp_path):
 
 def test_weights_that_one_file_cannot_hold_go_beside_it(tmp_path, monkeypatch):
     module = torch_ort.load_onnx(classifier())
-    monkeypatch.setattr(limits, "FILE_BYTES", 2000)
+    monkeypatch.setattr(written, "PROTOBUF_LIMIT", 2000)
     module.save_onnx(tmp_path / "model.onnx")
     assert (tmp_path / "model.onnx.data").stat().st_size == 8 * 70 * 4
+
+
+@pytest.mark.parametrize("external_data", [False, True])
+@pytest.mark.parametrize("kind", ["INT4", "UINT16", "BFLOAT16", "FLOAT8E4M3FNUZ", "FLOAT4E2M1"])
+def test_a_tensor_of_any_type_is_saved_in_its_own_place(kind, external_data, tmp_path):
+    body = """
+        y = If(on) <then_branch = a () => (float[n] r) { r = Cast<to=1>(w) },
+                    else_branch = b () => (float[n] r) { r = Cast<to=1>(c) }>"""
+    model, path = model_of("(bool on) => (float[n] y)", body), tmp_path / "model.onnx"
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind))
+    first, second = (torch.randint(5, [3001]).float() for _ in range(2))
+    w, c = (onnx.numpy_helper.from_array(x.numpy().astype(dtype), "w") for x in (first, second))
+    then, otherwise = (x.g for x in model.graph.node[0].attribute)
+    then.initializer.append(w)
+    otherwise.node.insert(0, onnx.helper.make_node("Constant", [], ["c"], value=c))
+    torch_ort.load_onnx(model).to(ORT).save_onnx(path, external_data)
+    assert (path.stat().st_size < 1000) == external_data
+    saved = torch_ort.load_onnx(path)
+    assert_close((saved(tensor(True)), saved(tensor(False))), (first, second))
+    assert saved.to_onnx() == model
 
 
 def test_a_save_that_fails_leaves_the_old_files(tmp_path):

@@ -9,20 +9,10 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-_NATIVE = {
-    "BOOL": torch.bool,
-    "UINT8": torch.uint8,
-    "INT8": torch.int8,
-    "INT16": torch.int16,
-    "INT32": torch.int32,
-    "INT64": torch.int64,
-    "FLOAT16": torch.float16,
-    "BFLOAT16": torch.bfloat16,
-    "FLOAT": torch.float32,
-    "DOUBLE": torch.float64,
-    "FLOAT8E4M3FN": torch.float8_e4m3fn,
+from torch_ort._writing.graph import DTYPES
+
+_NATIVE = {TensorProto.DataType.Name(code): dtype for code, dtype in DTYPES.items()} | {
     "FLOAT8E4M3FNUZ": torch.float8_e4m3fnuz,
-    "FLOAT8E5M2": torch.float8_e5m2,
     "FLOAT8E5M2FNUZ": torch.float8_e5m2fnuz,
     "FLOAT8E8M0": torch.float8_e8m0fnu,
 }
@@ -40,7 +30,6 @@ CARRIED = {
     "FLOAT6E2M3": (torch.float16, torch.float16),
     "FLOAT6E3M2": (torch.float16, torch.float16),
 }
-_BITS = {1: torch.uint8, 2: torch.int16}
 
 
 @dataclass(frozen=True)
@@ -121,4 +110,4 @@ def to_array(x: Tensor, code: int) -> np.ndarray[Any, Any]:
     x, kind = x.detach().cpu().to(dtype_of(code)), helper.tensor_dtype_to_np_dtype(code)
     if name_of(code) in CARRIED or kind.isbuiltin == 1:
         return x.numpy().astype(kind, copy=False)
-    return x.view(_BITS[x.itemsize]).numpy().view(kind)
+    return x.view(torch.uint8 if x.itemsize == 1 else torch.int16).numpy().view(kind)

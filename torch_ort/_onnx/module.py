@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from torch_ort._files import FilePath
-from torch_ort._onnx import arguments, known, saving, weights
+from torch_ort._onnx import arguments, known, weights
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.model import Input, Source, load
 from torch_ort._onnx.program import Program
+from torch_ort._onnx.saving import Refilled
 
 
 def _expected(x: Input) -> arguments.Expected:
@@ -65,11 +66,11 @@ class OnnxModule(nn.Module):
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model that was loaded, with the present values of its weights."""
-        return saving.filled(self._program.interpreter.model.skeleton, self._stored())
+        return self._refilled().to_proto()
 
     def save_onnx(self, path: FilePath, external_data: bool | None = None) -> None:
         """Writes `to_onnx()`. With `external_data`, as past 2 GB, weights go to `<path>.data`."""
-        saving.save(self._program.interpreter.model.skeleton, self._stored(), path, external_data)
+        self._refilled().save(path, external_data)
 
     def extra_repr(self) -> str:
         return f"inputs={self.input_names}, outputs={self.output_names}"
@@ -88,9 +89,10 @@ class OnnxModule(nn.Module):
             for name, (owner, leaf) in self._places.items()
         }
 
-    def _stored(self) -> dict[str, Tensor]:
+    def _refilled(self) -> Refilled:
         small = {name: torch.tensor(x) for name, x in self._program.constants.items()}
-        return small | self._constants | self._weights()
+        stored = small | self._constants | self._weights()
+        return Refilled(self._program.interpreter.model.skeleton, stored)
 
     def _run(self, weights: dict[str, Tensor], inputs: Sequence[Any]) -> list[Any]:
         tensors = [x for x in (*inputs, *weights.values()) if isinstance(x, Tensor)]

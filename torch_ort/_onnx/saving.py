@@ -1,51 +1,52 @@
-"""Writes a model's skeleton with new values for its tensors."""
+"""Gives a model's skeleton new values for its tensors. The exporter's writer saves it."""
 
 import copy
-import os
-import secrets
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 
+import numpy as np
 import onnx
+import torch
+from onnx import TensorProto, numpy_helper
 from torch import Tensor
 
-from torch_ort._files import FilePath, replace_file
-from torch_ort._onnx import limits, storage
+from torch_ort._onnx import dtypes, storage
+from torch_ort._writing.graph import DTYPES
+from torch_ort._writing.model import Model
+from torch_ort._writing.protos import tensor_proto
 
-_LEAST_EXTERNAL_BYTES = 1024  # ONNX Runtime wants shapes and axes inside the model
-_ALIGNMENT = 4096
-
-
-def filled(skeleton: onnx.ModelProto, stored: Mapping[str, Tensor]) -> onnx.ModelProto:
-    model = copy.deepcopy(skeleton)
-    for _, tensor in storage.pointers(model):
-        storage.put_back(tensor, stored)
-    return model
+Store = Callable[[str, Tensor], TensorProto]
 
 
-def save(
-    skeleton: onnx.ModelProto, stored: Mapping[str, Tensor], path: FilePath, external: bool | None
-) -> None:
-    if external is None:
-        size = skeleton.ByteSize() + sum(x.nbytes for x in stored.values())
-        external = size > limits.FILE_BYTES
-    if not external:
-        replace_file(path, filled(skeleton, stored).SerializeToString())
-        return
-    model, data = copy.deepcopy(skeleton), Path(f"{os.fspath(path)}.data")
-    draft = data.with_name(f"{data.name}.{secrets.token_hex(4)}")
-    try:
-        with draft.open("xb") as file:
-            for key, tensor in storage.pointers(model):
-                if stored[key].nbytes < _LEAST_EXTERNAL_BYTES:
-                    storage.put_back(tensor, stored)
-                    continue
-                offset = file.seek(-file.tell() % _ALIGNMENT, os.SEEK_CUR)
-                length = file.write(storage.bytes_of(tensor, stored[key]))
-                storage.point_to(tensor, location=data.name, offset=offset, length=length)
-            file.flush()
-            os.fsync(file.fileno())
-        replace_file(path, model.SerializeToString())
-        draft.replace(data)
-    finally:
-        draft.unlink(missing_ok=True)
+def _as_stored(key: str, pointer: TensorProto, value: Tensor) -> Tensor:
+    """A tensor whose bytes are those that the file holds."""
+    if list(value.shape) != list(pointer.dims):
+        raise ValueError(
+            f"'{key}' has the shape {list(value.shape)}, but the model needs {list(pointer.dims)}"
+        )
+    if pointer.data_type in DTYPES:
+        return value.detach().to(DTYPES[pointer.data_type])
+    packed = numpy_helper.from_array(dtypes.to_array(value, pointer.data_type)).raw_data
+    return torch.from_numpy(np.frombuffer(packed, np.uint8).copy())
+
+
+class Refilled(Model):
+    """Each weight goes back to its own place, which may be in a branch or in a Constant."""
+
+    def __init__(self, skeleton: onnx.ModelProto, stored: Mapping[str, Tensor]) -> None:
+        pointers = storage.pointers(skeleton)
+        super().__init__(skeleton, {key: _as_stored(key, x, stored[key]) for key, x in pointers})
+
+    def to_proto(self, store: Store = tensor_proto) -> onnx.ModelProto:
+        model = copy.deepcopy(self.outline)
+        for key, tensor in storage.pointers(model):
+            data = store(key, self.weights[key])
+            for field in "name", "dims", "data_type":
+                data.ClearField(field)
+            for field in "external_data", "data_location":
+                tensor.ClearField(field)
+            tensor.MergeFrom(data)
+        return model
+
+    def _serialized(self, store: Store) -> bytes:
+        data: bytes = self.to_proto(store).SerializeToString()
+        return data

@@ -1,4 +1,4 @@
-"""Takes the tensors out of a model, and puts them back.
+"""Takes the tensors out of a model.
 
 What is left is a *skeleton*, in which each tensor's data is external, at `#` and then its key.
 """
@@ -6,7 +6,7 @@ What is left is a *skeleton*, in which each tensor's data is external, at `#` an
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
@@ -111,18 +111,3 @@ def pointers(skeleton: onnx.ModelProto) -> Iterator[tuple[str, TensorProto]]:
     for _, tensor, _ in tensors_of(skeleton):
         if (key := key_of(tensor)) is not None:
             yield key, tensor
-
-
-def bytes_of(tensor: TensorProto, value: Tensor) -> bytes:
-    if list(value.shape) != list(tensor.dims):
-        raise ValueError(
-            f"'{key_of(tensor)}' has the shape {list(value.shape)}, "
-            f"but the model needs {list(tensor.dims)}"
-        )
-    return numpy_helper.from_array(dtypes.to_array(value, tensor.data_type)).raw_data
-
-
-def put_back(tensor: TensorProto, stored: Mapping[str, Tensor]) -> None:
-    tensor.raw_data = bytes_of(tensor, stored[str(key_of(tensor))])
-    tensor.ClearField("external_data")
-    tensor.ClearField("data_location")
