@@ -39,7 +39,11 @@ def _of_numbers(node: Node, inputs: Sequence[Any], context: Context) -> Sequence
     with contextlib.suppress(KeyError):
         return node.memory[key]  # type: ignore[no-any-return]
     assert node.binding is not None
-    with _disable_current_modes(), torch.autocast("cpu", enabled=False):
+    with (
+        _disable_current_modes(),
+        torch._C.DisableTorchFunction(),
+        torch.autocast("cpu", enabled=False),
+    ):
         results = node.binding.call(inputs, context._replace(device=_CPU))
         folded = [known.from_tensor(x) if isinstance(x, Tensor) else x for x in results]
     found = folded if all(isinstance(x, np.ndarray) for x in folded) else None

@@ -43,7 +43,7 @@ class _Call:
 class Replay:
     def __init__(self, calls: list[_Call], outputs: Any) -> None:
         self._calls, self._outputs, needed = [], outputs, _slots_in(outputs)
-        for call in reversed(calls):  # the arithmetic on sizes ran on tensors too, and is dropped
+        for call in reversed(calls):
             if not needed.isdisjoint(tree_leaves(call.results)):
                 read = _slots_in((call.arguments, call.keywords))
                 nested = [x for x in call.arguments if not isinstance(x, _Slot)]
