@@ -11,6 +11,7 @@ import transformers as hf
 from torch import nn
 from torch.testing import assert_close
 
+from torch_ort._writing import model as written
 from torch_ort.training import export_gradient_graph
 
 
@@ -167,3 +168,15 @@ def test_layers_whose_gradients_have_no_rule_of_their_own(model, make, tmp_path)
         actual = session.run([f"{name}_grad" for name in weights], feed)
         expected = torch.autograd.grad(F.mse_loss(model(x), labels), list(weights.values()))
         assert_close(tuple(map(torch.from_numpy, actual)), expected)
+
+
+def test_buffers_that_one_file_cannot_hold_go_beside_it(tmp_path, monkeypatch):
+    model, (x, labels) = nn.BatchNorm1d(4096).eval(), torch.randn(2, 3, 4096)
+    model.running_mean.normal_()
+    monkeypatch.setattr(written, "PROTOBUF_LIMIT", model.running_mean.nbytes)
+    export_gradient_graph(model, F.mse_loss, x, labels, tmp_path / "model.onnx")
+    assert (tmp_path / "model.onnx.data").stat().st_size >= 2 * model.running_mean.nbytes
+    values = {"input": x, "labels": labels, **dict(model.named_parameters())}
+    feed = {name: each.detach().numpy() for name, each in values.items()}
+    [output] = onnxruntime.InferenceSession(tmp_path / "model.onnx").run(["output"], feed)
+    assert_close(torch.from_numpy(output), model(x))

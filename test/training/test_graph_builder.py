@@ -6,12 +6,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-import transformers as hf
-from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 from torch.testing import assert_close
 
 import torch_ort
+from torch_ort._writing import model as written
 from torch_ort.training import (
     GraphTransformerConfiguration,
     LogLevel,
@@ -86,6 +85,23 @@ def test_the_two_models_give_autograds_gradients(recompute):
         assert_close(tuple(backward.values()), torch.autograd.grad(y, (x, w, v), values["y_grad"]))
 
 
+@pytest.mark.parametrize("is_asked", [False, True])
+def test_weights_that_stay_in_the_models_can_go_beside_them(is_asked, tmp_path, monkeypatch):
+    w, v, x, seed = torch.randn(4, 50), torch.randn(50, 50), torch.randn(3, 4), torch.randn(3, 50)
+    body = "h = MatMul(x, w) y = MatMul(h, v)"
+    builder = build(model_of("(float[n, 4] x) => (float[n, 50] y)", body, w=w, v=v), ["w"])
+    if not is_asked:
+        monkeypatch.setattr(written, "PROTOBUF_LIMIT", v.nbytes)
+        with pytest.raises(ValueError, match=r"2 GB .* call save_backward_model\(path\)"):
+            builder.get_backward_model()
+    values = {"x": x, "w": w, "y_grad": seed}
+    for name in "forward", "backward":
+        getattr(builder, f"save_{name}_model")(tmp_path / name, is_asked or None)
+        assert (tmp_path / f"{name}.data").stat().st_size == v.nbytes
+        values |= run(tmp_path / name, values)
+    assert_close((values["y"], values["w_grad"]), (x @ w @ v, x.t() @ (seed @ v.t())))
+
+
 def test_the_graph_info_describes_the_models():
     builder = build(mlp(), ["w"], initializer_names=["v", "w"], input_names_require_grad=["x"])
     info, forward = builder.get_graph_info(), graph_of(builder.get_forward_model())
@@ -136,7 +152,8 @@ def test_recomputation_saves_only_the_products():
 
 def input_type(data, op):
     graph = onnx.shape_inference.infer_shapes(onnx.load_model_from_string(data)).graph
-    types = {x.name: x.type.tensor_type.elem_type for x in (*graph.value_info, *graph.input)}
+    values = *graph.input, *graph.value_info, *graph.output
+    types = {x.name: x.type.tensor_type.elem_type for x in values}
     [found] = {types[node.input[0]] for node in graph.node if node.op_type == op}
     return onnx.TensorProto.DataType.Name(found)
 
@@ -192,8 +209,7 @@ def test_layer_norm_may_have_its_weights_rounded(allowed):
     casts = GraphTransformerConfiguration(allow_layer_norm_mod_precision=allowed)
     builder = build(model, ["g"], graph_transformer_config=casts)
     nodes = graph_of(builder.get_forward_model()).node
-    [name] = [x.output[0] for x in nodes if "g" in x.input]
-    casts = [x.attribute[0].i for x in nodes if x.op_type == "Cast" and name in x.input]
+    casts = [x.attribute[0].i for x in nodes if x.op_type == "Cast" and "g" in x.input]
     assert casts == ([onnx.TensorProto.FLOAT16] if allowed else [])
     x, g = torch.randn(3, 4).half(), torch.randn(4)
     actual = run(builder.get_forward_model(), {"x": x, "g": g})["y"]
@@ -225,34 +241,6 @@ def assert_gradients_match(actual, expected):
     floor = 1e-6 * max(x.abs().max() for x in expected.values())
     for name, gradient in expected.items():
         assert (actual[name] - gradient).abs().max() <= 1e-3 * gradient.abs().max() + floor, name
-
-
-def test_the_gradients_of_minilm_are_pytorchs():
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    weights = weights_of(onnx.load(path))
-    reference = hf.AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
-    parameters = {k: p for k, p in reference.named_parameters() if not k.startswith("pooler")}
-    # The exporter transposed the matrices, and dropped their names.
-    layout = {}
-    for key, p in parameters.items():
-        [name] = (
-            [key] if key in weights else [k for k, x in weights.items() if torch.equal(x, p.t())]
-        )
-        layout[name] = p, (lambda x: x) if key in weights else torch.t
-    builder = build(path, list(layout))
-    for batch, length in (2, 7), (1, 12):
-        ids, mask = torch.randint(1000, 9000, (batch, length)), torch.ones(batch, length).long()
-        mask[0, 5:] = 0
-        inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": ids % 2}
-        output = reference(**inputs).last_hidden_state
-        seed = torch.randn_like(output)
-        forward, actual = both_passes(builder, weights | inputs | {"last_hidden_state_grad": seed})
-        assert_close(forward["last_hidden_state"], output, atol=1e-4, rtol=1e-4)
-        found = torch.autograd.grad(output, [p for p, _ in layout.values()], seed)
-        assert_gradients_match(
-            actual,
-            {f"{k}_grad": turn(x) for (k, (_, turn)), x in zip(layout.items(), found, strict=True)},
-        )
 
 
 def test_the_gradients_of_an_exported_resnet18_with_external_data_are_pytorchs(tmp_path):

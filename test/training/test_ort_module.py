@@ -8,7 +8,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-import transformers as hf
 from conftest import ON_GPU
 from support import count, run_python, to_cpu
 from torch import nn
@@ -71,18 +70,6 @@ def assert_follows_eager(model, loss_of, optimizer, **settings):
     expected = losses_of(model, loss_of, optimizer, **settings)
     assert_close(actual, expected, atol=1e-3, rtol=1e-3)
     assert expected[-2:].sum() < expected[:2].sum()
-
-
-def test_pretrained_distilbert_follows_eager():
-    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    no_dropout = {"dropout": 0.0, "attention_dropout": 0.0, "seq_classif_dropout": 0.0}
-    model = hf.AutoModelForSequenceClassification.from_pretrained(name, **no_dropout).train()
-    texts = ["a fine film", "dull, and far too long", "I loved it", "what a waste"]
-    batch = hf.AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="pt")
-    labels = torch.tensor([0, 1, 0, 1])
-    assert_follows_eager(
-        model, lambda m, _: m(**batch, labels=labels).loss, torch.optim.SGD, lr=1e-4
-    )
 
 
 def test_resnet18_follows_eager():

@@ -21,6 +21,7 @@ from training_support import (
 )
 
 import torch_ort
+from torch_ort._writing import model as written
 from torch_ort.training import ORTTrainer, ORTTrainerOptions, amp, optim
 
 
@@ -248,6 +249,17 @@ def test_a_saved_model_runs_anywhere_and_trains_on_as_the_module_does(opset, tmp
         )
     reopened = ORTTrainer(onnx.load(path), DESCRIPTION, config)
     assert train(reopened, range(4)) == pytest.approx(train(trainer, range(4)), abs=1e-5)
+
+
+def test_weights_that_one_file_cannot_hold_go_beside_it(tmp_path, monkeypatch):
+    trainer, path, (x, labels) = trainer_of(), tmp_path / "model.onnx", batch(0)
+    train(trainer, range(2))
+    monkeypatch.setattr(written, "PROTOBUF_LIMIT", 1000)
+    trainer.save_as_onnx(path)
+    assert (tmp_path / "model.onnx.data").stat().st_size == 16 * 16 * 4
+    feed = {"x": x.numpy(), "label": labels.numpy()}
+    [logits] = onnxruntime.InferenceSession(path).run(["logits"], feed)
+    assert_close(torch.from_numpy(logits), trainer.eval_step(x, labels)[1].cpu())
 
 
 def test_an_onnx_model_trains_as_its_module_does(device, tmp_path):

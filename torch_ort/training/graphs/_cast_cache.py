@@ -3,7 +3,11 @@
 from collections.abc import Mapping
 
 import onnx
+import torch
 from onnx import helper
+
+from torch_ort._writing.graph import DTYPES
+from torch_ort._writing.model import Model
 
 
 def _branch(node: onnx.NodeProto, like: onnx.ValueInfoProto) -> onnx.GraphProto:
@@ -12,13 +16,12 @@ def _branch(node: onnx.NodeProto, like: onnx.ValueInfoProto) -> onnx.GraphProto:
     )
 
 
-def add_cast_cache(model_bytes: bytes, weight_of_cast: Mapping[str, str]) -> bytes:
+def add_cast_cache(model: Model, weight_of_cast: Mapping[str, str]) -> None:
     """Turns each of these inputs into an output, and adds the optional input `<name>:cached`.
 
     The output is that input if it is given, and otherwise the cast of its weight.
     """
-    model = onnx.load_model_from_string(model_bytes)
-    graph = model.graph
+    graph = model.outline.graph
     nodes = []
     for value in graph.input:
         if value.name not in weight_of_cast:
@@ -41,9 +44,7 @@ def add_cast_cache(model_bytes: bytes, weight_of_cast: Mapping[str, str]) -> byt
         graph.output.append(value)
         rank = len(value.type.tensor_type.shape.dim)
         value.CopyFrom(helper.make_tensor_value_info(cached, dtype, [None] * rank))
-        graph.initializer.append(helper.make_tensor(cached, dtype, [0] * rank, []))
+        model.weights[cached] = torch.empty([0] * rank, dtype=DTYPES[dtype], device="cpu")
     nodes += graph.node
     graph.ClearField("node")
     graph.node.extend(nodes)
-    data: bytes = model.SerializeToString()
-    return data

@@ -2,11 +2,13 @@ import copy
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from torch_ort._files import FilePath
 from torch_ort._onnx.casts import OPS_BY_LEVEL, CastPropagator
 from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.model import Model, Source, load
 from torch_ort._onnx.table import OPS, require
+from torch_ort._writing.model import Model as Written
 from torch_ort.training._log import LogLevel, log
 from torch_ort.training.graphs._graph_config import (
     GraphInfo,
@@ -42,12 +44,18 @@ def _interpreter(model: Model, casts: GraphTransformerConfiguration) -> Interpre
     return CastPropagator(model, ops, rounds) if ops else Interpreter(model)
 
 
+def _as_bytes(model: Written, saver: str) -> bytes:
+    if not model.fits_one_file():
+        raise ValueError(f"the model exceeds the 2 GB that bytes can hold, so call {saver}(path)")
+    return model.to_bytes()
+
+
 class OrtModuleGraphBuilder:
     """Makes a forward and a backward ONNX model from an ONNX model."""
 
     def __init__(self) -> None:
         self._passes: Passes | None = None
-        self._built: tuple[bytes, bytes | None, GraphInfo] | None = None
+        self._built: tuple[Written, Written | None, GraphInfo] | None = None
 
     def initialize(self, model_bytes: Source, config: OrtModuleGraphBuilderConfiguration) -> None:
         """The model may also be a `ModelProto`, or a path, which one with external data needs."""
@@ -96,9 +104,23 @@ class OrtModuleGraphBuilder:
         log(config.loglevel, LogLevel.INFO, f"The forward model {counts}.")
 
     def get_forward_model(self) -> bytes:
-        return self._results()[0]
+        return _as_bytes(self._results()[0], "save_forward_model")
 
     def get_backward_model(self) -> bytes:
+        return _as_bytes(self._backward(), "save_backward_model")
+
+    def save_forward_model(self, path: FilePath, external_data: bool | None = None) -> None:
+        """With `external_data`, as past 2 GB, the weights that it holds go to `<path>.data`."""
+        self._results()[0].save(path, external_data)
+
+    def save_backward_model(self, path: FilePath, external_data: bool | None = None) -> None:
+        """With `external_data`, as past 2 GB, the weights that it holds go to `<path>.data`."""
+        self._backward().save(path, external_data)
+
+    def get_graph_info(self) -> GraphInfo:
+        return self._results()[2]
+
+    def _backward(self) -> Written:
         model = self._results()[1]
         if model is None:
             raise RuntimeError(
@@ -106,10 +128,7 @@ class OrtModuleGraphBuilder:
             )
         return model
 
-    def get_graph_info(self) -> GraphInfo:
-        return self._results()[2]
-
-    def _results(self) -> tuple[bytes, bytes | None, GraphInfo]:
+    def _results(self) -> tuple[Written, Written | None, GraphInfo]:
         if self._built is None:
             raise RuntimeError("call initialize() and build() first")
         return self._built

@@ -6,7 +6,8 @@ from torch import fx
 
 from torch_ort._fx.saving import is_cast, values_to_save
 from torch_ort._fx.segment import example_of
-from torch_ort._fx.standalone import ancestors, to_onnx
+from torch_ort._fx.standalone import ancestors, to_model
+from torch_ort._writing.model import Model
 from torch_ort.training.graphs._cast_cache import add_cast_cache
 from torch_ort.training.graphs._graph_trace import Trace
 
@@ -34,13 +35,14 @@ class Split:
         self._saved = {node: returned.get(node, f"saved:{node.name}") for node in saved}
         self.extra_outputs = {name: x for x, name in self._saved.items() if x not in returned}
 
-    def forward(self) -> bytes:
+    def forward(self) -> Model:
         inputs = self._inputs | self._weights | self.casts
         model = self._write(inputs, {}, self._trace.outputs | self.extra_outputs)
         sources = {name: self._weights[x.all_input_nodes[0]] for x, name in self.casts.items()}
-        return add_cast_cache(model, sources) if sources else model
+        add_cast_cache(model, sources)
+        return model
 
-    def backward(self) -> bytes:
+    def backward(self) -> Model:
         # An input with a dynamic size is taken even if only for its shape.
         dynamic = {
             node: name
@@ -53,8 +55,8 @@ class Split:
         inputs = dynamic | _names(self._trace.output_gradients) | self._saved | casts
         return self._write(inputs, self._inputs | self._weights, self._trace.gradients)
 
-    def _write(self, inputs: Names, if_read: Names, outputs: Mapping[str, fx.Node]) -> bytes:
+    def _write(self, inputs: Names, if_read: Names, outputs: Mapping[str, fx.Node]) -> Model:
         trace, read = self._trace, set(ancestors(outputs.values(), inputs))
         used = {x: name for x, name in (_names(trace.constants) | if_read).items() if x in read}
         stored = {node: x for node, x in trace.stored.items() if node in used}
-        return to_onnx(inputs | used, outputs.items(), stored, trace.axis_names)
+        return to_model(inputs | used, outputs.items(), stored, trace.axis_names)
