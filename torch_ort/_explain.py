@@ -30,7 +30,7 @@ def user_line() -> str:
     while frame is not None and is_library(frame):
         frame = frame.f_back
     if frame is None:
-        return "backward(), on autograd's thread"
+        return "a thread with no code of yours"
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
 
