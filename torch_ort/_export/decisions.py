@@ -20,7 +20,8 @@ _MESSENGERS = {"sym_node.py", "symbolic_shapes.py", "recording.py"}
 _CONVERSIONS = {"__bool__", "__int__", "__index__", "__float__"}
 # In PyTorch and in this package, these decide the shape of a result. Other functions there choose
 # among equal formulas, as they do for broadcasting and layouts.
-_SHAPING = {"slice_forward", "_compute_slice_index", "chunk", "split", "squeeze_dynamic"}
+_SHAPING = {"slice_forward", "_compute_slice_index", "chunk", "split"}
+_SHAPING |= {"squeeze_dynamic", "attend_dynamic"}
 
 
 class DependsOnSize(Exception):

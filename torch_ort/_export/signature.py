@@ -111,9 +111,15 @@ class Call:
         return axes, {key: dynamic_axes[key] for key, indices in matches.items() if not indices}
 
 
+def _place(leaf: Leaf) -> str:
+    """Transformers has had three names for a cache, which is also an input under that name."""
+    caches = ("past_key_values", *(("cache", "cache_params") if leaf.is_hidden else ()))
+    return ".".join("present" if key in caches else key for key in leaf.path)
+
+
 def name_outputs(results: Sequence[Leaf], given: OutputNames, inputs: Collection[str]) -> list[str]:
     if given == "auto":
-        paths = (".".join(x.path).replace("past_key_values", "present") for x in results)
+        paths = map(_place, results)
         names = [path if path[:1].isalpha() else f"output_{path}".rstrip("_") for path in paths]
     else:
         names = [f"output_{i}" for i in range(len(results))]

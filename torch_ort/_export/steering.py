@@ -1,7 +1,9 @@
 """What export does with each call of a PyTorch function while it traces."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +18,7 @@ from torch_ort._fx.markers import onnx_node
 from torch_ort._fx.steering import Steering
 
 _CPU = torch.device("cpu")
+_ATTENTION = F.scaled_dot_product_attention
 _READS = {
     Tensor.item,
     Tensor.tolist,
@@ -41,8 +44,15 @@ def squeeze_dynamic(input: Tensor, dim: Any = None) -> Any:
     return NotImplemented
 
 
+def attend_dynamic(*args: Any, **kwargs: Any) -> Tensor:
+    """`is_causal=length > 1 and ...` can be symbolic, which PyTorch's parser refuses."""
+    if isinstance(kwargs.get("is_causal"), torch.SymBool):
+        kwargs["is_causal"] = bool(kwargs["is_causal"])
+    return _ATTENTION(*args, **kwargs)
+
+
 def _drops(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
-    if func is F.scaled_dot_product_attention:
+    if func is _ATTENTION:
         return bool(args[4] if len(args) > 4 else kwargs.get("dropout_p"))
     names = _DROPOUTS.get(func, ())
     given = dict(zip(names, args[1:], strict=False)) | kwargs
@@ -71,9 +81,16 @@ class ExportSteering(Steering):
         self._indices: dict[int, tuple[int, Tensor]] = {}
         self._stand_ins: dict[int, Tensor] = {}
 
+    @contextlib.contextmanager
+    def tracing(self) -> Iterator[None]:
+        with super().tracing(), mock.patch.object(F, _ATTENTION.__name__, attend_dynamic):
+            yield
+
     def updated(self) -> list[Tensor]:
-        """The real tensors that the code writes to when it is not traced."""
-        return [self._indices[key][1] for key, x in self._stand_ins.items() if x._version]
+        """The real tensors that the code may write to when it is not traced. A batch norm leaves
+        no sign on its statistics, so every vector counts."""
+        stand_ins = self._stand_ins.items()
+        return [self._indices[key][1] for key, x in stand_ins if x._version or x.dim() == 1]
 
     def forget_updates(self) -> None:
         self._stand_ins.clear()

@@ -161,8 +161,10 @@ class _Tracing:
                 pending += [ones | {x} for x in sorted(other.asked_if_one)]
         return apart
 
-    def for_all_sizes(self) -> Trace:
+    def for_all_sizes(self, example: Mapping[Axis, int]) -> Trace:
         general = self.run()
+        if general.broken_by(example):  # which makes it of no use
+            return general
         apart = self._treated_apart(general)
         return self.run(apart=apart) if apart else general
 
@@ -185,9 +187,9 @@ def _explained() -> Iterator[None]:
 
 def _hints_to_try(example: Mapping[Axis, int]) -> Iterator[dict[Axis, int]]:
     """A size of 0 or 1 would be traced as a constant. Other sizes may have to grow with it, as a
-    mask's does, which is the sum of two lengths."""
+    mask's does, which is the sum of two lengths. A size such as `n - 1` must not be 1 either."""
     yield {axis: max(size, 2) for axis, size in example.items()}
-    if 1 in example.values():
+    if any(example.values()):
         yield {axis: max(2 * size, 2) for axis, size in example.items()}
     if 0 in example.values():
         for grown in (axis for axis, size in example.items() if size > 1):
@@ -199,7 +201,7 @@ def trace(call: Call, axes: Axes, opset: int) -> Trace:
     errors: list[Exception] = []
     for hints in _hints_to_try(example):
         try:
-            traced = _Tracing(call, axes, hints, opset).for_all_sizes()
+            traced = _Tracing(call, axes, hints, opset).for_all_sizes(example)
         except Exception as error:
             errors.append(error)
             continue

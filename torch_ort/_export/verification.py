@@ -64,7 +64,8 @@ def _state_restored(call: Call, traced: Trace) -> Iterator[None]:
             yield
     finally:
         for x, before in saved:
-            x.copy_(before)
+            if not torch.equal(x, before):  # a write would upset a pending backward()
+                x.copy_(before)
 
 
 class Verifier:

@@ -58,7 +58,7 @@ class Type:
 
 @dataclass(eq=False)
 class Node:
-    """An ONNX node, but for If and Loop, which are flat until `scopes.py` nests them."""
+    """An ONNX node, but for If and Loop, which are flat until `protos.py` nests them."""
 
     op: str
     inputs: list[str]
@@ -124,6 +124,10 @@ class Graph:
             self.producers.update(dict.fromkeys(outputs, node))
             self._known[key] = outputs
         return list(self._known[key])
+
+    def stop_sharing(self) -> None:
+        """The nodes that are added next are not merged with any that came before."""
+        self._known.clear()
 
     def cast(self, x: str, dtype: torch.dtype) -> str:
         is_already = x in self.types and self.types[x].dtype == dtype

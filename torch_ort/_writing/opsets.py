@@ -27,6 +27,7 @@ def _spell_out_gelu(g: Graph, node: Node) -> None:
         return g.constant(number, torch.float32)
 
     [x] = node.inputs
+    g.stop_sharing()  # ONNX Runtime's fusion removes a node even if another formula reads it
     if node.attributes["approximate"] == "none":
         curve = g.add("Erf", g.add("Div", x, real(math.sqrt(2))))
     else:
