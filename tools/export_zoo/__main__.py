@@ -1,7 +1,8 @@
 """Exports tiny architectures and OpInfo's entries with torch_ort.export and torch.onnx.export.
 
-The outcomes of torch.onnx.export are kept in build/export-zoo, and reused. A run with no filter
-rewrites the tables in docs/export.md and docs/operators.md."""
+Outcomes are kept in build/export-zoo, and those of torch.onnx.export are reused. `--again` with no
+name reuses all, and so resumes a run. A run with no filter rewrites the tables in docs/export.md
+and docs/operators.md."""
 
 import argparse
 import dataclasses
@@ -63,6 +64,7 @@ def outcomes_of(tasks: list[Task], again: list[str], processes: int) -> dict[Tas
         run, due, processes, lambda t, why: (t, Outcome("fails", why)), 300
     ):
         task.path(".json").write_text(json.dumps(dataclasses.asdict(outcome)), "utf-8")
+        task._replace(exporter="torch_ort").path(".speed").unlink(missing_ok=True)
         print(
             task.name,
             task.exporter,
@@ -74,16 +76,31 @@ def outcomes_of(tasks: list[Task], again: list[str], processes: int) -> dict[Tas
     return {task: Outcome(**json.loads(task.path(".json").read_text("utf-8"))) for task in tasks}
 
 
+def speed_of(ours: Task, theirs: Task) -> float:
+    kept = ours.path(".speed")
+    if not kept.exists():
+        speed = relative_speed(ours.subjects()[0], ours.path(".onnx"), theirs.path(".onnx"))
+        kept.write_text(str(speed), "utf-8")
+    return float(kept.read_text("utf-8"))
+
+
 def rows_of(part: str, options: Any) -> list[report.Row]:
     known = getattr(importlib.import_module(f"export_zoo.{part}"), PARTS[part])
     names = [x for x in known if any(fnmatch.fnmatch(x, each) for each in options.only or ["*"])]
-    tasks = [Task(part, name, exporter) for exporter in EXPORTERS for name in names]
-    outcomes, rows = outcomes_of(tasks, options.again, options.processes), []
-    for name in names:
-        ours, theirs = (Task(part, name, exporter) for exporter in EXPORTERS)
-        row = report.Row(name, outcomes[ours], outcomes[theirs])
+    pairs = [[Task(part, name, exporter) for exporter in EXPORTERS] for name in names]
+    outcomes = outcomes_of([ours for ours, _ in pairs], options.again, options.processes)
+    step = options.every if part == "entries" else 1
+    rivals = [
+        theirs
+        for index, (ours, theirs) in enumerate(pairs)
+        if index % step == 0 or outcomes[ours].verdict != "right"
+    ]
+    outcomes |= outcomes_of(rivals, options.again, options.processes)
+    rows = []
+    for ours, theirs in pairs:
+        row = report.Row(ours.name, outcomes[ours], outcomes.get(theirs, Outcome("not tried")))
         if part == "architectures" and row.are_both_right:
-            row.speed = relative_speed(ours.subjects()[0], ours.path(".onnx"), theirs.path(".onnx"))
+            row.speed = speed_of(ours, theirs)
         rows.append(row)
     return rows
 
@@ -94,8 +111,17 @@ def main() -> None:
     add("--part", choices=PARTS)
     add("--only", nargs="+", metavar="PATTERN", help="names, such as bert or 'fft.*'")
     add("--again", nargs="*", choices=EXPORTERS, default=["torch_ort"], help="what is not reused")
+    add(
+        "--every",
+        type=int,
+        default=1,
+        metavar="N",
+        help="torch.onnx.export takes only every Nth entry, and all that torch_ort.export misses",
+    )
     add("--processes", type=int, default=1, metavar="N")
     options = parser.parse_args()
+    if min(options.every, options.processes) < 1:
+        parser.error("--every and --processes must be 1 or more")
     rows = {part: rows_of(part, options) for part in PARTS if options.part in (None, part)}
     if not any(rows.values()):
         sys.exit(f"tools/export-zoo: nothing is named like {options.only}")

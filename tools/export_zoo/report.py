@@ -8,7 +8,7 @@ from pathlib import Path
 
 from export_zoo.trial import Outcome
 
-VERDICTS = "right", "refused", "fails", "wrong"
+VERDICTS = "right", "refused", "fails", "wrong", "not tried"
 
 
 @dataclass

@@ -22,7 +22,8 @@ OPSET = 23
 
 @dataclass
 class Outcome:
-    # "right"; "refused" by the exporter; "fails" to load or run; "wrong" in silence; or "no sample"
+    # "right"; "refused" by the exporter; "fails" to load or run; "wrong" in silence;
+    # "no sample"; or "not tried"
     verdict: str
     detail: str = ""
     seconds: float = 0  # of processor time
@@ -45,12 +46,13 @@ def _call(subject: Subject, index: int) -> Call:
     return Call(subject.model, *subject.calls[index], None)
 
 
-def _ours(subject: Subject, path: Path) -> None:
+def _ours(subject: Subject, path: Path, opset: int | None) -> None:
     args, kwargs = subject.calls[0]
-    torch_ort.export(subject.model, args, path, subject.dynamic_axes, kwargs=kwargs)
+    axes = subject.dynamic_axes
+    torch_ort.export(subject.model, args, path, axes, kwargs=kwargs, opset_version=opset)
 
 
-def _theirs(subject: Subject, path: Path) -> None:
+def _theirs(subject: Subject, path: Path, opset: int | None) -> None:
     call = _call(subject, 0)
     axes = call.axes(subject.dynamic_axes)[0]
     shapes = tuple(dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in axes)
@@ -61,7 +63,7 @@ def _theirs(subject: Subject, path: Path) -> None:
             path,
             dynamo=True,
             dynamic_shapes=(shapes,) if any(axes) else None,
-            opset_version=OPSET,
+            opset_version=opset,
             external_data=False,
             verbose=False,
         )
@@ -107,10 +109,10 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-def try_subject(subject: Subject, exporter: str, path: Path) -> Outcome:
+def try_subject(subject: Subject, exporter: str, path: Path, opset: int | None = OPSET) -> Outcome:
     start = time.process_time()
     try:
-        EXPORTERS[exporter](subject, path)
+        EXPORTERS[exporter](subject, path, opset)
     except Exception as error:
         return Outcome("refused", _summary(error))
     outcome = Outcome("right", "", time.process_time() - start, _count(onnx.load(path).graph))
@@ -129,6 +131,9 @@ def try_subjects(subjects: Sequence[Subject], exporter: str, path: Path) -> Outc
     total = Outcome("right" if subjects else "no sample")
     for subject in subjects:
         outcome = try_subject(subject, exporter, path)
+        if outcome.verdict != "right" and exporter == "torch.onnx":
+            # Its default opset is an older one, at which it may do better.
+            outcome = try_subject(subject, exporter, path, None)
         if outcome.verdict != "right":
             return outcome
         total.seconds += outcome.seconds
@@ -149,4 +154,4 @@ def relative_speed(subject: Subject, ours: Path, theirs: Path) -> float:
 
     runs = max(round(0.02 / max(lap(0, 3), lap(1, 3))), 1)
     mine, other = map(min, zip(*((lap(0, runs), lap(1, runs)) for _ in range(15)), strict=True))
-    return other / mine
+    return float(other / mine)

@@ -28,13 +28,22 @@ class DependsOnSize(Exception):
     """The answer for a size of 1 cannot be given without knowing other sizes."""
 
 
+def _picks_a_kernel(frame: FrameType) -> bool:
+    """Transformers asks in each layer whether there is one query. Unless that decides on a causal
+    mask, both answers give the same values, and a second trace would only double the time."""
+    if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
+        return False
+    variables = frame.f_locals
+    return variables.get("attention_mask") is not None or variables.get("is_causal") is False
+
+
 def _is_deliberate() -> bool:
     frame: FrameType | None = sys._getframe(2)
     while frame is not None:
         code = frame.f_code
         is_conversion = code.co_name in _CONVERSIONS and code.co_filename == torch.__file__
         if not is_conversion and Path(code.co_filename).name not in _MESSENGERS:
-            return code.co_name in _SHAPING or not is_library(frame)
+            return code.co_name in _SHAPING or not (is_library(frame) or _picks_a_kernel(frame))
         frame = frame.f_back
     return False
 

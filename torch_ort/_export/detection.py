@@ -42,7 +42,7 @@ def _taps(
 ) -> list[tuple[Tensor, Tensor]]:
     """The two neighbours of each sample along an axis, and their weights in its bin's average.
 
-    Their shape is (regions, bins, samples). A region that needs fewer samples gives the rest no weight.
+    Their shape is (regions, bins, samples). The samples that a region does not need weigh 0.
     """
     step = (length / bins)[:, None, None]
     counts = torch.full_like(step, samples) if samples > 0 else step.ceil()

@@ -59,8 +59,9 @@ def _parts(x: Any) -> _Parts | None:
 
     def assemble(values: list[Any]) -> Any:
         twin = copy.copy(x)
+        put: Any = type(x).__setitem__ if is_indexed else object.__setattr__
         for key, value in zip(entries, values, strict=True):
-            (type(x).__setitem__ if is_indexed else object.__setattr__)(twin, key, value)
+            put(twin, key, value)
         return twin
 
     return _Parts([(str(key), each) for key, each in entries.items()], assemble, True)

@@ -28,7 +28,7 @@ _READS = {
     Tensor.__index__,
 }
 # The names of the chance of dropping and of the switch, after the input.
-_DROPOUTS = {
+_DROPOUTS: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys((F.dropout, F.dropout1d, F.dropout2d, F.dropout3d), ("p", "training")),
     **dict.fromkeys((F.alpha_dropout, F.feature_alpha_dropout), ("p", "training")),
     torch.dropout: ("p", "train"),
@@ -110,7 +110,7 @@ class ExportSteering(Steering):
         if id(x) not in self._indices:
             self._indices[id(x)] = len(self.stored), x  # which keeps its id from being reused
             self.stored.append((self._names.get(id(x), "constant"), data))
-        order = sorted(range(data.dim()), key=lambda axis: -data.stride(axis))
+        order = sorted(range(data.dim()), key=data.stride().__getitem__, reverse=True)
         like = torch.empty([data.size(axis) for axis in order], dtype=data.dtype, device=_CPU)
         if not data.is_contiguous():
             like = like.permute([order.index(axis) for axis in range(data.dim())])

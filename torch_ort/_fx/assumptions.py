@@ -29,7 +29,8 @@ def _matters(guard: Any) -> bool:
 
 def assumptions_of(examples: Iterable[torch.Tensor]) -> list[Any]:
     """Those on the sizes of these inputs."""
-    sizes = [size.node for x in examples for size in x.shape if isinstance(size, torch.SymInt)]
+    lengths: list[Any] = [size for x in examples for size in x.shape]
+    sizes = [size.node for size in lengths if isinstance(size, torch.SymInt)]
     if not sizes:
         return []
     shapes, known = sizes[0].shape_env, {x for size in sizes for x in size.expr.free_symbols}

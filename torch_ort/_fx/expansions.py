@@ -15,7 +15,7 @@ aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
 
 
-def _unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+def _unfold(x: Tensor, dim: int, size: int, step: int) -> Any:
     if x.dim() == 0:
         return x.reshape(1)[:size].clone()
     dim %= x.dim()

@@ -14,13 +14,15 @@ torch.library.define(
 ONNX_NODE = torch.ops.torch_ort.onnx_node.default
 
 
-@torch.library.register_fake("torch_ort::onnx_node")
 def _results(op: str, operands: Any, attributes: str, like: Any, unknown: str) -> list[Tensor]:
     results = [torch.empty_like(x) for x in like]
     for index, axes in enumerate(json.loads(unknown)):
         new_size, sizes = torch.library.get_ctx().new_dynamic_size, enumerate(like[index].shape)
         results[index] = like[index].new_empty([new_size() if i in axes else n for i, n in sizes])
     return results
+
+
+torch.library.register_fake("torch_ort::onnx_node", _results)
 
 
 def onnx_node(

@@ -31,10 +31,10 @@ def _max_pool1d(
     if return_indices:
         return NotImplemented
     window = (kernel_size, stride or kernel_size, padding, dilation)
-    pairs = (
+    size, step, pad, gap = (
         (n, x if isinstance(x, int) else x[0]) for n, x in zip((1, 1, 0, 1), window, strict=True)
     )
-    return F.max_pool2d(input.unsqueeze(-2), *pairs, ceil_mode=ceil_mode).squeeze(-2)
+    return F.max_pool2d(input.unsqueeze(-2), size, step, pad, gap, ceil_mode).squeeze(-2)
 
 
 def _lstm(input: Tensor, state: Any, *arguments: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import sympy
@@ -14,7 +15,7 @@ from torch_ort._writing.sizes import SizedGraph
 aten = torch.ops.aten
 
 
-def layer(*ops: Any) -> Any:
+def layer(*ops: Any) -> Callable[[Entry], Entry]:
     """Like `direct`, for float32 results that have elements."""
 
     def register(entry: Entry) -> Entry:

@@ -108,7 +108,7 @@ class Lowering:
         elif tensors_of(node):
             is_single = isinstance(example, torch.Tensor)
             wanted = [0] if is_single else [x.args[1] for x in node.users if x in self._nodes]
-            results = self._call(node, sorted({*wanted} or {0}))  # type: ignore[type-var]
+            results = self._call(node, sorted({*wanted} or {0}))
             for index, name in results.items():
                 kind = Type.of(example if is_single else example[index])
                 g.typed(name, kind)
@@ -141,7 +141,7 @@ class Lowering:
             return None
         kinds = [*map(Type.of, tensors_of(node))]
         arguments = (
-            [*fx.map_arg(x, self._argument)] if isinstance(x, list | tuple) else x  # type: ignore[misc]
+            [*fx.map_arg(x, self._argument)] if isinstance(x, list | tuple) else x
             for x in schema_arguments(node)
         )
         results = DIRECT[node.target](

@@ -57,7 +57,7 @@ class Model:
     weights: dict[str, Tensor]
 
     def fits_one_file(self) -> bool:
-        size = self.outline.ByteSize() + sum(x.nbytes for x in self.weights.values())
+        size: int = self.outline.ByteSize() + sum(x.nbytes for x in self.weights.values())
         return size < PROTOBUF_LIMIT
 
     def to_bytes(self) -> bytes:

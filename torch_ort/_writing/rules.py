@@ -43,7 +43,7 @@ def _with_tensors_for(op: OpOverload, positions: list[int]) -> OpOverload:
             if all("Tensor" in kinds[i] for i in positions) and all(
                 "Tensor" in kind for kind, new in zip(kinds, is_new, strict=True) if new
             ):
-                return form  # type: ignore[no-any-return]
+                return form
     raise NotLowerable(f"its `{names[positions[0]]}` comes from a dynamic size or a tensor's value")
 
 

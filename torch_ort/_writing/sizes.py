@@ -84,7 +84,7 @@ class SizedGraph(Graph):
         return self.add("Squeeze", self.number(term, dtype))
 
     def vector(self, terms: Sequence[Any]) -> str:
-        parts = []
+        parts: list[str] = []
         for is_static, run in itertools.groupby(map(sympy.sympify, terms), lambda x: x.is_Number):
             sizes = list(run)
             parts += [self.constant([*map(int, sizes)])] if is_static else map(self.number, sizes)
