@@ -1,20 +1,42 @@
 """Times all-MiniLM-L6-v2 on "ort" against a stock ONNX Runtime session, in alternating laps."""
 
 import argparse
-import functools
 import statistics
+import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import onnxruntime
 import torch
 from huggingface_hub import hf_hub_download
-from timing import seconds
 
 import torch_ort.eager
 
 SHAPES = (1, 16), (1, 128), (8, 128)
 WARM_UPS = 6  # the fourth run freezes the weights
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    """Processor time leaves out other programs, but would count the spinning of idle threads."""
+    clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+    start = clock()
+    work()
+    return clock() - start
+
+
+def inputs_of(shape: tuple[int, int]) -> dict[str, torch.Tensor]:
+    ids = torch.randint(1000, 9000, shape)
+    return {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+
+
+def ask(session: Any, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    return torch.from_numpy(session.run(None, {name: x.numpy() for name, x in inputs.items()})[0])
+
+
+@torch.no_grad()
+def call(module: Any, inputs: dict[str, torch.Tensor]) -> Any:
+    return module(**{name: x.to("ort") for name, x in inputs.items()}).cpu()
 
 
 def race(name: str, theirs: Callable[[], Any], ours: Callable[[], Any], laps: int) -> None:
@@ -44,23 +66,21 @@ def main() -> None:
         torch.ort.synchronize()  # type: ignore[attr-defined]
         return module
 
-    @torch.no_grad()
-    def run(inputs: dict[str, torch.Tensor]) -> Any:
-        return module(**{name: x.to("ort") for name, x in inputs.items()}).cpu()
-
     print("| work | session, ms | module, ms | speed (quartiles) |\n| --- | --- | --- | --- |")
     race("loading", open_session, load, 5)
+    first = inputs_of(SHAPES[0])
+    name = "loading, and a first answer"
+    race(name, lambda: ask(open_session(), first), lambda: call(load(), first), 5)
     session, module = open_session(), load()
     if options.compile:
         module = torch.compile(module, backend="ort")
     for shape in SHAPES:
-        ids = torch.randint(1000, 9000, shape)
-        inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-        theirs = functools.partial(session.run, None, {k: x.numpy() for k, x in inputs.items()})
+        inputs = inputs_of(shape)
+        theirs, ours = partial(ask, session, inputs), partial(call, module, inputs)
         for _ in range(WARM_UPS):
-            difference = (run(inputs) - torch.from_numpy(theirs()[0])).abs().max()
+            difference = (ours() - theirs()).abs().max()
         name = f"{shape[0]} × {shape[1]} tokens, at most {difference:.0e} apart"  # noqa: RUF001
-        race(name, theirs, functools.partial(run, inputs), options.laps)
+        race(name, theirs, ours, options.laps)
     assert not torch_ort.stats()["fallbacks"]
 
 

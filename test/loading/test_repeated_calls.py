@@ -1,7 +1,11 @@
-"""What makes a call quick: idioms that become one op, replays, and weights that are packed once."""
+"""What makes a call quick: idioms that become one op, and replays."""
+
+import math
+from unittest import mock
 
 import pytest
 import torch
+import torch.nn.functional as F
 from onnx_support import ORT, answers, model_of
 from support import count, to_cpu
 from torch import randn, tensor
@@ -9,6 +13,7 @@ from torch.testing import assert_close
 
 import torch_ort
 from torch_ort._onnx.interpreter import Interpreter
+from torch_ort._onnx.ops.attention import SPELLED_OUT
 
 BLOCK = """
     p = MatMul(x, w) q = Add(b, p)
@@ -41,6 +46,42 @@ def test_only_a_whole_idiom_becomes_one_op(make, ops):
     found = {node.op for node in module._program.interpreter.graph.nodes}
     assert found & {"Gemm", "Gelu", "LayerNormalization"} == ops
     assert_close(module(x), answers(model, x), atol=1e-4, rtol=1e-4)
+
+
+def attention(scores="s = Div(p, c) m = Add(s, mask)", axis="<axis=3>", opset=11, c=2.5):
+    body = f"p = MatMul(q, k) {scores} w = Softmax{axis}(m) y = MatMul(w, v)"
+    inputs = ", ".join(f"float[?, ?, ?, ?] {name}" for name in ("q", "k", "v", "mask"))
+    return model_of(f"({inputs}) => (float[?, ?, ?, ?] y)", body, opset, c=tensor(c))
+
+
+@pytest.mark.parametrize(
+    ("make", "heads", "is_idiom", "is_kernel"),
+    [
+        (attention, 3, True, True),
+        (attention, 1, True, False),
+        (lambda: attention("s = Mul(c, p) m = Add(mask, s)", "", 13), 3, True, True),
+        (lambda: attention("m = Add(p, mask)"), 3, True, True),
+        (lambda: attention("m = Mul(p, c)"), 3, True, True),
+        (lambda: attention(axis=""), 3, True, False),
+        (lambda: attention(axis="<axis=2>", opset=13), 3, True, False),
+        (lambda: attention(c=-2.5), 3, False, False),
+        (lambda: attention("s = Div(c, p) m = Add(s, mask)"), 3, False, False),
+    ],
+)
+@torch.no_grad()
+def test_attention_in_pieces_keeps_its_meaning(make, heads, is_idiom, is_kernel, device):
+    """Of the sequences, one is hidden in part, one by a finite mask, and one by an infinite one."""
+    model, mask = make(), torch.zeros(3, 1, 1, 5)
+    mask[0, ..., 3:], mask[1], mask[2] = -math.inf, torch.finfo().min, -math.inf
+    inputs = randn(3, 3, 4, 8), randn(3, heads, 8, 5), randn(3, heads, 5, 6), mask
+    module, on_cpu = torch_ort.load_onnx(model).to(device), torch_ort.load_onnx(model)
+    assert ([x.op for x in module._program.interpreter.graph.nodes] == [SPELLED_OUT]) == is_idiom
+    attend = F.scaled_dot_product_attention
+    with mock.patch.object(F, attend.__name__, side_effect=attend) as kernel:
+        y = to_cpu(module(*(x.to(device) for x in inputs)))
+    for actual in y, on_cpu(*inputs):
+        assert_close(actual, answers(model, *inputs), atol=1e-4, rtol=1e-4, equal_nan=True)
+    assert (kernel.called, count("fallbacks")) == (is_kernel, {})
 
 
 @pytest.fixture
@@ -80,7 +121,7 @@ def test_a_replay_follows_the_mode_and_names_a_node_that_fails():
 
 
 @torch.no_grad()
-def test_a_packed_weight_is_seen_to_change():
+def test_a_weight_is_seen_to_change():
     model = model_of(
         "(float[n, 256] x) => (float[n, 256] y)", "h = MatMul(x, w) y = Relu(h)", w=randn(256, 256)
     )
@@ -90,4 +131,4 @@ def test_a_packed_weight_is_seen_to_change():
         for _ in range(6):
             y = to_cpu(module(x.to(ORT)))
             assert_close(y, factor * answers(model, x), atol=1e-4, rtol=1e-4)
-    assert count("graphs_specialized") >= 1 and count("fallbacks") == {}
+    assert count("fallbacks") == {}

@@ -102,7 +102,8 @@ def from_array(array: np.ndarray[Any, Any]) -> Tensor:
     if name in CARRIED:
         return torch.from_numpy(array.astype(str(dtype).removeprefix("torch.")))
     if array.dtype.isbuiltin == 1:
-        return torch.from_numpy(array.copy())
+        # NumPy's own copy would ask for huge pages, which a busy system is slow to find.
+        return torch.tensor(np.asarray(array, order="C"), device="cpu")
     return torch.from_numpy(array.view(f"i{array.itemsize}").copy()).view(dtype)
 
 

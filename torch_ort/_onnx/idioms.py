@@ -10,6 +10,7 @@ from onnx import TensorProto
 from torch_ort._onnx import dtypes
 from torch_ort._onnx.graph import Graph, Node
 from torch_ort._onnx.known import Known
+from torch_ort._onnx.ops.attention import SPELLED_OUT
 
 # A pattern is an op with the patterns of its inputs, a number, or a name for any value.
 Pattern = tuple[Any, ...] | float | str
@@ -18,11 +19,15 @@ Match = tuple[dict[str, str], frozenset[Node]]
 _CENTRED = "Sub", "x", ("ReduceMean", "x")
 _DEVIATION = "Sqrt", ("Add", ("ReduceMean", ("Pow", _CENTRED, 2.0)), "epsilon")
 _TWICE_GATE = "Add", ("Erf", ("Div", "x", math.sqrt(2))), 1.0
+_PRODUCT = "MatMul", "query", "keys"
+_SCORES: list[Pattern] = [("Div", _PRODUCT, "divisor"), ("Mul", _PRODUCT, "factor"), _PRODUCT]
+_MASKED: list[Pattern] = [("Add", scores, "mask") for scores in _SCORES]
 _IDIOMS: list[tuple[str, Pattern]] = [
     ("LayerNormalization", ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "scale"), "bias")),
     ("Gelu", ("Mul", ("Mul", "x", _TWICE_GATE), 0.5)),
     ("Gelu", ("Mul", "x", ("Mul", _TWICE_GATE, 0.5))),
     ("Gemm", ("Add", ("MatMul", "x", "weight"), "bias")),
+    *((SPELLED_OUT, ("MatMul", ("Softmax", x), "value")) for x in (*_MASKED, *_SCORES)),
 ]
 
 
@@ -49,6 +54,8 @@ class _Finder:
     def _fused(self, root: Node, op: str, names: dict[str, str]) -> Node | None:
         if op == "Gelu":
             return root.replaced(op, [names["x"]], {})
+        if op == SPELLED_OUT:
+            return self._attention(root, names)
         if op == "LayerNormalization":
             epsilon, inputs = self._number(names["epsilon"]), ["x", "scale", "bias"]
             fused = root.replaced(op, [names[x] for x in inputs], {"epsilon": epsilon})
@@ -59,6 +66,13 @@ class _Finder:
         is_layer = len(weight.dims) == 2 and list(bias.dims) == list(weight.dims)[1:]
         inputs = [names["x"], names["weight"], names["bias"]]
         return root.replaced(op, inputs, {}) if is_layer else None
+
+    def _attention(self, root: Node, names: dict[str, str]) -> Node | None:
+        numbers = {x: self._number(names[x]) for x in ("factor", "divisor") if x in names}
+        if not all(x is not None and 0 < x < math.inf for x in numbers.values()):
+            return None
+        inputs = [names[x] for x in ("query", "keys", "value", "mask") if x in names]
+        return root.replaced(SPELLED_OUT, inputs, numbers | self._makers[root.inputs[0]].attributes)
 
     def _number(self, name: str) -> float | None:
         value = self._constants.get(name)
@@ -92,7 +106,7 @@ def fuse(graph: Graph, constants: Mapping[str, Known], stored: Mapping[str, Tens
     finder, nodes, gone = _Finder(graph, constants, stored), [], set[Node]()
     for node in reversed(graph.nodes):
         if node not in gone:
-            found = finder.find(node) if node.op in ("Add", "Mul") else None
+            found = finder.find(node) if node.op in ("Add", "Mul", "MatMul") else None
             fused, parts = found or (node, frozenset())
             nodes.append(fused)
             gone |= parts

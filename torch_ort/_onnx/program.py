@@ -3,6 +3,7 @@
 import uuid
 import weakref
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import onnx
@@ -17,6 +18,7 @@ from torch_ort._onnx.replay import Recorder, Replay
 
 PROGRAMS = weakref.WeakValueDictionary[str, "Program"]()
 _MOST_REPLAYS = 256
+_SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 
 
 class Program:
@@ -84,7 +86,7 @@ def _signature(arguments: Sequence[Any], device: torch.device, training: bool) -
         return None
     casts = device.type != "meta" and torch.is_autocast_enabled(device.type)
     modes = training, torch.is_grad_enabled(), casts and torch.get_autocast_dtype(device.type)
-    return device, modes, kinds, *[(x.shape, x.dtype) for x in arguments]
+    return device, modes, kinds, tuple(map(_SHAPE, arguments)), tuple(map(_DTYPE, arguments))
 
 
 def _plain(value: Value, device: torch.device) -> Any:

@@ -9,7 +9,9 @@ from torch import Tensor
 
 from torch_ort._onnx import dtypes
 from torch_ort._onnx.ops.shapes import pad_last
-from torch_ort._onnx.table import Context, one_of, op
+from torch_ort._onnx.table import OPS, Context, one_of, op
+
+SPELLED_OUT = "attention in pieces"  # no op of a file
 
 
 def split_heads(x: Tensor, count: int) -> Tensor:
@@ -62,7 +64,7 @@ def attend(
 ) -> Tensor:
     if softcap > 0:
         return stages(query, key, bias, scale, softcap)[3] @ _shared(value, query)
-    mask = None if bias is None else bias[(None,) * (4 - bias.dim())]
+    mask = bias if bias is None or bias.dim() == 4 else bias[(None,) * (4 - bias.dim())]
     is_grouped = bool(query.size(1) != key.size(1))
     return F.scaled_dot_product_attention(
         query, key, value, mask, scale=scale, enable_gqa=is_grouped
@@ -126,6 +128,45 @@ def attention(
         scores = stages(query, key, bias, scale, softcap, precision)
         y, shown = scores[3] @ _shared(value, query), scores[qk_matmul_output_mode]
     return merge_heads(y) if is_flat else y, key, value, shown
+
+
+def _suits_kernel(query: Tensor, keys: Tensor, value: Tensor, mask: Tensor | None) -> bool:
+    """Its gradients would differ for a row that a large finite mask hides entirely."""
+    if query.device.type != "ort" or torch.is_grad_enabled():
+        return False
+    tensors = [query, keys, value, *([] if mask is None else [mask])]
+    if any(x.dim() != 4 or x.dtype != torch.float32 or x.numel() == 0 for x in tensors):
+        return False
+    scores = *query.shape[:3], keys.size(3)
+    fits = mask is None or all(a in (b, 1) for a, b in zip(mask.shape, scores, strict=True))
+    return fits and query.shape[:2] == keys.shape[:2] == value.shape[:2]
+
+
+@op(SPELLED_OUT)
+def attend_as_spelled(
+    query: Tensor,
+    keys: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    factor: float = 1.0,
+    divisor: float = 1.0,
+    axis: int | None = None,
+    context: Context,
+) -> Tensor:
+    """Softmax(query @ keys * factor / divisor + mask) @ value, which `idioms.py` finds."""
+    is_last = axis in (3, -1) or (axis is None and context.opset >= 13)
+    if is_last and _suits_kernel(query, keys, value, mask):
+        y = attend(query, keys.mT, value, mask, factor / divisor)
+        # The kernel gives zeros for a row that is all -inf, and Softmax gives NaN.
+        return y if mask is None else y + mask.amax(-1, keepdim=True) * 0
+    scores = query @ keys
+    scores = scores if factor == 1 else scores * factor
+    scores = scores if divisor == 1 else scores / divisor
+    weights: Tensor = OPS["Softmax"](
+        scores if mask is None else scores + mask, axis, context=context
+    )
+    return weights @ value
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:

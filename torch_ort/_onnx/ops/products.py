@@ -6,40 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._native import ops
 from torch_ort._onnx.dtypes import widened
 from torch_ort._onnx.ops.reductions import log_softmax
 from torch_ort._onnx.table import op, require
 
-_MOST_THIN_ROWS = 4
-
-
-def _wants_packing(x: Tensor, weight: Tensor) -> bool:
-    return (
-        type(weight) is torch.nn.Parameter
-        and weight.device.type == "ort"
-        and not (torch.is_grad_enabled() or torch.is_autocast_enabled("ort"))
-        and (weight.dim(), weight.dtype) == (2, torch.float32)
-        and x.numel() > _MOST_THIN_ROWS * weight.size(0) > 0
-        and ops.executor(weight.device.index) == "cpu"
-    )
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """ONNX's weights are [inputs, outputs], which the `cpu` executor would pack at every run.
-
-    It packs a convolution's only once, so there the product is written as one.
-    """
-    if not _wants_packing(x, weight):
-        return torch.matmul(x, weight) if bias is None else F.linear(x, weight.t(), bias)
-    image = x.reshape(1, -1, 1, x.size(-1)).permute(0, 3, 1, 2)
-    y = torch.conv2d(image, weight.t().view(*weight.shape[::-1], 1, 1), bias)
-    return y.permute(0, 2, 3, 1).reshape(*x.shape[:-1], weight.size(1))
-
 
 @op("MatMul")
 def multiply(a: Tensor, b: Tensor) -> Tensor:
-    return linear(a, b)
+    return torch.matmul(a, b)
 
 
 @op("Gemm")
@@ -56,7 +30,7 @@ def gemm(
     require(b.dim() == 2, "a second operand that is not a matrix")
     is_layer = c is not None and c.shape == (b.size(0 if transB else 1),) and alpha == beta == 1
     if is_layer and not transA and a.is_floating_point():
-        return F.linear(a, b, c) if transB else linear(a, b, c)
+        return F.linear(a, b if transB else b.t(), c)
     a, b = a.mT if transA and a.dim() > 1 else a, b.t() if transB else b
     if c is not None and a.dim() == 2 and a.is_floating_point():
         return torch.addmm(c, a, b, alpha=alpha, beta=beta)

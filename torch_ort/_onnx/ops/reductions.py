@@ -67,7 +67,8 @@ def _along_rows(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tens
     def run(x: Tensor, axis: int | None = None, *, context: Context) -> Tensor:
         if context.opset >= 13:
             return function(x, -1 if axis is None else axis)
-        return function(x.flatten(1 if axis is None else axis), -1).reshape(x.shape)
+        rows = x.flatten(1 if axis is None else axis)
+        return function(x, -1) if rows.dim() == x.dim() else function(rows, -1).reshape(x.shape)
 
     return run
 
