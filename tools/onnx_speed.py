@@ -67,10 +67,10 @@ def main() -> None:
         return module
 
     print("| work | session, ms | module, ms | speed (quartiles) |\n| --- | --- | --- | --- |")
-    race("loading", open_session, load, 5)
+    race("loading", open_session, load, options.laps)
     first = inputs_of(SHAPES[0])
     name = "loading, and a first answer"
-    race(name, lambda: ask(open_session(), first), lambda: call(load(), first), 5)
+    race(name, lambda: ask(open_session(), first), lambda: call(load(), first), options.laps)
     session, module = open_session(), load()
     if options.compile:
         module = torch.compile(module, backend="ort")
