@@ -1,5 +1,7 @@
 """What has no rule, and is written with ONNX's own ops."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -37,6 +39,25 @@ def assign(x):
 def test_sizes_that_depend_on_values(path, function):
     examples = [(torch.randn(4, 3),), (torch.randn(7, 3),), (-torch.rand(2, 3),)]
     assert_exported_like_eager(path, function, examples, ROWS)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32])
+@pytest.mark.parametrize("unique", [torch.unique, torch.unique_consecutive])
+def test_unique_rows(path, unique, dtype):
+    examples = [(torch.randint(-1, 1, (n, 2)).to(dtype),) for n in (9, 20, 1)]
+    function = functools.partial(unique, return_inverse=True, return_counts=True, dim=0)
+    assert_exported_like_eager(path, function, examples, ROWS)
+
+
+def test_a_row_with_nan_is_unique(path):
+    rows = torch.tensor([[1], [1], [torch.nan], [torch.nan]])
+    assert_exported_like_eager(path, lambda x: x.unique(dim=0), [(rows,)])
+
+
+def test_a_transposed_convolution_with_more_output_padding_than_stride(path):
+    layer = nn.ConvTranspose2d(2, 4, 3, (1, 2), (1, 2), (2, 3), groups=2, dilation=4)
+    examples = [(torch.randn(2, 2, h, w),) for h, w in [(4, 5), (7, 3)]]
+    assert_exported_like_eager(path, layer, examples, {0: {2: "height", 3: "width"}})
 
 
 def test_cond_runs_only_the_branch_that_it_takes(path):
@@ -176,6 +197,51 @@ def test_nms_and_roi_align(path, samples, aligned, opset):
     examples = [(torch.randn(1, 2, 8, 8), boxes(n), torch.randn(n)) for n in (20, 7, 1)]
     axes = {1: {0: "boxes"}, 2: {0: "boxes"}}
     assert_exported_like_eager(path, function, examples, axes, opset, rtol=1e-4, atol=1e-5)
+
+
+def test_batched_nms(path):
+    def function(regions, scores, classes):
+        sure = scores > 0
+        return torchvision.ops.batched_nms(regions[sure], scores[sure], classes[sure], 0.3)
+
+    examples = [(boxes(n), torch.randn(n), torch.randint(3, (n,))) for n in (20, 40)]
+    examples.append((boxes(3), -torch.rand(3), torch.arange(3)))
+    assert_exported_like_eager(path, function, examples, {i: {0: "boxes"} for i in range(3)})
+
+
+def test_random_integers_and_slopes_cover_their_ranges(path):
+    def function(x):
+        slopes = -F.rrelu(x - 1, 0.25, 0.5, training=True)
+        return torch.randint(-2, 3, x.shape), slopes, torch.normal(3.0, 2.0, x.shape)
+
+    torch_ort.export(function, torch.zeros(20_000), path)
+    integers, slopes, normal = run(path, torch.zeros(20_000))
+    assert_close((integers + 2).bincount() / 20_000, torch.full((5,), 0.2), rtol=0, atol=0.02)
+    moments = torch.stack([slopes.min(), slopes.max(), normal.mean(), normal.std()])
+    assert_close(moments, torch.tensor([0.25, 0.5, 3, 2]), rtol=0.04, atol=0)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"scale_factor": (0.7, 1.3)}, {"size": (4, 13), "align_corners": True}, {"size": (4, 5)}],
+)
+def test_antialiased_resizing(path, options):
+    function = functools.partial(F.interpolate, mode="bilinear", antialias=True, **options)
+    assert_exported_like_eager(path, function, [(torch.randn(2, 3, 11, 9),)])
+
+
+def test_a_log_determinant_whose_determinant_is_out_of_range(path):
+    examples = [((torch.eye(5) * 4 + torch.rand(5, 5)) * scale,) for scale in (1e20, -1e-20, 0)]
+    assert_exported_like_eager(path, torch.linalg.slogdet, examples)
+
+
+def test_choices_keep_the_sign_of_zero(path):
+    def function(x, mask):
+        fills = x.masked_fill(~mask, 2), x.masked_fill(mask, -0.0), torch.where(mask, x, 2)
+        return [1 / each for each in fills]
+
+    examples = [(torch.tensor([0.0, -0.0, 0.0, -0.0]), torch.arange(4) < 2)]
+    assert_exported_like_eager(path, function, examples)
 
 
 def test_attention_with_a_row_that_sees_nothing(path):

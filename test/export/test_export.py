@@ -115,3 +115,11 @@ def test_a_write_that_fails_keeps_the_old_file(path):
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+def test_hooks_that_a_trace_installs_are_removed(path):
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=9, num_hidden_layers=2, **sizes)
+    model, tokens = transformers.BertModel(config).eval(), torch.tensor([[1, 2]])
+    torch_ort.export(model, tokens, path, kwargs={"output_hidden_states": True})
+    assert len(model(tokens, output_hidden_states=True).hidden_states) == 3

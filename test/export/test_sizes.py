@@ -129,3 +129,17 @@ def test_one_dimensional_pooling_leaves_its_length_dynamic(path, pool):
 def test_an_axis_that_the_code_fixes_is_refused_with_its_line(path):
     with pytest.raises(ValueError, match=r"'rows' cannot be dynamic.* 4 there, at .*test_sizes.py"):
         torch_ort.export(lambda x: x + torch.ones(4, 3), torch.ones(4, 3), path, ROWS)
+
+
+def test_a_feature_map_may_shrink_to_one_pixel(path):
+    model = nn.Sequential(
+        *(nn.Conv2d(2, 4, 3, 2, 1), nn.GroupNorm(2, 4), nn.Conv2d(4, 4, 1, 2), nn.SiLU())
+    ).eval()
+
+    def function(x):
+        y = model(x)
+        return F.layer_norm(y.permute(0, 2, 3, 1), [4]) * 2, y.mean((2, 3)), y.flatten(2)
+
+    examples = [(torch.randn(2, 2, h, w),) for h, w in [(16, 21), (3, 9), (10, 4), (4, 3)]]
+    axes = {0: {2: "height", 3: "width"}}
+    assert_exported_like_eager(path, function, examples, axes, rtol=1e-4, atol=1e-4)

@@ -7,7 +7,7 @@ from export_zoo.subject import Subject
 from export_zoo.trial import try_subjects
 
 
-@pytest.mark.parametrize("name", ["gpt2", "t5", "mixtral", "wav2vec2", "yolos", "efficientnet_gn"])
+@pytest.mark.parametrize("name", ["gpt2", "t5", "mixtral", "whisper", "yolos", "efficientnet_gn"])
 def test_an_architecture(name, path):
     outcome = try_subjects(architectures.subjects_of(name), "torch_ort", path)
     assert outcome.verdict == "right", outcome.detail
@@ -19,6 +19,8 @@ def test_an_architecture(name, path):
         *("as_strided", "copysign", "diagonal_scatter", "fft.irfft2", "index_put", "linalg.det"),
         *("nn.functional.conv_transpose2d", "nn.functional.grid_sample", "nonzero", "unfold"),
         *("nn.functional.interpolate.bicubic", "_upsample_bilinear2d_aa", "unique"),
+        *("_batch_norm_with_update", "dist", "isinf", "ldexp", "logdet", "narrow_copy", "signbit"),
+        *("nn.functional.bilinear", "empty_strided", "resize_as_", "unbind_copy"),
     ],
 )
 def test_an_entry(name, path):

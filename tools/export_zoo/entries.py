@@ -3,6 +3,7 @@
 from typing import Any
 
 import torch
+from opinfo.expectations import UNINITIALIZED
 from opinfo.samples import call_of, spread, tensors_in
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -23,6 +24,17 @@ class _Watch(TorchDispatchMode):
         return func(*args, **(kwargs or {}))
 
 
+class _Module(torch.nn.Module):
+    """Both exporters get a module in eval mode, in which a dropout that is asked for is meant."""
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.function(*tensors)
+
+
 def _subject(op: Any, sample: Any) -> Subject | None:
     call = call_of(sample)
 
@@ -38,12 +50,13 @@ def _subject(op: Any, sample: Any) -> Subject | None:
     try:
         with _Watch() as watch:
             results = tensors_in(function(*map(torch.clone, inputs)))
-    except (RuntimeError, IndexError):  # as_strided reaches outside its copied input
+    except (RuntimeError, IndexError, AssertionError):
+        # as_strided reaches outside its copied input, and jiterator needs a GPU.
         return None
     if not any(x.layout == torch.strided and x.numel() for x in results):
         return None
-    has_values = not watch.draws and not op.has_nondeterministic_output
-    return Subject(function, [(tuple(inputs), {})], has_values=has_values)
+    has_values = not watch.draws and op.name not in UNINITIALIZED
+    return Subject(_Module(function).eval(), [(tuple(inputs), {})], has_values=has_values)
 
 
 def subjects_of(name: str) -> list[Subject]:

@@ -16,6 +16,7 @@ from torch import Tensor
 import torch_ort
 from export_zoo.subject import Subject
 from torch_ort._export.signature import Call, as_real, results_of
+from torch_ort._export.verification import from_ort, to_ort
 
 OPSET = 23
 
@@ -80,7 +81,7 @@ def open_session(path: Path) -> onnxruntime.InferenceSession:
 
 def feed(session: onnxruntime.InferenceSession, subject: Subject, index: int) -> dict[str, Any]:
     slots = zip(session.get_inputs(), _call(subject, index).examples, strict=True)
-    return {slot.name: x.contiguous().numpy() for slot, x in slots}
+    return {slot.name: to_ort(x) for slot, x in slots}
 
 
 def _compare(actual: Sequence[Any], subject: Subject, index: int) -> None:
@@ -88,8 +89,8 @@ def _compare(actual: Sequence[Any], subject: Subject, index: int) -> None:
     with torch.no_grad():
         results = results_of(call([x.clone() for x in call.examples]))
     assert len(actual) == len(results), f"{len(actual)} outputs for {len(results)} results"
-    for array, leaf in zip(actual, results, strict=True):
-        got, expected = torch.from_numpy(array), as_real(leaf.tensor)
+    for value, leaf in zip(actual, results, strict=True):
+        got, expected = from_ort(value), as_real(leaf.tensor)
         if not subject.has_values:
             got, expected = torch.zeros_like(got), torch.zeros_like(expected)
         is_real = expected.is_floating_point() and expected.numel() > 0
@@ -119,7 +120,8 @@ def try_subject(subject: Subject, exporter: str, path: Path, opset: int | None =
     try:
         session = open_session(path)
         for index in range(len(subject.calls)):
-            _compare(session.run(None, feed(session, subject, index)), subject, index)
+            inputs = feed(session, subject, index)
+            _compare(session.run_with_ort_values(None, inputs), subject, index)
     except Exception as error:
         outcome.verdict = "wrong" if isinstance(error, AssertionError) else "fails"
         outcome.detail = _summary(error)
@@ -149,7 +151,7 @@ def relative_speed(subject: Subject, ours: Path, theirs: Path) -> float:
     def lap(side: int, runs: int) -> float:
         start = time.process_time()
         for _ in range(runs):
-            sessions[side].run(None, feeds[side])
+            sessions[side].run_with_ort_values(None, feeds[side])
         return (time.process_time() - start) / runs
 
     runs = max(round(0.02 / max(lap(0, 3), lap(1, 3))), 1)

@@ -37,15 +37,19 @@ def _picks_a_kernel(frame: FrameType) -> bool:
     return variables.get("attention_mask") is not None or variables.get("is_causal") is False
 
 
-def _is_deliberate() -> bool:
-    frame: FrameType | None = sys._getframe(2)
-    while frame is not None:
+def _asker() -> FrameType:
+    frame = sys._getframe(2)
+    while frame.f_back is not None:
         code = frame.f_code
         is_conversion = code.co_name in _CONVERSIONS and code.co_filename == torch.__file__
         if not is_conversion and Path(code.co_filename).name not in _MESSENGERS:
-            return code.co_name in _SHAPING or not (is_library(frame) or _picks_a_kernel(frame))
+            break
         frame = frame.f_back
-    return False
+    return frame
+
+
+def _is_deliberate(frame: FrameType) -> bool:
+    return frame.f_code.co_name in _SHAPING or not (is_library(frame) or _picks_a_kernel(frame))
 
 
 class Decisions(ShapeEnv):
@@ -60,13 +64,19 @@ class Decisions(ShapeEnv):
     def evaluate_sym_node(
         self, sym_node: Any, size_oblivious: bool = False, fallback_value: bool | None = None
     ) -> Any:
-        term = sym_node.expr
+        term, asker = sym_node.expr, _asker()
         is_question = sym_node.pytype is bool and term.free_symbols
-        is_watched = is_question and not free_unbacked_symbols(term) and _is_deliberate()
+        is_watched = is_question and not free_unbacked_symbols(term) and _is_deliberate(asker)
         usual = self._maybe_evaluate_static(term) if is_watched else None
         if usual is not None:
             return self._answer_for_ones(term, usual)
+        count, ranges = len(self.guards), dict(self.var_to_range)
         answer = super().evaluate_sym_node(sym_node, size_oblivious, fallback_value)
+        # A new guard names this method as its place. One that narrowed a range keeps it, and so is
+        # checked: it may answer later questions.
+        if len(self.guards) > count and ranges == self.var_to_range:
+            place: Any = f"{asker.f_code.co_filename} in {asker.f_code.co_name}"
+            self.guards[count:] = [each._replace(sloc=place) for each in self.guards[count:]]
         if is_watched:
             self.assumed[term if answer else sympy.Not(term)] = None
         for symbol in term.free_symbols & self.replacements.keys():

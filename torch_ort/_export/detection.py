@@ -1,6 +1,10 @@
 """The ops of torchvision that detectors use."""
 
+import contextlib
+import sys
+from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -18,6 +22,22 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Any:
     )
     operands = [boxes[None], scores[None, None], *limits]
     return onnx_node("NonMaxSuppression", operands, [template([0, 3], torch.int64)], [[0]])[0][:, 2]
+
+
+def batched_nms(boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float) -> Any:
+    """With no branch on the number of boxes. Each class is moved to a region of its own."""
+    corners = torch.cat([boxes.flatten(), boxes.new_zeros(1)])
+    offsets = idxs.to(boxes.dtype) * (corners.max() - corners.min() + 1)
+    return torch.ops.torchvision.nms(boxes + offsets[:, None], scores, iou_threshold)
+
+
+@contextlib.contextmanager
+def without_branches() -> Iterator[None]:
+    """torchvision's `batched_nms` is plain Python, which no mode is told about."""
+    with contextlib.ExitStack() as stack:
+        for name in {"torchvision.ops", "torchvision.ops.boxes"} & sys.modules.keys():
+            stack.enter_context(mock.patch.object(sys.modules[name], "batched_nms", batched_nms))
+        yield
 
 
 def roi_align(

@@ -44,6 +44,11 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     return product if bias is None or product is NotImplemented else product + bias
 
 
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    product = (torch.einsum("...i,oij->...oj", input1, weight) * input2.unsqueeze(-2)).sum(-1)
+    return product if bias is None else product + bias
+
+
 def _vector(numbers: Sequence[Any], dtype: torch.dtype) -> Tensor:
     if all(isinstance(each, int | float) for each in numbers):
         return torch.tensor(numbers, dtype=dtype)
@@ -178,6 +183,7 @@ def _stft(
 LAYERS: dict[Any, Any] = {
     **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
     F.linear: _linear,
+    F.bilinear: _bilinear,
     F.interpolate: _interpolate,
     torch.lstm: functools.partial(_recurrent, "LSTM", (0, 3, 1, 2), {}),
     torch.gru: functools.partial(_recurrent, "GRU", (1, 0, 2), {"linear_before_reset": 1}),

@@ -15,6 +15,8 @@ from torch_ort._integrations import caches
 Path = tuple[str, ...]
 # What these hold is part of the code, and no value that is passed.
 _CODE = type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module
+# What these hold belongs to the tracer.
+_NUMBERS = torch.SymInt, torch.SymFloat, torch.SymBool
 
 
 class Leaf(NamedTuple):
@@ -44,7 +46,7 @@ def _attributes(x: Any) -> dict[str, Any]:
 
 
 def _parts(x: Any) -> _Parts | None:
-    if isinstance(x, (Tensor, *_CODE)):
+    if isinstance(x, (Tensor, *_CODE, *_NUMBERS)):
         return None
     if (kind := pytree.SUPPORTED_NODES.get(pytree._get_node_type(x))) is not None:
         children, context = kind.flatten_fn(x)

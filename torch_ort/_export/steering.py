@@ -83,7 +83,11 @@ class ExportSteering(Steering):
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
-        with super().tracing(), mock.patch.object(F, _ATTENTION.__name__, attend_dynamic):
+        with (
+            super().tracing(),
+            mock.patch.object(F, _ATTENTION.__name__, attend_dynamic),
+            detection.without_branches(),
+        ):
             yield
 
     def updated(self) -> list[Tensor]:

@@ -191,6 +191,8 @@ def _hints_to_try(example: Mapping[Axis, int]) -> Iterator[dict[Axis, int]]:
     yield {axis: max(size, 2) for axis, size in example.items()}
     if any(example.values()):
         yield {axis: max(2 * size, 2) for axis, size in example.items()}
+    if 1 in example.values():
+        yield {axis: max(3 * size, 3) for axis, size in example.items()}
     if 0 in example.values():
         for grown in (axis for axis, size in example.items() if size > 1):
             yield {axis: max(size, 2) + 2 * (axis == grown) for axis, size in example.items()}

@@ -25,14 +25,14 @@ class VerificationError(RuntimeError):
     """The model that was written does not compute what PyTorch does."""
 
 
-def _to_ort(x: Tensor) -> onnxruntime.OrtValue:
+def to_ort(x: Tensor) -> onnxruntime.OrtValue:
     """NumPy lacks some dtypes, so each travels as the integer of its width."""
     bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[x.itemsize]
     array = x.cpu().contiguous().view(bits).numpy()
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, CODES[x.dtype])
 
 
-def _from_ort(value: onnxruntime.OrtValue) -> Tensor:
+def from_ort(value: onnxruntime.OrtValue) -> Tensor:
     dtype = DTYPES[value.element_type()]
     return torch.from_dlpack(value) if dtype == torch.bfloat16 else torch.from_numpy(value.numpy())
 
@@ -126,7 +126,7 @@ class Verifier:
 
     def _compare(self, sizes: Mapping[Axis, int], expected: Sequence[Tensor]) -> None:
         where = ", ".join(f"{name}={size}" for (name, _), size in sizes.items()) or "the example"
-        feed = dict(zip(self._call.names, map(_to_ort, self._inputs(sizes)), strict=True))
+        feed = dict(zip(self._call.names, map(to_ort, self._inputs(sizes)), strict=True))
         try:
             values = self._session.run_with_ort_values(None, feed)
         except Exception as error:
@@ -138,5 +138,5 @@ class Verifier:
         for name, value, x, drawn in zip(
             self._names, values, expected, self._are_random, strict=True
         ):
-            if problem := _difference(_from_ort(value), x, drawn):
+            if problem := _difference(from_ort(value), x, drawn):
                 raise VerificationError(f"'{name}' differs from PyTorch's at {where}: {problem}")

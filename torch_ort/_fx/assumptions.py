@@ -14,6 +14,7 @@ from torch.utils._sympy import functions
 
 # Layouts and broadcasting ask these of nearly every size, and give the same values either way.
 _ABOUT_0_AND_1 = {("!=", 0), ("!=", 1), (">", 0), (">", 1), (">=", 1), (">=", 2)}
+_REMAINDERS = sympy.Mod, functions.Mod, functions.PythonMod
 # The places in PyTorch whose branches choose only strides, or one of two equal formulas.
 _HARMLESS_PLACES = re.compile(r" in (div_rtn|_reshape_view_helper)|_prims_common")
 
@@ -23,8 +24,10 @@ def _matters(guard: Any) -> bool:
         return (any if isinstance(guard, sympy.And) else all)(map(_matters, guard.args))
     if not guard.is_Relational:
         return guard is not sympy.true
-    has_remainder = guard.has(sympy.Mod, functions.Mod, functions.PythonMod)
-    return has_remainder or (guard.canonical.rel_op, guard.canonical.rhs) not in _ABOUT_0_AND_1
+    left, right = guard.canonical.args
+    # A quotient is a size, even if it is that of a length that was padded by a remainder.
+    is_remainder = left.has(*_REMAINDERS) and not isinstance(left, functions.FloorDiv)
+    return is_remainder or (guard.canonical.rel_op, right) not in _ABOUT_0_AND_1
 
 
 def assumptions_of(examples: Iterable[torch.Tensor]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Takes apart, for ONNX models, the ops that the device runs as views or leaves to PyTorch."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,7 +9,10 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_map_only
 
+from torch_ort._fx.formulas import FORMULAS
+from torch_ort._fx.markers import onnx_node, template
 from torch_ort._fx.preparation import decompositions
 
 aten = torch.ops.aten
@@ -38,7 +42,7 @@ def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
 def _diagonal_scatter(x: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
     matrices = x.movedim((dim1, dim2), (-2, -1))
     changed = aten.index_put(matrices, _diagonal_indices(matrices, offset), src.to(x.dtype))
-    return torch.empty_like(x).copy_(changed.movedim((-2, -1), (dim1, dim2)))
+    return aten.copy(x, changed.movedim((-2, -1), (dim1, dim2)))
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -81,13 +85,14 @@ def _repeated_positions(repeats: Tensor, output_size: Any = None) -> Tensor:
     return marks.cumsum(0).narrow(0, 0, total).to(repeats.dtype)
 
 
-def _runs(flat: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The value of each run of equal elements, the run of each element, and the runs' lengths."""
-    steps = torch.arange(flat.size(0))
-    is_first = (steps == 0) | (flat != flat.index_select(0, (steps - 1).clamp(min=0)))
-    values, runs = _masked_select(flat, is_first), is_first.cumsum(0) - 1
-    counts = torch.zeros(values.shape, dtype=torch.int64).index_add(0, runs, torch.ones_like(runs))
-    return values, runs, counts
+def _runs(x: Tensor, dim: int = 0) -> tuple[Tensor, Tensor, Tensor]:
+    """The value of each run of equal slices, the run of each slice, and the runs' lengths."""
+    steps = torch.arange(x.size(dim))
+    differs = (x != x.index_select(dim, (steps - 1).clamp(min=0))).movedim(dim, 0)
+    is_first = (steps == 0) | (differs.flatten(1).any(1) if x.dim() > 1 else differs)
+    firsts, runs = is_first.nonzero()[:, 0], is_first.cumsum(0) - 1
+    counts = torch.zeros(firsts.shape, dtype=torch.int64).index_add(0, runs, torch.ones_like(runs))
+    return x.index_select(dim, firsts), runs, counts
 
 
 def _unique(x: Tensor, *_: bool) -> Any:
@@ -97,19 +102,22 @@ def _unique(x: Tensor, *_: bool) -> Any:
     return values, runs.scatter(0, order, runs).view(x.shape), counts
 
 
+def _unique_slices(x: Tensor, dim: int, *_: bool) -> Any:
+    """Each element is replaced by its rank, and each NaN has its own."""
+    dim %= x.dim()
+    ranks, vector = _unique(x)[1], template([x.size(dim)], torch.int64)
+    like, unknown = [ranks, vector, vector, vector], [[dim], [0], [], [0]]
+    firsts, inverse, counts = onnx_node("Unique", [ranks], like, unknown, axis=dim)[1:]
+    return x.index_select(dim, firsts), inverse, counts
+
+
 def _unique_consecutive(
     x: Tensor, inverse: bool = False, counts: bool = False, dim: Any = None
 ) -> Any:
     if dim is not None:
-        return NotImplemented
+        return _runs(x, dim)
     values, runs, lengths = _runs(x.reshape(-1))
     return values, runs.view(x.shape), lengths
-
-
-def _copysign(x: Tensor, sign: Any) -> Any:
-    sign = sign if isinstance(sign, Tensor) else torch.full((), sign, dtype=torch.float64)
-    size = x.abs() if x.is_floating_point() else x.abs() * 1.0
-    return size * torch.where((sign < 0) | (1 / sign < 0), -1, 1).to(torch.result_type(size, sign))
 
 
 def _embedding_backward(
@@ -140,10 +148,25 @@ def _as_strided(x: Tensor, size: Any, stride: Any, storage_offset: Any = None) -
     return aten.index(x.reshape(-1), [positions])
 
 
+def _copied(view: Callable[..., Any]) -> Callable[..., Any]:
+    dense = functools.partial(torch.clone, memory_format=torch.contiguous_format)
+    return lambda *args, **kwargs: tree_map_only(Tensor, dense, view(*args, **kwargs))
+
+
+def _resize(x: Tensor, size: Sequence[Any], memory_format: Any = None) -> Any:
+    """A tensor that grows would show what lies after it in memory."""
+    count = math.prod(size)
+    is_dense = x.is_contiguous() and memory_format in (None, torch.contiguous_format)
+    if not is_dense or not statically_known_true(count <= x.numel()):
+        return NotImplemented
+    return x.reshape(-1)[:count].clone().view(size)
+
+
 @functools.cache
 def expansions() -> dict[OpOverload, Callable[..., Any]]:
     return {
         **decompositions(),
+        **FORMULAS,
         aten.unfold.default: _unfold,
         aten.diagonal.default: _diagonal,
         aten.diagonal_scatter.default: _diagonal_scatter,
@@ -152,8 +175,13 @@ def expansions() -> dict[OpOverload, Callable[..., Any]]:
         aten.index_put.default: _index_put,
         aten._unique2.default: _unique,
         aten.unique_consecutive.default: _unique_consecutive,
-        aten.copysign.Tensor: _copysign,
-        aten.copysign.Scalar: _copysign,
+        aten.unique_dim.default: _unique_slices,
+        aten.resize.default: _resize,
+        aten.as_strided_copy.default: _copied(aten.as_strided.default),
+        aten.narrow_copy.default: _copied(torch.narrow),
+        aten.permute_copy.default: _copied(aten.permute.default),
+        aten.unbind_copy.int: _copied(aten.unbind.int),
+        aten.view_copy.default: _copied(torch.reshape),
         aten.masked_select.default: _masked_select,
         aten.repeat_interleave.Tensor: _repeated_positions,
         aten.embedding_dense_backward.default: _embedding_backward,

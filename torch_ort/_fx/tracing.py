@@ -1,6 +1,7 @@
 """Traces a function, and any gradients that it takes, into functional ATen ops."""
 
 import contextlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,8 +22,11 @@ from torch_ort._fx.steering import Steering
 
 @contextlib.contextmanager
 def attributes_restored(module: torch.nn.Module) -> Iterator[None]:
-    """A tensor that a module cached while it was traced would have no values."""
-    saved = [(x, dict(x)) for each in module.modules() for x in (vars(each), each._buffers)]
+    """A tensor that a module cached while it was traced would have no values. Its hooks go back
+    too, since Transformers installs some once, and notes that in an attribute."""
+    own = [vars(each) for each in module.modules()]
+    inner = [x for each in own for x in each.values() if type(x) in (dict, OrderedDict)]
+    saved = [(x, dict(x)) for x in (*own, *inner)]
     try:
         yield
     finally:

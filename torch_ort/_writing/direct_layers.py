@@ -7,6 +7,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._writing.direct import Entry, direct
 from torch_ort._writing.graph import Type
@@ -79,10 +80,17 @@ def _mean(g: SizedGraph, result: Type, x: str, dims: Any, keepdim: bool, dtype: 
         return None
     axes = sorted(axis % len(shape) - len(shape) for axis in dims)
     count, is_innermost = math.prod(shape[axis] for axis in axes), axes[0] == -len(axes)
-    # The rule sums longer ones in float64, as runtime/ort/workarounds.cpp explains.
-    if not sympy.sympify(count).is_Number or count >= (32768 if is_innermost else 2048):
-        return None
-    if is_innermost and len(axes) == len(shape) - 2 == 2:
+    # Longer ones are summed in float64, as runtime/ort/workarounds.cpp explains.
+    is_short = count.is_Number and count < (32768 if is_innermost else 2048)
+    is_pooling = is_innermost and len(axes) == len(shape) - 2 == 2
+    if not is_short:
+        if not is_pooling or free_unbacked_symbols(count):  # only the rule gives NaN for no terms
+            return None
+        wide = g.add(
+            "ReduceMean", g.cast(x, torch.float64), g.constant(axes), keepdims=int(keepdim)
+        )
+        return g.cast(wide, torch.float32)
+    if is_pooling:
         return g.reshape(g.typed(g.add("GlobalAveragePool", x), _pooled(shape)), result.shape)
     return g.add("ReduceMean", x, g.constant(axes), keepdims=int(keepdim))
 
@@ -127,27 +135,49 @@ def _transposed_convolution(g: SizedGraph, result: Type, x: str, *arguments: Any
     stride, padding, dilation, extra = (
         _per_axis(each, result.rank - 2) for each in (stride, padding, dilation, extra)
     )
-    if not transposed or any(e >= s for e, s in zip(extra, stride, strict=True)):
+    if not transposed:
         return None
-    return g.add(
-        "ConvTranspose",
-        *filter(None, (x, weight, bias)),
-        strides=stride,
-        pads=padding * 2,
-        dilations=dilation,
-        output_padding=extra,
-        group=groups,
-    )
+    window = {"strides": stride, "dilations": dilation, "group": groups}
+    if all(e < s for e, s in zip(extra, stride, strict=True)):
+        operands = filter(None, (x, weight, bias))
+        return g.add("ConvTranspose", *operands, pads=padding * 2, output_padding=extra, **window)
+    # ONNX Runtime refuses so much output padding, so the whole result is padded and then cut.
+    whole = g.add("ConvTranspose", x, weight, **window)
+    padded = g.add("Pad", whole, g.constant([0] * (result.rank + 2) + extra))
+    ends = [p + size for p, size in zip(padding, result.shape[2:], strict=True)]
+    y = g.add("Slice", padded, *map(g.vector, (padding, ends, range(2, result.rank))))
+    return g.add("Add", y, g.reshape(bias, [result.shape[1], *[1] * len(extra)])) if bias else y
+
+
+def _antialiased(mode: str) -> Entry:
+    def resize(
+        g: SizedGraph, result: Type, x: str, _: Any, align_corners: bool, *scales: Any
+    ) -> Any:
+        if align_corners or any(scales):
+            return None
+        options = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
+        return g.add("Resize", x, "", "", g.vector(result.shape), mode=mode, **options)
+
+    return resize
+
+
+layer(aten._upsample_bilinear2d_aa.default)(_antialiased("linear"))
+layer(aten._upsample_bicubic2d_aa.default)(_antialiased("cubic"))
 
 
 @layer(aten.native_group_norm.default)
 def _group_norm(g: SizedGraph, result: Type, x: str, weight: Any, bias: Any, *sizes: Any) -> Any:
     """The form that runtimes know. GroupNormalization's own body loses digits to a large mean."""
     batch, channels, positions, groups, epsilon = sizes
-    grouped = g.reshape(x, [batch, groups, channels // groups * positions])
+    may_be_empty = any(map(free_unbacked_symbols, result.shape))
+    if may_be_empty or all(size.is_Number for size in result.shape):
+        grouped = g.reshape(x, [batch, groups, channels // groups * positions])
+        shape = g.vector(result.shape)
+    else:
+        grouped, shape = g.add("Reshape", x, g.constant([0, groups, -1])), g.add("Shape", x)
     ones, zeros = (g.constant([n] * groups, torch.float32) for n in (1, 0))
     y = g.add("InstanceNormalization", grouped, ones, zeros, epsilon=float(epsilon))
-    y = g.reshape(y, result.shape)
+    y = g.add("Reshape", y, shape, allowzero=int(may_be_empty))
     for op, operand in (("Mul", weight), ("Add", bias)):
         if operand is not None:
             y = g.add(op, y, g.reshape(operand, [channels, *[1] * (result.rank - 2)]))

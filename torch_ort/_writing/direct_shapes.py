@@ -11,6 +11,7 @@ from torch_ort._writing.sizes import SizedGraph, dtype_of
 
 aten = torch.ops.aten
 _INDICES = torch.int32, torch.int64
+_SELECTIONS = {"Slice", "Expand", "Reshape", "Unsqueeze", "Gather", "GatherElements"}
 
 
 def _is_plain(kind: Type) -> bool:
@@ -69,8 +70,20 @@ def _pad(g: SizedGraph, result: Type, x: str, pad: list[Any], value: Any) -> Any
     return g.add("Pad", x, pads, g.constant(value, result.dtype))
 
 
+def _is_never_negative(g: SizedGraph, x: str) -> bool:
+    """Positions are mostly taken from a buffer, or counted."""
+    if x in g.constants:
+        return bool((g.constants[x].cpu() >= 0).all())
+    node = g.producers.get(x)
+    if node is not None and node.op == "Range":
+        return all(_is_never_negative(g, each) for each in node.inputs[::2])
+    return node is not None and node.op in _SELECTIONS and _is_never_negative(g, node.inputs[0])
+
+
 def _from_the_start(g: SizedGraph, index: str) -> str:
     """ONNX would count a negative index from the end, where these ops of PyTorch's raise."""
+    if _is_never_negative(g, index):
+        return index
     dtype = g.types[index].dtype
     is_negative = g.add("Less", index, g.constant(0, dtype))
     return g.add("Where", is_negative, g.constant(torch.iinfo(dtype).max, dtype), index)
@@ -116,6 +129,11 @@ def _nonzero(g: SizedGraph, result: Type, x: str) -> Any:
         rows = g.add("NonZero", g.reshape(g.cast(x, torch.bool), [1]))
         return g.add("Slice", g.transpose(rows, [1, 0]), *(g.constant([n]) for n in (0, 0, 1)))
     return g.transpose(g.add("NonZero", g.cast(x, torch.bool)), [1, 0])
+
+
+@direct(aten.empty_strided.default, aten.new_empty_strided.default, aten.empty_permuted.default)
+def _uninitialized(g: SizedGraph, result: Type, *_: Any) -> Any:
+    return g.expand(g.cast(g.constant(0, torch.float32), result.dtype), result.shape)
 
 
 @direct(aten.full.default)

@@ -125,10 +125,6 @@ class Graph:
             self._known[key] = outputs
         return list(self._known[key])
 
-    def stop_sharing(self) -> None:
-        """The nodes that are added next are not merged with any that came before."""
-        self._known.clear()
-
     def cast(self, x: str, dtype: torch.dtype) -> str:
         is_already = x in self.types and self.types[x].dtype == dtype
         return x if is_already else self.add("Cast", x, to=CODES[dtype])

@@ -27,14 +27,15 @@ def _spell_out_gelu(g: Graph, node: Node) -> None:
         return g.constant(number, torch.float32)
 
     [x] = node.inputs
-    g.stop_sharing()  # ONNX Runtime's fusion removes a node even if another formula reads it
     if node.attributes["approximate"] == "none":
         curve = g.add("Erf", g.add("Div", x, real(math.sqrt(2))))
+        node.inputs = [g.add("Mul", x, real(0.5)), g.add("Add", curve, real(1))]
     else:
         cubic = g.add("Add", x, g.add("Mul", g.add("Pow", x, real(3)), real(0.044715)))
         curve = g.add("Tanh", g.add("Mul", cubic, real(math.sqrt(2 / math.pi))))
+        # Here ONNX Runtime's fusion would remove an `x * 0.5` even if another formula reads it.
+        node.inputs = [x, g.add("Mul", real(0.5), g.add("Add", curve, real(1)))]
     node.op, node.attributes = "Mul", {}
-    node.inputs = [g.add("Mul", x, real(0.5)), g.add("Add", curve, real(1))]
 
 
 def _exists(node: Node, opset: int) -> bool:

@@ -58,6 +58,17 @@ def dtype_of(term: Any) -> torch.dtype:
     return torch.int64 if term.is_integer else torch.float64
 
 
+def _merged_quotient(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
+    """Strided layers nest these: `((n - 1) // 2 - 1) // 2` is `(n + 1) // 4 - 1`, whose dividend
+    is never negative."""
+    offset, rest = a.as_coeff_Add()
+    if not (b.is_Integer and b > 0 and offset.is_Integer):
+        return functions.FloorDiv(a, b)
+    if isinstance(rest, functions.FloorDiv) and rest.args[1].is_Integer and rest.args[1] > 0:
+        return _merged_quotient(rest.args[0] + offset * rest.args[1], b * rest.args[1])
+    return functions.FloorDiv(rest + offset % b, b) + offset // b
+
+
 class SizedGraph(Graph):
     def __init__(self, opset: int, reserved: Collection[str]) -> None:
         super().__init__(opset, reserved)
@@ -74,6 +85,8 @@ class SizedGraph(Graph):
     def number(self, term: Any, dtype: torch.dtype | None = None) -> str:
         """A vector of one element."""
         own = dtype_of(term)
+        if term not in self._sources and term.free_symbols <= self._sources.keys():
+            term = term.replace(functions.FloorDiv, _merged_quotient)
         if term.is_Number or term in (sympy.true, sympy.false):
             kind = {torch.bool: bool, torch.int64: int, torch.float64: float}[own]
             return self.constant([kind(term)], dtype or own)
