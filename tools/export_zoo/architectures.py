@@ -157,7 +157,11 @@ def retinanet() -> Subject:
     stem = torchvision.models.resnet18()
     backbone = detection.backbone_utils._resnet_fpn_extractor(stem, 0, returned_layers=[2, 3, 4])
     anchors = detection.anchor_utils.AnchorGenerator(((16,), (32,), (64,), (128,)), ((1.0,),) * 4)
-    model = detection.RetinaNet(backbone, 3, 64, 64, anchor_generator=anchors, score_thresh=0.01)
+    model = detection.RetinaNet(
+        backbone, 3, 64, 64, anchor_generator=anchors, detections_per_img=20
+    )
+    # As they start, all scores are so close that rounding would decide their order.
+    torch.nn.init.normal_(model.head.classification_head.cls_logits.weight, std=0.2)
     return Subject(_stirred(model), [(([torch.rand(3, 64, 64)],), {}) for _ in range(2)])
 
 

@@ -62,10 +62,12 @@ def _where(g: SizedGraph, result: Type, condition: str, a: str, b: str) -> Any:
         condition, a, b = negation.inputs[0], b, a
     if _is_plain_number(g, a):
         return g.add("Where", condition, a, b)
-    if not _is_plain_number(g, b):
-        return None
     # ONNX Runtime would remove a Not, and swap the branches back.
-    return g.add("Where", g.add("Xor", condition, g.constant(True, torch.bool)), b, a)
+    opposite = g.add("Xor", condition, g.constant(True, torch.bool))
+    if _is_plain_number(g, b):
+        return g.add("Where", opposite, b, a)
+    one = g.constant(1, torch.float32)
+    return g.add("Mul", g.add("Where", opposite, one, a), g.add("Where", condition, one, b))
 
 
 @direct(aten.masked_fill.Scalar)
