@@ -81,7 +81,7 @@ def _mean(g: SizedGraph, result: Type, x: str, dims: Any, keepdim: bool, dtype: 
     axes = sorted(axis % len(shape) - len(shape) for axis in dims)
     count, is_innermost = math.prod(shape[axis] for axis in axes), axes[0] == -len(axes)
     # Longer ones are summed in float64, as runtime/ort/workarounds.cpp explains.
-    is_short = count.is_Number and count < (32768 if is_innermost else 2048)
+    is_short = sympy.sympify(count).is_Number and count < (32768 if is_innermost else 2048)
     is_pooling = is_innermost and len(axes) == len(shape) - 2 == 2
     if not is_short:
         if not is_pooling or free_unbacked_symbols(count):  # only the rule gives NaN for no terms
