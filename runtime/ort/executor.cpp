@@ -25,9 +25,8 @@ constexpr size_t kCachedSessions = 256;
 // Each of these holds a packed copy of its weights.
 constexpr size_t kFrozenSessions = 8;
 
-// Rewrites that change results: they drop lossy casts, let padding take part in MaxPool, and undo
-// the order of Where's branches that legalize.cpp chose.
-constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion;NotWhereFusion";
+// Rewrites that change results: they drop lossy casts, and let padding take part in MaxPool.
+constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion";
 
 // A trace is written only when its profile is ended, and executors last as long as the process.
 void end_profile_at_exit(const std::shared_ptr<Session>& session) {

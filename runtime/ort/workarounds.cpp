@@ -1,5 +1,6 @@
 #include "runtime/ort/workarounds.h"
 
+#include <cmath>
 #include <numbers>
 #include <optional>
 
@@ -47,11 +48,19 @@ Value extremum_by_index(Op op, Value x, const Ints& axes) {
   return x;
 }
 
-// Where turns a -0.0 from its first branch into 0.0, and keeps one from its second.
+bool is_plain_number(Value x) {
+  const auto is_minus_zero = [](auto number) { return number == 0 && std::signbit(number); };
+  return x.node().op == Op::Constant && !std::visit(is_minus_zero, x.node().literal());
+}
+
+// Where turns a -0.0 from its first branch into 0.0, and keeps one from its second. No condition is
+// a Not, which ONNX Runtime would remove by swapping the branches.
 Value where_with_signed_zeros(Value condition, Value a, Value b) {
-  if (a.node().op == Op::Constant) return where(condition, a, b);
-  if (b.node().op == Op::Constant) return where(~condition, b, a);
-  return where(~condition, 1, a) * where(condition, 1, b);
+  for (; condition.node().op == Op::Not; condition = condition.input(0)) std::swap(a, b);
+  if (is_plain_number(a)) return where(condition, a, b);
+  const Value opposite = condition ^ 1;
+  if (is_plain_number(b)) return where(opposite, b, a);
+  return where(opposite, 1, a) * where(condition, 1, b);
 }
 
 // TopK has no place for NaN. A narrower type leaves room for it above infinity, and float64 takes

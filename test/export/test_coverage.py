@@ -235,12 +235,13 @@ def test_a_log_determinant_whose_determinant_is_out_of_range(path):
     assert_exported_like_eager(path, torch.linalg.slogdet, examples)
 
 
-def test_choices_keep_the_sign_of_zero(path):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16], ids=str)
+def test_choices_keep_the_sign_of_zero(path, dtype):
     def function(x, mask):
         fills = x.masked_fill(~mask, 2), x.masked_fill(mask, -0.0), torch.where(mask, x, 2)
-        return [1 / each for each in fills]
+        return [1 / each for each in (*fills, torch.where(~mask, x, -x))]
 
-    examples = [(torch.tensor([0.0, -0.0, 0.0, -0.0]), torch.arange(4) < 2)]
+    examples = [(torch.tensor([0.0, -0.0, 0.0, -0.0], dtype=dtype), torch.arange(4) < 2)]
     assert_exported_like_eager(path, function, examples)
 
 

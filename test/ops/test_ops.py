@@ -137,10 +137,15 @@ def test_lowest_integer_divided_by_minus_one_wraps(device, dtype):
     assert ((x // -1).item(), (x % -1).item()) == (lowest, 0)
 
 
-def test_where_keeps_the_sign_of_zero(device):
+def test_where_keeps_the_sign_of_zero(any_device):
     zeros = torch.tensor([-0.0, -0.0, 0.0])
     condition = torch.tensor([True, False, True])
-    assert_lowered_like_cpu(device, lambda c, x: 1 / torch.where(c, x, x), condition, zeros)
+
+    def choices(c, x):
+        chosen = torch.where(c, x, x), x.masked_fill(c, -0.0), x.masked_fill(~c, 2), x.where(c, 2)
+        return [1 / each for each in chosen]
+
+    assert_lowered_like_cpu(any_device, choices, condition, zeros)
 
 
 @pytest.mark.parametrize("dim", [None, 0, -1, (0, 2), (1, 2)], ids=str)
