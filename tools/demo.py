@@ -2,12 +2,14 @@
 
 import argparse
 import copy
+import functools
+import statistics
 import zlib
 from typing import Any
 
 import torch
 import transformers
-from timing import median_seconds, seconds
+from timing import seconds
 
 import torch_ort.eager
 
@@ -63,10 +65,12 @@ def main() -> None:
     eager = model.eval().to("cuda" if torch_ort.executor() == "cuda" else "cpu")
     lazy = copy.deepcopy(eager).to("ort")
     first_call = seconds(lambda: classify(lazy, inputs))
-    lazy_time = median_seconds(lambda: classify(lazy, inputs), LAPS)
+    # In turns, so that whatever else the machine does slows both.
+    calls = [functools.partial(classify, each, inputs) for each in (lazy, eager)]
+    laps = [[seconds(call) for call in calls] for _ in range(LAPS)]
+    lazy_time, eager_time = map(statistics.median, zip(*laps, strict=True))
     tuning = "captured for replay" if eager.device.type == "cuda" else "with frozen weights"
     tuned = torch_ort.stats()["graphs_specialized"]
-    eager_time = median_seconds(lambda: classify(eager, inputs), LAPS)
     torch_ort.reset_stats()
     logits = classify(lazy, inputs)
     stats = torch_ort.stats()
