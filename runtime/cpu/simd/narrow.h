@@ -67,7 +67,7 @@ template <class T>
 Floats widened(const T* from, int64_t count) {
   if (count == kLanes) return widened(from);
   std::array<T, kLanes> padded{};
-  std::copy_n(from, count, padded.data());
+  std::copy_n(from, std::min(count, kLanes), padded.data());
   return widened(padded.data());
 }
 
