@@ -14,7 +14,7 @@ def _overlap(first: Tensor, second: Tensor, threshold: float) -> Tensor:
     (x1, y1, x2, y2), (u1, v1, u2, v2) = first.T[:, None], second.T[:, :, None]
     width, height = x2.minimum(u2) - x1.maximum(u1), y2.minimum(v2) - y1.maximum(v1)
     common = width.clamp(min=0) * height.clamp(min=0)
-    share = common / ((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - common)
+    share: Tensor = common / ((x2 - x1) * (y2 - y1) + (u2 - u1) * (v2 - v1) - common)
     # torchvision compares in float64, where a share of 0.3 in float32 is more than 0.3.
     rounded = torch.tensor(threshold, dtype=share.dtype, device="cpu").item()
     return share >= rounded if rounded > threshold else share > rounded
