@@ -15,6 +15,22 @@ constexpr int64_t kMostVectors = kVectorBytes == 64 ? 4 : 2;
 // These go through all channels before the next ones begin, so that their image stays in the cache.
 constexpr int64_t kWindowsPerRun = 32;
 
+// A filter is padded to whole vectors.
+template <Job Kind, int64_t Windows, int64_t Vectors, class... Count>
+void visit_tap(std::array<std::array<Floats, Vectors>, Windows>& held, const float* image,
+               int64_t step, float* filter, Count... count) {
+  unroll<Vectors>([&](auto v) {
+    Floats weights = Kind == Job::TakeGreatest ? Floats{} : load(filter + v * kLanes);
+    unroll<Windows>([&](auto w) {
+      const Floats x = load(image + w * step + v * kLanes, count...);
+      if constexpr (Kind == Job::Weigh) held[w][v] += x * weights;
+      if constexpr (Kind == Job::TakeGreatest) held[w][v] = Greatest()(held[w][v], x);
+      if constexpr (Kind == Job::AddToFilter) weights += x * held[w][v];
+    });
+    if constexpr (Kind == Job::AddToFilter) store(filter + v * kLanes, weights);
+  });
+}
+
 // The windows have the same taps. `count` is left out for whole vectors.
 template <Job Kind, int64_t Windows, int64_t Vectors, class... Count>
 void visit_block(const WindowLine& line, int64_t window, int64_t channel, Count... count) {
@@ -38,19 +54,9 @@ void visit_block(const WindowLine& line, int64_t window, int64_t channel, Count.
       Windows == 1 ? 0 : line.horizontal[line.bounds[window + 1]].image - taps.front().image;
   for (const Tap down : line.vertical) {
     for (const Tap across : taps) {
-      const float* image = line.image + down.image + across.image + channel;
-      // A filter is padded to whole vectors.
-      float* filter = line.filter + down.filter + across.filter + channel;
-      unroll<Vectors>([&](auto v) {
-        Floats weights = Kind == Job::TakeGreatest ? Floats{} : load(filter + v * kLanes);
-        unroll<Windows>([&](auto w) {
-          const Floats x = load(image + w * step + v * kLanes, count...);
-          if constexpr (Kind == Job::Weigh) held[w][v] += x * weights;
-          if constexpr (Kind == Job::TakeGreatest) held[w][v] = Greatest()(held[w][v], x);
-          if constexpr (Kind == Job::AddToFilter) weights += x * held[w][v];
-        });
-        if constexpr (Kind == Job::AddToFilter) store(filter + v * kLanes, weights);
-      });
+      visit_tap<Kind, Windows, Vectors>(held, line.image + down.image + across.image + channel,
+                                        step, line.filter + down.filter + across.filter + channel,
+                                        count...);
     }
   }
   if constexpr (Kind != Job::AddToFilter) {
