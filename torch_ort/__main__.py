@@ -4,8 +4,8 @@ import argparse
 import importlib.metadata
 import os
 import platform
-import runpy
 import sys
+import types
 from pathlib import Path
 
 import torch
@@ -58,9 +58,12 @@ def print_tally() -> None:
 
 def run_script(script: str, arguments: list[str]) -> None:
     sys.argv, sys.path[0] = [script, *arguments], str(Path(script).resolve().parent)
+    # Unlike runpy's, this module is still `__main__` for threads and exit handlers.
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    module.__file__ = script
     ops.start_tally()
     try:
-        runpy.run_path(script, run_name="__main__")
+        exec(compile(Path(script).read_bytes(), script, "exec"), vars(module))
     finally:
         print_tally()
 
@@ -78,7 +81,8 @@ def main() -> None:
         sys.exit(0 if check_installation() else 1)
     if not Path(given.script).is_file():
         run.error(f"there is no file '{given.script}'")
-    run_script(given.script, given.arguments)
+    # The parser would drop a `--` from the script's own arguments.
+    run_script(given.script, sys.argv[sys.argv.index(given.script, 2) + 1 :])
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def test_it_fails_if_the_default_executor_does():
     assert done.returncode == 1 and "cuda (the default): cannot be used" in done.stdout
 
 
-@pytest.mark.parametrize("arguments", [[], ["--help", "run"]])
+@pytest.mark.parametrize("arguments", [[], ["--help", "run"], ["--", "a", "--"]])
 def test_a_script_runs_unchanged_and_is_explained_by_line(arguments, tmp_path):
     script = tmp_path / "my script.py"
     script.write_text(SCRIPT)
@@ -58,6 +58,16 @@ def test_a_script_runs_unchanged_and_is_explained_by_line(arguments, tmp_path):
     assert f"1  {script}:9: aten::linalg_matrix_exp" in fallbacks
     assert f"{script}:8: lowered and compiled, since this sequence of ops is new" in plans
     assert cuts.splitlines()[1].startswith(f"       5  {script}:8: ")
+
+
+def test_a_script_is_still_the_main_module_at_exit(tmp_path):
+    script = tmp_path / "saves.py"
+    script.write_text(
+        "import atexit, pickle\n"
+        "class State: ...\n"
+        "atexit.register(lambda: print(pickle.loads(pickle.dumps(State)) is State))"
+    )
+    assert torch_ort("run", script).stdout == "True\n"
 
 
 def test_a_missing_script_is_named():
