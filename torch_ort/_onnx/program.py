@@ -2,7 +2,7 @@
 
 import uuid
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -64,7 +64,8 @@ class Program:
         given: dict[str, Value] = dict(self.constants)
         given.update(zip([*self.names, *self.interpreter.model.inputs], arguments, strict=True))
         outputs, updates = self.interpreter.run(given, device, *how)
-        return _plain(outputs, device), _plain(list(updates.values()), device)
+        stored = set(map(_memory_of, arguments[: len(self.names)]))
+        return _plain(outputs, device, stored), _plain(list(updates.values()), device, ())
 
     def __deepcopy__(self, _memo: Any) -> "Program":
         return self
@@ -89,7 +90,16 @@ def _signature(arguments: Sequence[Any], device: torch.device, training: bool) -
     return device, modes, kinds, tuple(map(_SHAPE, arguments)), tuple(map(_DTYPE, arguments))
 
 
-def _plain(value: Value, device: torch.device) -> Any:
+def _memory_of(x: Tensor) -> int:
+    with torch._C.DisableTorchFunction():
+        return id(x if x._base is None else x._base)
+
+
+def _plain(value: Value, device: torch.device, stored: Collection[int]) -> Any:
+    """A stored tensor is copied, since the caller may write to a result."""
     if isinstance(value, list):
-        return [_plain(x, device) for x in value]
-    return value if value is None else known.to_tensor(value, device).contiguous()
+        return [_plain(x, device, stored) for x in value]
+    if value is None:
+        return None
+    tensor = known.to_tensor(value, device).contiguous()
+    return tensor.clone() if _memory_of(tensor) in stored else tensor

@@ -29,7 +29,11 @@ def batch_norm(
 ) -> Any:
     require(spatial, "spatial=0")
     if not (training_mode and context.training):
-        y = F.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
+        if mean.requires_grad or variance.requires_grad:  # which PyTorch's op refuses
+            gain = scale * (variance + epsilon).rsqrt()
+            y = ((x.movedim(1, -1) - mean) * gain + bias).movedim(-1, 1).to(x.dtype)
+        else:
+            y = F.batch_norm(x, mean, variance, scale, bias, eps=epsilon)
         return (y, mean, variance) if training_mode else y
     seen_variance, seen_mean = torch.var_mean(x.detach(), [0, *range(2, x.dim())], correction=0)
     return (
