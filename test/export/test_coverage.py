@@ -265,3 +265,25 @@ def test_a_refusal_names_the_op_the_reason_and_the_line(path, function, message)
     with pytest.raises(NotImplementedError, match=message) as caught:
         torch_ort.export(function, torch.eye(3), path)
     assert f"{__file__}:{function.__code__.co_firstlineno}" in str(caught.value)
+
+
+@pytest.mark.parametrize("kind", ["hann", "hamming", "blackman", "bartlett", "kaiser"])
+def test_a_window_that_is_made_in_the_call(path, kind):
+    def spectrum(x):
+        window = getattr(torch, f"{kind}_window")(8)
+        return torch.stft(x, 8, 2, window=window, return_complex=True).abs()
+
+    examples = [(torch.randn(n),) for n in (20, 33)]
+    assert_exported_like_eager(path, spectrum, examples, ROWS, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("is_input", [False, True])
+def test_a_row_of_the_lowest_number_attends_to_all_keys(path, is_input):
+    q, lowest = torch.randn(1, 2, 3, 4), torch.finfo(torch.float32).min
+    mask = torch.tensor([[lowest] * 3, [0, lowest, 1], [-torch.inf] * 3])
+
+    def attend(q, given=mask):
+        return F.scaled_dot_product_attention(q, q, q, given)
+
+    assert_exported_like_eager(path, attend, [(q, mask) if is_input else (q,)])
+    assert "Attention" in ops_in(path)

@@ -129,3 +129,9 @@ def test_a_bad_signature_is_named(path, args, options, error, message):
     with pytest.raises(error, match=message):
         torch_ort.export(lambda x: x + 1, args, path, **options)
     assert not path.exists()
+
+
+def test_axes_of_one_name_and_two_sizes_are_told_apart(path):
+    torch_ort.export(lambda x: x + 1, torch.randn(2, 3), path, {"x": {0: "n", 1: "n"}})
+    sizes = onnx.load(path).graph.input[0].type.tensor_type.shape.dim
+    assert [size.dim_param for size in sizes] == ["n", "n_3"]

@@ -262,3 +262,59 @@ def test_any_name_makes_a_parameter_that_pytorch_can_find():
     description = {"inputs": [("x", [2])], "outputs": [("y", [2], True)]}
     trainer = ORTTrainer(model, description, optim.SGDConfig(), options={"device": {"id": ORT}})
     assert list(trainer.state_dict(pytorch_format=True)) == names
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("table", randn(2, 1, 1))
+
+    def forward(self, x):
+        return x * self.table + torch.linspace(0, 1, x.size(-1))
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.Upsample(scale_factor=1.5, mode="bilinear"),
+        torch.nn.AdaptiveAvgPool2d(3),
+        torch.nn.LayerNorm(5, elementwise_affine=False),
+        torch.nn.InstanceNorm2d(2, affine=True, track_running_stats=True),
+        Scaled(),
+    ],
+    ids=lambda layer: type(layer).__name__,
+)
+def test_an_exported_model_trains_what_pytorch_trains(path, layer):
+    model, x = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 1), layer).eval(), randn(4, 2, 5, 5)
+    torch_ort.export(model, x, path, {0: [0]})
+    torch_ort.load_onnx(path).save_onnx(path)
+    loaded = torch_ort.load_onnx(path)
+    for each in (model, loaded):
+        optimizer = torch.optim.SGD(each.parameters(), lr=0.1)
+        each(x).sin().mean().backward()
+        optimizer.step()
+    assert_close(loaded(x), model(x), atol=1e-5, rtol=1e-4)
+
+
+def test_statistics_that_are_computed_or_repeated():
+    weights = {"w": randn(2), "mean": randn(1), "variance": torch.rand(2) + 1, "two": tensor([2])}
+    body = "m = Tile(mean, two) v = Abs(variance) y = BatchNormalization(x, w, w, m, v)"
+    model, x = model_of("(float[3, 2, 4] x) => (y)", body, **weights), randn(3, 2, 4)
+    module = torch_ort.load_onnx(model)
+    assert [name for name, _ in module.named_buffers()] == ["mean"]
+    assert_close(module(x), answers(model, x))
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("device", ["cpu", ORT])
+def test_a_write_to_a_result_leaves_the_model_as_it_was(device, mode):
+    weights = {"w": randn(2, 3), "table": torch.arange(100), "small": tensor([1, 2])}
+    body = "a = Identity(w) b = Flatten<axis = 0>(w) c = Identity(table) d = Identity(small)"
+    model = model_of("(float[1] x) => (a, b, c, d)", body, **weights)
+    module, x = torch_ort.load_onnx(model).to(device), randn(1)
+    with mode():
+        for _ in range(4):  # the later calls are replayed
+            results = module(x.to(device))
+            assert_close(to_cpu(results), answers(model, x))
+            for each in results:
+                each.add_(1)

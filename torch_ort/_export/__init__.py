@@ -9,6 +9,7 @@ from torch_ort._export.signature import Call, DynamicAxes, OutputNames, label_ou
 from torch_ort._files import FilePath
 
 
+@torch.inference_mode(False)  # its tensors do not count their writes
 def export(
     fn_or_module: Callable[..., Any],
     args: Sequence[Any] | torch.Tensor,

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MappingView
 from typing import Any, NamedTuple
 
 import torch
@@ -56,6 +56,8 @@ def _parts(x: Any) -> _Parts | None:
         return _Parts(items, lambda new: kind.unflatten_fn(new, context), False)
     if isinstance(x, tuple | set | frozenset):
         return _Parts([(str(i), each) for i, each in enumerate(x)], type(x), True)
+    if isinstance(x, MappingView):
+        return _Parts([(str(i), each) for i, each in enumerate(x)], list, True)  # type: ignore[arg-type, var-annotated]
     is_indexed = isinstance(x, Mapping | list)
     entries = dict(enumerate(x) if isinstance(x, list) else x) if is_indexed else _attributes(x)
 
@@ -72,6 +74,8 @@ def _parts(x: Any) -> _Parts | None:
 def leaves(x: Any, path: Path = (), is_hidden: bool = False, above: Any = ()) -> Iterator[Leaf]:
     if isinstance(x, Tensor):
         yield Leaf(path, x, is_hidden)
+    elif isinstance(x, Iterator) and not is_hidden:
+        raise TypeError(f"the tensors in a {type(x).__name__} cannot be found; make it a list")
     elif id(x) not in above and (parts := _parts(x)):
         for key, each in parts.items:
             yield from leaves(each, (*path, key), is_hidden or parts.is_hidden, (*above, id(x)))

@@ -8,7 +8,10 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
 from torch_ort._explain import user_line
 from torch_ort._export import control_flow, detection
@@ -16,9 +19,11 @@ from torch_ort._export.layers import LAYERS
 from torch_ort._fx.attention import multi_head_attention
 from torch_ort._fx.markers import onnx_node
 from torch_ort._fx.steering import Steering
+from torch_ort._writing.graph import Stored
 
 _CPU = torch.device("cpu")
 _ATTENTION = F.scaled_dot_product_attention
+_CALL_SCRIPT = torch.ScriptMethod.__call__
 _READS = {
     Tensor.item,
     Tensor.tolist,
@@ -51,6 +56,12 @@ def attend_dynamic(*args: Any, **kwargs: Any) -> Tensor:
     return _ATTENTION(*args, **kwargs)
 
 
+def _refuse_packing(*_: Any) -> Any:
+    raise NotImplementedError(
+        f"the packed sequence at {user_line()} cannot be exported; pass the padded one"
+    )
+
+
 def _drops(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     if func is _ATTENTION:
         return bool(args[4] if len(args) > 4 else kwargs.get("dropout_p"))
@@ -67,6 +78,7 @@ class ExportSteering(Steering):
         self._replacements = {
             **LAYERS,
             **dict.fromkeys((torch.squeeze, Tensor.squeeze), squeeze_dynamic),
+            torch._pack_padded_sequence: _refuse_packing,
             Tensor.cuda: lambda x, *_, **__: x,
             # By name, since torchvision need not be installed.
             "torchvision::nms": detection.nms,
@@ -77,7 +89,8 @@ class ExportSteering(Steering):
         }
         self._may_drop = not any(each.training for each in module.modules())
         self._names = {id(x): n for n, x in (*module.named_parameters(), *module.named_buffers())}
-        self.stored: list[tuple[str, Tensor]] = []
+        self._buffers = set(map(id, module.buffers()))
+        self.stored: list[Stored] = []
         self._indices: dict[int, tuple[int, Tensor]] = {}
         self._stand_ins: dict[int, Tensor] = {}
 
@@ -86,15 +99,35 @@ class ExportSteering(Steering):
         with (
             super().tracing(),
             mock.patch.object(F, _ATTENTION.__name__, attend_dynamic),
+            mock.patch.object(
+                torch.ScriptMethod, "__call__", lambda *x, **y: self._script(*x, **y)
+            ),
             detection.without_branches(),
         ):
             yield
+
+    def _script(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """TorchScript reads its weights in C++, so they are swapped for their stand-ins."""
+        owner = torch.jit._recursive.wrap_cpp_module(method.owner)
+        state = {name: self.current(x) for name, x in owner.state_dict(keep_vars=True).items()}
+        args, kwargs = tree_map_only(Tensor, self.current, (args, kwargs))
+        with (
+            _reparametrize_module(owner, state),
+            torch.jit.optimized_execution(False),
+            # With these set, PyTorch calls the method's Python source, and passes `self` twice.
+            mock.patch.multiple(torch.compiler, _is_compiling_flag=False, _is_exporting_flag=False),
+        ):
+            return _CALL_SCRIPT(method, *args, **kwargs)
 
     def updated(self) -> list[Tensor]:
         """The real tensors that the code may write to when it is not traced. A batch norm leaves
         no sign on its statistics, so every vector counts."""
         stand_ins = self._stand_ins.items()
-        return [self._indices[key][1] for key, x in stand_ins if x._version or x.dim() == 1]
+        return [
+            self._indices[key][1]
+            for key, x in stand_ins
+            if x._version or x.dim() == 1 or id(x) in self._successors
+        ]
 
     def forget_updates(self) -> None:
         self._stand_ins.clear()
@@ -102,8 +135,14 @@ class ExportSteering(Steering):
     def operand(self, x: Any) -> Any:
         if isinstance(x, torch.device):
             return x if x.type == "meta" else _CPU
+        if torch.nn.parameter.is_lazy(x):
+            raise ValueError(f"the lazy module at {user_line()} has no weights yet; call it first")
         if type(x) not in (Tensor, torch.nn.Parameter) or x.layout != torch.strided:
             return x
+        if is_functorch_wrapped_tensor(x) or torch._is_functional_tensor(x):
+            raise NotImplementedError(
+                f"the code at {user_line()} uses torch.func, which cannot be exported"
+            )
         if id(x) not in self._stand_ins:
             self._stand_ins[id(x)] = self._stand_in(x)
         return self._stand_ins[id(x)]
@@ -113,7 +152,8 @@ class ExportSteering(Steering):
             data = torch.view_as_real(x.detach().resolve_conj()) if x.is_complex() else x.detach()
         if id(x) not in self._indices:
             self._indices[id(x)] = len(self.stored), x  # which keeps its id from being reused
-            self.stored.append((self._names.get(id(x), "constant"), data))
+            name = self._names.get(id(x), "constant")
+            self.stored.append(Stored(name, data, is_weight=id(x) not in self._buffers))
         order = sorted(range(data.dim()), key=data.stride().__getitem__, reverse=True)
         like = torch.empty([data.size(axis) for axis in order], dtype=data.dtype, device=_CPU)
         if not data.is_contiguous():

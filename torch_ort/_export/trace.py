@@ -21,6 +21,7 @@ from torch_ort._export.steering import ExportSteering
 from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.tracing import Tracer, attributes_restored
+from torch_ort._writing.graph import Stored
 
 # A dynamic axis: its name, and its size in the example.
 Axis = tuple[str, int]
@@ -32,7 +33,7 @@ class Trace:
     inputs: list[fx.Node]
     outputs: list[fx.Node]
     results: list[Leaf]
-    stored: list[tuple[str, Tensor]]
+    stored: list[Stored]
     updated: list[Tensor]
     symbols: dict[Axis, sympy.Symbol]
     assumptions: list[Any]
@@ -40,7 +41,11 @@ class Trace:
 
     @property
     def axis_names(self) -> dict[str, str]:
-        return {symbol.name: name for (name, _), symbol in self.symbols.items()}
+        """Axes of one name and different sizes are told apart: a runtime takes them as equal."""
+        names: dict[str, str] = {}
+        for (name, size), symbol in self.symbols.items():
+            names[symbol.name] = f"{name}_{size}" if name in names.values() else name
+        return names
 
     def broken_by(self, sizes: Mapping[Axis, int]) -> list[Any]:
         values = {self.symbols[axis]: sympy.Integer(size) for axis, size in sizes.items()}
@@ -119,7 +124,7 @@ class _Tracing:
             self._results = results_of(self._call([x.clone() for x in inputs]))
         if not self._results:
             raise ValueError("the call returns no tensor, so there is nothing to export")
-        return [as_real(self._steering.operand(leaf.tensor)) for leaf in self._results]
+        return [as_real(self._steering.current(leaf.tensor)) for leaf in self._results]
 
     def _branches(self, inputs: Sequence[Tensor], special: Sequence[Axis]) -> list[Tensor]:
         if not special:
@@ -176,7 +181,8 @@ def _explained() -> Iterator[None]:
     except (GuardOnDataDependentSymNode, DataDependentOutputException) as error:
         raise NotImplementedError(
             f"the code at {line_that_raised(error)} takes a branch that depends on the values in a "
-            "tensor; write it with torch.cond, torch.while_loop or torch.where"
+            "tensor, or needs one as a Python number; keep it a tensor, and write a branch with "
+            "torch.cond, torch.while_loop or torch.where"
         ) from error
     except DynamicOutputShapeException as error:
         raise NotImplementedError(

@@ -58,12 +58,13 @@ def _difference(actual: Tensor, expected: Tensor, is_random: bool) -> str | None
 
 @contextlib.contextmanager
 def _state_restored(call: Call, traced: Trace) -> Iterator[None]:
-    saved = [(x, x.clone()) for x in traced.updated]
+    saved = [(x, x.data, x.clone()) for x in traced.updated]
     try:
         with attributes_restored(call.module), torch.random.fork_rng([]):
             yield
     finally:
-        for x, before in saved:
+        for x, data, before in saved:
+            x.data = data
             if not torch.equal(x, before):  # a write would upset a pending backward()
                 x.copy_(before)
 

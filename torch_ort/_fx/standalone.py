@@ -15,7 +15,7 @@ from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable
 from torch_ort._writing.folding import Folder
-from torch_ort._writing.graph import CODES, Node, Type
+from torch_ort._writing.graph import CODES, Node, Stored, Type
 from torch_ort._writing.lowering import Lowering
 from torch_ort._writing.model import Model
 from torch_ort._writing.opsets import checked_opset, fit_opset
@@ -54,12 +54,12 @@ class Writer:
         self._for_inference = for_inference
         self.g = SizedGraph(checked_opset(opset), names)
 
-    def write(
-        self, assumptions: Iterable[Any], stored: Iterable[tuple[str, torch.Tensor]] = ()
-    ) -> Model:
-        """`stored` has the tensor of each Stored node, with the name to prefer."""
+    def write(self, assumptions: Iterable[Any], stored: Iterable[Stored] = ()) -> Model:
+        """`stored` has the tensor of each Stored node."""
         g = self.g
-        names = [g.store(x, g.fresh_name(name, numbered=False)) for name, x in stored]
+        names = [
+            g.store(x.tensor, g.fresh_name(x.name, numbered=False), x.is_weight) for x in stored
+        ]
         lowering = Lowering(g, self._for_inference, names)
         kept = [] if self._for_inference else list(g.constants)
         with _disable_current_modes(), torch.no_grad():
@@ -75,7 +75,7 @@ class Writer:
             fit_opset(g)
             uses = g.prune(roots)
         weights = {name: x for name, x in g.constants.items() if uses[name] or name in kept}
-        return Model(self._outline(results, checks), weights)
+        return Model(self._outline(results, checks), weights, weights.keys() - g.weights)
 
     def _check(self, assumption: Any) -> str:
         """ONNX has no assertion, but an index out of range is an error that names its node."""
@@ -138,7 +138,7 @@ def to_model(
     writer = Writer(inputs, outputs, axis_names, opset, for_inference=False)
     for node, name in inputs.items():
         if node in weights:
-            writer.g.store(weights[node].detach(), name)
+            writer.g.store(weights[node].detach(), name, is_weight=True)
     return writer.write(assumptions_of(map(example_of, inputs)))
 
 

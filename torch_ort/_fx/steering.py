@@ -11,8 +11,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler, _override_builtin_ops
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import traceback
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_any_only
 
 from torch_ort._explain import user_line
 from torch_ort._fx.attention import UnifiedAttention
@@ -58,6 +60,31 @@ def _root(number: Any, plain: Callable[[Any], float] = math.sqrt) -> Any:
     return torch.sym_sqrt(number) if is_dynamic else plain(number)
 
 
+def _tolist(x: Tensor) -> Any:
+    """PyTorch's own reads the tensor inside the traced one, which has no values."""
+    return x.item() if x.dim() == 0 else [_tolist(row) for row in x.unbind()]
+
+
+def _tensor(data: Any, **options: Any) -> Any:
+    """PyTorch's own would read the memory of each tensor in a list."""
+    has_tensors = not isinstance(data, Tensor) and tree_any_only(Tensor, lambda _: True, data)
+    return torch._refs.tensor(data, **options) if has_tensors else NotImplemented
+
+
+def _is_in_tracer() -> bool:
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is None
+
+
+def _set(x: Tensor, *given: Any, **named: Any) -> Any:
+    """PyTorch's own is not shown to a function mode."""
+    if _is_in_tracer():
+        return torch._C.TensorBase.set_(x, *given, **named)
+    if named or len(given) != 1 or not isinstance(given[0], Tensor):
+        raise NotImplementedError(f"the set_() at {user_line()} can only be given a tensor")
+    x.data = given[0]
+    return x
+
+
 def _mapped(convert: Callable[[Any], Any], x: Any) -> Any:
     if type(x) in (list, tuple):
         return type(x)([_mapped(convert, each) for each in x])
@@ -69,17 +96,26 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     F.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
     torch.lstm: _lstm,
+    torch.tensor: _tensor,
 }
 
 
 class Steering(torch.overrides.TorchFunctionMode):
     """Notes the user's line, and brings along the tensors that are no arguments."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._successors: dict[int, tuple[Tensor, Tensor]] = {}  # of those whose `data` was set
+
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         with (
             mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
             mock.patch("math.sqrt", _root),
+            mock.patch.object(FunctionalTensor, "tolist", _tolist),
+            mock.patch.object(Tensor, "set_", _set),
+            # Its checks of arguments are branches on values.
+            mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
             _override_builtin_ops(),
             traceback.preserve_node_meta(),
             _NonStrictTorchFunctionHandler(),
@@ -94,11 +130,28 @@ class Steering(torch.overrides.TorchFunctionMode):
         with _disable_current_modes():
             return x.detach().cpu()
 
+    def current(self, x: Any) -> Any:
+        x = self.operand(x)
+        while id(x) in self._successors:
+            x = self._successors[id(x)][1]
+        return x
+
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func == Tensor.data.__set__:  # type: ignore[attr-defined]
+            if args[0].requires_grad:  # PyTorch's backward would see the new values, too
+                raise NotImplementedError(
+                    f"the code at {user_line()} sets the data of a tensor that needs a gradient; "
+                    "write x + (new - x).detach() instead"
+                )
+            self._successors[id(args[0])] = args[0], args[1].detach()
+            return None
         result = _REPLACEMENTS[func](*args, **kwargs) if func in _REPLACEMENTS else NotImplemented
         return func(*args, **kwargs) if result is NotImplemented else result
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # What C++ code calls, as TorchScript does, comes by only on its way through the tracer.
+        if _is_in_tracer():
+            return func(*args, **(kwargs or {}))
         traceback.set_stack_trace([user_line()])
-        convert = functools.partial(_mapped, self.operand)
+        convert = functools.partial(_mapped, self.current)
         return self.call(func, convert(args), {k: convert(x) for k, x in (kwargs or {}).items()})

@@ -1,7 +1,8 @@
 """Traces a function, and any gradients that it takes, into functional ATen ops."""
 
 import contextlib
-from collections import OrderedDict
+import copy
+from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,14 +26,15 @@ def attributes_restored(module: torch.nn.Module) -> Iterator[None]:
     """A tensor that a module cached while it was traced would have no values. Its hooks go back
     too, since Transformers installs some once, and notes that in an attribute."""
     own = [vars(each) for each in module.modules()]
-    inner = [x for each in own for x in each.values() if type(x) in (dict, OrderedDict)]
-    saved = [(x, dict(x)) for x in (*own, *inner)]
+    kinds = dict, OrderedDict, defaultdict, set, list, deque
+    inner = [x for each in own for x in each.values() if type(x) in kinds]
+    saved = [(x, copy.copy(x)) for x in (*own, *inner)]
     try:
         yield
     finally:
-        for attributes, before in saved:
-            attributes.clear()
-            attributes.update(before)
+        for container, before in saved:
+            container.clear()
+            (container.update if isinstance(container, dict | set) else container.extend)(before)
 
 
 class Tracer:
@@ -77,7 +79,7 @@ class Tracer:
 
         def steered(*arguments: torch.Tensor) -> list[torch.Tensor]:
             with self._steering.tracing():
-                return list(function(*arguments))
+                return list(map(self._steering.current, function(*arguments)))
 
         functional = dispatch_functionalize(steered, FunctionalTensorMode())
         # Libraries ask whether they are being traced before they branch on a tensor's values.

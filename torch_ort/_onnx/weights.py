@@ -9,9 +9,11 @@ from torch import Tensor
 
 from torch_ort._onnx import dtypes
 from torch_ort._onnx.interpreter import Interpreter
+from torch_ort._writing.model import NOT_LEARNED
 
 # The ends of the names of the ops whose weight or bias may be a single number.
 _WEIGHING_OPS = "Add", "Conv", "ConvTranspose", "Gemm", "MatMul", "Normalization", "PRelu"
+_SPREADING_OPS = "Cast", "Expand", "Identity", "Reshape", "Tile", "Unsqueeze"
 _LEAST_MASK_VALUE = 1e4
 _MOST_PARTS = 32
 _TRAINABLE = "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"
@@ -42,6 +44,9 @@ def classify(interpreter: Interpreter, stored: Mapping[str, Tensor]) -> tuple[li
     """The names of the parameters, and those of the buffers, which are batch norm's statistics."""
     nodes, initializers = interpreter.graph.all_nodes(), interpreter.model.initializers
     statistics = {name for x in nodes if x.op == "BatchNormalization" for name in x.inputs[3:]}
+    for node in reversed(nodes):  # an instance norm's are repeated for each sample
+        if node.op in _SPREADING_OPS and not statistics.isdisjoint(node.outputs):
+            statistics.add(node.inputs[0])
     weighed = {name for x in nodes if x.op.endswith(_WEIGHING_OPS) for name in x.inputs}
     fixed = statistics | {name for x in nodes for name in x.settings()}
     fixed.update(name for x in nodes if "QLinear" in x.op for name in x.inputs)
@@ -51,6 +56,7 @@ def classify(interpreter: Interpreter, stored: Mapping[str, Tensor]) -> tuple[li
         name
         for name, proto in initializers.items()
         if name not in fixed
+        and proto.doc_string != NOT_LEARNED
         and dtypes.name_of(proto.data_type) in _TRAINABLE
         and _is_weight(stored[name], name in weighed)
     ]

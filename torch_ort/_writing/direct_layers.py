@@ -184,6 +184,18 @@ def _group_norm(g: SizedGraph, result: Type, x: str, weight: Any, bias: Any, *si
     return [y]
 
 
+def _above_lowest(g: SizedGraph, mask: str) -> str:
+    """ONNX Runtime takes the lowest number for -inf, so that a row of it would give zeros."""
+    kind, choice = g.types[mask], g.made_by("Where", mask)
+    lowest = torch.tensor(torch.finfo(kind.dtype).min, dtype=kind.dtype, device="cpu")
+    values = [g.constants.get(x) for x in (choice.inputs[1:] if choice else [mask])]
+    if all(x is not None and not (x == lowest).any() for x in values):
+        return mask
+    is_lowest = g.add("Equal", mask, g.constant(lowest, None))
+    higher = g.constant(lowest.nextafter(torch.zeros_like(lowest)), None)
+    return g.typed(g.add("Where", is_lowest, higher, mask), kind)
+
+
 @layer(aten._scaled_dot_product_flash_attention_for_cpu.default)
 def _attention(g: SizedGraph, result: Type, query: str, key: str, value: str, *rest: Any) -> Any:
     _, is_causal, mask, scale = rest
@@ -192,6 +204,7 @@ def _attention(g: SizedGraph, result: Type, query: str, key: str, value: str, *r
     options: dict[str, Any] = {} if scale is None else {"scale": float(scale)}
     if mask is None:
         return [g.add("Attention", query, key, value, is_causal=int(is_causal), **options)]
+    mask = _above_lowest(g, mask)
     # The op broadcasts a mask over batches and heads only.
     lengths = result.shape[2], g.types[key].shape[2]
     mask = g.expand(mask, [*g.types[mask].shape[:-2], *lengths])

@@ -102,6 +102,8 @@ class Folder:
         if results is None:
             return False
         self._g.constants.update(zip(node.outputs, results, strict=True))
+        if not self._g.weights.isdisjoint(names):
+            self._g.weights.update(node.outputs)
         self._uses.subtract(names)
         return True
 
@@ -119,7 +121,9 @@ class Folder:
             f"{stem}:normalized": weight * scale.view(-1, *[1] * (weight.dim() - 1)),
             f"{stem}:shift": (sum(bias) - mean) * scale + shift,
         }
-        convolution.inputs[1:] = [g.store(x.float(), g.fresh_name(n)) for n, x in folded.items()]
+        convolution.inputs[1:] = [
+            g.store(x.float(), g.fresh_name(n), is_weight=True) for n, x in folded.items()
+        ]
         convolution.outputs = norm.outputs
         g.producers[norm.outputs[0]] = convolution
         self._room -= operands[4].nbytes

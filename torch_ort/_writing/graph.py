@@ -4,7 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 import torch
@@ -40,6 +40,12 @@ def expression(size: Any) -> Any:
 def bytes_of(tensor: Tensor) -> memoryview:
     dense = tensor.cpu().resolve_neg().contiguous().view(-1)
     return dense.as_strided(dense.shape, [1]).view(torch.uint8).numpy().data
+
+
+class Stored(NamedTuple):
+    name: str  # the one to prefer
+    tensor: Tensor
+    is_weight: bool
 
 
 @dataclass(frozen=True)
@@ -83,6 +89,7 @@ class Graph:
         self.opset = opset
         self.nodes: list[Node] = []
         self.constants: dict[str, Tensor] = {}
+        self.weights: set[str] = set()  # the constants that were learned, or come from such
         self.producers: dict[str, Node] = {}
         self.types: dict[str, Type] = {}  # of the values that stand for traced tensors
         self.origin: fx.Node | None = None  # of the nodes that are added next
@@ -97,8 +104,10 @@ class Graph:
         self._taken.add(name)
         return name
 
-    def store(self, tensor: Tensor, name: str) -> str:
+    def store(self, tensor: Tensor, name: str, is_weight: bool = False) -> str:
         self.constants[name], self.types[name] = tensor, Type.of(tensor)
+        if is_weight:
+            self.weights.add(name)
         return name
 
     def constant(self, data: Any, dtype: torch.dtype | None = torch.int64) -> str:

@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._fx.markers import ONNX_NODE
 from torch_ort._fx.refusals import refusal
-from torch_ort._fx.segment import example_of, schema_arguments, tensors_of
+from torch_ort._fx.segment import example_of, is_random, schema_arguments, tensors_of
 from torch_ort._fx.symbols import NotLowerable
 from torch_ort._writing import direct_layers, direct_math, direct_shapes  # noqa: F401
 from torch_ort._writing.direct import DIRECT
@@ -130,8 +130,19 @@ class Lowering:
         except NotLowerable:
             if results := self._directly(node, wanted):
                 return results
+            if results := self._ahead(node, wanted):
+                return results
             raise
         return dict(zip(wanted, names, strict=True))
+
+    def _ahead(self, node: fx.Node, wanted: list[int]) -> dict[int, str] | None:
+        """An op that takes only plain numbers, as a window function does, is run by PyTorch."""
+        if node.all_input_nodes or is_random(node) or wanted != [0]:
+            return None
+        tensor = node.target(*node.args, **node.kwargs)  # type: ignore[operator]
+        if tensor.dtype not in CODES:
+            return None
+        return {0: self.g.store(tensor, self.g.fresh_name("constant"))}
 
     def _argument(self, node: fx.Node) -> Any:
         return self.values[node] if tensors_of(node) else expression(example_of(node))

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -16,6 +16,7 @@ from torch_ort._files import FilePath, replace_file
 from torch_ort._writing.graph import bytes_of
 from torch_ort._writing.protos import tensor_proto
 
+NOT_LEARNED = "not learned"  # an initializer's doc_string, by which `load_onnx` knows it
 PROTOBUF_LIMIT = (1 << 31) - (1 << 24)
 _LEAST_EXTERNAL = 1 << 10  # shape inference reads small constants, and only from the model itself
 _PIECE = 1 << 25
@@ -55,6 +56,7 @@ def _synced(path: Path) -> Iterator[BinaryIO]:
 class Model:
     outline: onnx.ModelProto  # with no initializers
     weights: dict[str, Tensor]
+    fixed: Collection[str] = ()  # those of them that are not to be trained
 
     def fits_one_file(self) -> bool:
         size: int = self.outline.ByteSize() + sum(x.nbytes for x in self.weights.values())
@@ -113,5 +115,7 @@ class Model:
         model.CopyFrom(self.outline)
         for name, tensor in self.weights.items():
             model.graph.initializer.append(store(name, tensor))
+            if name in self.fixed and tensor.is_floating_point() and tensor.dim() > 0:
+                model.graph.initializer[-1].doc_string = NOT_LEARNED
         data: bytes = model.SerializeToString()
         return data
