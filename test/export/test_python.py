@@ -44,6 +44,8 @@ def with_set(x):
         lambda x: torch.tensor([[x[0, 0], x[1, 1]], [1.0, x[0, 2]]]),
         lambda x: x + torch.Tensor([1, 2, 3]) * torch.from_numpy(ARRAY),
         lambda x: torch.distributions.Normal(x, x.exp()).log_prob(x * 2),
+        lambda x: x.to_dense() * 2,
+        lambda x: torch.masked.softmax(x, 1, mask=x > x.min()),
         with_data,
         with_set,
     ],

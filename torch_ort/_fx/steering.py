@@ -61,8 +61,15 @@ def _root(number: Any, plain: Callable[[Any], float] = math.sqrt) -> Any:
 
 
 def _tolist(x: Tensor) -> Any:
-    """PyTorch's own reads the tensor inside the traced one, which has no values."""
     return x.item() if x.dim() == 0 else [_tolist(row) for row in x.unbind()]
+
+
+# PyTorch's own use the tensor inside the traced one, which would be taken for the user's.
+_WITHOUT_INNER_TENSOR: dict[str, Any] = {
+    "tolist": _tolist,
+    "to_dense": Tensor.to_dense,
+    "layout": Tensor.layout,
+}
 
 
 def _tensor(data: Any, **options: Any) -> Any:
@@ -112,7 +119,7 @@ class Steering(torch.overrides.TorchFunctionMode):
         with (
             mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
             mock.patch("math.sqrt", _root),
-            mock.patch.object(FunctionalTensor, "tolist", _tolist),
+            mock.patch.multiple(FunctionalTensor, **_WITHOUT_INNER_TENSOR),
             mock.patch.object(Tensor, "set_", _set),
             # Its checks of arguments are branches on values.
             mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
