@@ -3,7 +3,15 @@
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Iterator, Mapping, MappingView
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MappingView,
+    ValuesView,
+)
 from typing import Any, NamedTuple
 
 import torch
@@ -54,10 +62,9 @@ def _parts(x: Any) -> _Parts | None:
         keys = [_key(key) for key, _ in keyed(x)[0]] if keyed else map(str, range(len(children)))
         items = list(zip(keys, children, strict=True))
         return _Parts(items, lambda new: kind.unflatten_fn(new, context), False)
-    if isinstance(x, tuple | set | frozenset):
-        return _Parts([(str(i), each) for i, each in enumerate(x)], type(x), True)
-    if isinstance(x, MappingView):
-        return _Parts([(str(i), each) for i, each in enumerate(x)], list, True)  # type: ignore[arg-type, var-annotated]
+    if isinstance(x, tuple | set | frozenset | KeysView | ValuesView | ItemsView):
+        container = list if isinstance(x, MappingView) else type(x)
+        return _Parts([(str(i), each) for i, each in enumerate(x)], container, True)
     is_indexed = isinstance(x, Mapping | list)
     entries = dict(enumerate(x) if isinstance(x, list) else x) if is_indexed else _attributes(x)
 

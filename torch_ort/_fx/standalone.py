@@ -75,7 +75,7 @@ class Writer:
             fit_opset(g)
             uses = g.prune(roots)
         weights = {name: x for name, x in g.constants.items() if uses[name] or name in kept}
-        return Model(self._outline(results, checks), weights, weights.keys() - g.weights)
+        return Model(self._outline(results, checks), weights, weights.keys() - g.learned)
 
     def _check(self, assumption: Any) -> str:
         """ONNX has no assertion, but an index out of range is an error that names its node."""

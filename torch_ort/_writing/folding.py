@@ -102,8 +102,8 @@ class Folder:
         if results is None:
             return False
         self._g.constants.update(zip(node.outputs, results, strict=True))
-        if not self._g.weights.isdisjoint(names):
-            self._g.weights.update(node.outputs)
+        if not self._g.learned.isdisjoint(names):
+            self._g.learned.update(node.outputs)
         self._uses.subtract(names)
         return True
 

@@ -89,7 +89,7 @@ class Graph:
         self.opset = opset
         self.nodes: list[Node] = []
         self.constants: dict[str, Tensor] = {}
-        self.weights: set[str] = set()  # the constants that were learned, or come from such
+        self.learned: set[str] = set()  # the constants that are weights, or come from one
         self.producers: dict[str, Node] = {}
         self.types: dict[str, Type] = {}  # of the values that stand for traced tensors
         self.origin: fx.Node | None = None  # of the nodes that are added next
@@ -107,7 +107,7 @@ class Graph:
     def store(self, tensor: Tensor, name: str, is_weight: bool = False) -> str:
         self.constants[name], self.types[name] = tensor, Type.of(tensor)
         if is_weight:
-            self.weights.add(name)
+            self.learned.add(name)
         return name
 
     def constant(self, data: Any, dtype: torch.dtype | None = torch.int64) -> str:

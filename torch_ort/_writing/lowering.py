@@ -128,9 +128,7 @@ class Lowering:
         try:
             names = RuleCall(self.g, self.values, self._hint).lower(node, wanted)
         except NotLowerable:
-            if results := self._directly(node, wanted):
-                return results
-            if results := self._ahead(node, wanted):
+            if results := self._directly(node, wanted) or self._ahead(node, wanted):
                 return results
             raise
         return dict(zip(wanted, names, strict=True))
