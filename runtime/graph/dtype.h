@@ -30,23 +30,22 @@ struct DTypeInfo {
   int32_t onnx_code;  // TensorProto.DataType, which ONNX Runtime's C API numbers alike
 };
 
-constexpr DTypeInfo info(DType dtype) {
-  constexpr std::array<DTypeInfo, 12> kInfo{{
-      {"bool", 1, 9},
-      {"uint8", 1, 2},
-      {"int8", 1, 3},
-      {"int16", 2, 5},
-      {"int32", 4, 6},
-      {"int64", 8, 7},
-      {"float16", 2, 10},
-      {"bfloat16", 2, 16},
-      {"float32", 4, 1},
-      {"float64", 8, 11},
-      {"float8_e4m3fn", 1, 17},
-      {"float8_e5m2", 1, 19},
-  }};
-  return kInfo.at(static_cast<size_t>(dtype));
-}
+inline constexpr std::array<DTypeInfo, 12> kDTypeInfo{{
+    {"bool", 1, 9},
+    {"uint8", 1, 2},
+    {"int8", 1, 3},
+    {"int16", 2, 5},
+    {"int32", 4, 6},
+    {"int64", 8, 7},
+    {"float16", 2, 10},
+    {"bfloat16", 2, 16},
+    {"float32", 4, 1},
+    {"float64", 8, 11},
+    {"float8_e4m3fn", 1, 17},
+    {"float8_e5m2", 1, 19},
+}};
+
+constexpr DTypeInfo info(DType dtype) { return kDTypeInfo.at(static_cast<size_t>(dtype)); }
 
 constexpr bool is_floating(DType dtype) { return dtype >= DType::Float16; }
 constexpr bool is_half(DType dtype) { return dtype == DType::Float16 || dtype == DType::BFloat16; }
