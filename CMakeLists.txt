@@ -33,6 +33,9 @@ file(MAKE_DIRECTORY "${generated}/onnx")
 include_directories("${PROJECT_SOURCE_DIR}" "${PROJECT_BINARY_DIR}")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-array-bounds)
 add_link_options(LINKER:--no-undefined)
+# Recording an op is many small calls, which can then be inlined, or at least be direct.
+add_compile_options(-fno-semantic-interposition)
+add_link_options(LINKER:-Bsymbolic-functions)
 if(TORCH_ORT_SANITIZE)
   # PyTorch's classes hide the type information that the vptr check would need.
   set(sanitizers -fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all)

@@ -110,7 +110,7 @@ c10::IValue FxLowering::example(const c10::IValue& operand, const c10::TypePtr& 
 bool FxLowering::accepts(const Operator& op, c10::ArrayRef<c10::IValue> operands,
                          size_t result_count) {
   const runtime::PlainDispatch plain;
-  const c10::FunctionSchema& schema = handle_of(op).schema();
+  const c10::FunctionSchema& schema = handle_of(op.name).schema();
   std::vector<c10::IValue> examples;
   for (size_t i = 0; i < operands.size(); ++i) {
     examples.push_back(example(operands[i], schema.arguments()[i].type()));

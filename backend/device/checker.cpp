@@ -60,7 +60,7 @@ std::vector<at::Tensor> Checker::run_alone(const OpCall& call) {
 
 // Returns false if PyTorch has no kernel for the op in this memory.
 bool Checker::run_in_pytorch(const OpCall& call) {
-  const c10::OperatorHandle handle = handle_of(call.op);
+  const c10::OperatorHandle handle = handle_of(call.op.name);
   torch::jit::Stack stack;
   for (const c10::IValue& argument : call.arguments.slice(0, handle.schema().arguments().size())) {
     stack.push_back(map_tensors(argument, [&](const at::Tensor& x) { return reference(x); }));

@@ -18,10 +18,10 @@ inline const aten_ops::Operator* find_operator(std::string_view name) {
   return found == table.end() ? nullptr : &*found;
 }
 
-inline c10::OperatorHandle handle_of(const aten_ops::Operator& op) {
-  const size_t dot = op.name.find('.');
-  const std::string base(op.name.substr(0, dot));
-  const std::string overload(dot == std::string_view::npos ? "" : op.name.substr(dot + 1));
+inline c10::OperatorHandle handle_of(std::string_view name) {
+  const size_t dot = name.find('.');
+  const std::string base(name.substr(0, dot));
+  const std::string overload(dot == std::string_view::npos ? "" : name.substr(dot + 1));
   return c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), overload.c_str());
 }
 

@@ -59,7 +59,7 @@ Tensor masked_select(const Tensor& x, const Tensor& mask) {
 }
 
 Tensor& masked_select_out(const Tensor& x, const Tensor& mask, Tensor& out) {
-  if (!aten_ops::same_dtype(x, out))
+  if (!aten_ops::same_dtype(x, out) || out.device() != x.device())
     return InPyTorch<at::_ops::masked_select_out>::call(x, mask, out);
   at::assert_no_internal_overlap(out);
   at::assert_no_overlap(out, x);

@@ -14,6 +14,7 @@
 #include "backend/device/generator.h"
 #include "backend/device/gradients.h"
 #include "backend/ops/known_calls.h"
+#include "backend/ops/unboxed.h"
 
 namespace torch_ort::backend {
 
@@ -118,6 +119,20 @@ class RecordingKernel final : public c10::OperatorKernel {
     if (!is_recorded) fall_back(handle, stack);
   }
 
+  // For an op with one result, as unboxed.h describes.
+  std::optional<at::Tensor> try_quickly(aten_ops::Arguments arguments) const {
+    const graph::MathSettings settings = settings_for(op_);
+    const KnownCall* known = Signature(entry_, arguments, settings).recall();
+    if (known == nullptr) return std::nullopt;
+    at::Tensor made;
+    for (const auto& [dtype, sizes, strides] : known->results) {
+      made = new_tensor(sizes, strides, dtype, {kOrt, known->device});
+    }
+    const at::Tensor& result = made.defined() ? made : arguments[0].toTensor();
+    if (!append(arguments, {&result, 1}, settings, known->device)) return std::nullopt;
+    return made;
+  }
+
  private:
   aten_ops::Outputs::Tensors targets(aten_ops::Arguments arguments) const {
     aten_ops::Outputs::Tensors tensors;
@@ -126,8 +141,8 @@ class RecordingKernel final : public c10::OperatorKernel {
     return tensors;
   }
 
-  bool append(aten_ops::Arguments arguments, const aten_ops::Outputs::Tensors& results,
-              graph::MathSettings settings, c10::DeviceIndex device) const {
+  bool append(aten_ops::Arguments arguments, at::TensorList results, graph::MathSettings settings,
+              c10::DeviceIndex device) const {
     Tape& tape = tape_of(device);
     if (tape.has_open_checks() || op_.has_checks || Verdict::any_has_failed()) watch_backward();
     const Draw draw = op_.is_random ? next_draw(generator_among(arguments), device) : Draw{};
@@ -164,6 +179,18 @@ class RecordingKernel final : public c10::OperatorKernel {
     return call;
   }
 
+  // Whether an `out` would get fractions as integers, or numbers as bools. The checks of a
+  // reduction or a scan take its dtype from `out`, and only PyTorch's kernel knows if it refuses
+  // that.
+  bool narrows_kind(aten_ops::Arguments arguments, at::TensorList outs, c10::Device device) const {
+    if (entry_.variant != Variant::Out || op_.is_pointwise || outs[0].is_floating_point()) {
+      return false;
+    }
+    aten_ops::Outputs own(Variant::Functional, {}, device, new_tensor);
+    return op_.infer(arguments, own) &&
+           !at::canCast(own.tensors()[0].scalar_type(), outs[0].scalar_type());
+  }
+
   // `signature` is null if the arguments are no longer the caller's.
   bool record_new(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
                   graph::MathSettings settings, const Signature* signature) const {
@@ -179,7 +206,7 @@ class RecordingKernel final : public c10::OperatorKernel {
     const auto& results = outputs.tensors();
     const auto is_described = [&](const at::Tensor& x) { return is_traceable(op_, x); };
     if (!std::ranges::all_of(results, has_distinct_elements) || !op_.infer(arguments, outputs) ||
-        !std::ranges::all_of(results, is_described)) {
+        !std::ranges::all_of(results, is_described) || narrows_kind(arguments, results, device)) {
       return false;
     }
     auto known = describe(outputs, schema.returns().size(), device);
@@ -196,7 +223,9 @@ class RecordingKernel final : public c10::OperatorKernel {
 };
 
 torch::CppFunction kernel_for(const aten_ops::EntryPoint& entry) {
-  return torch::CppFunction::makeFromBoxedFunctor(std::make_unique<RecordingKernel>(entry));
+  const std::string_view space = entry.op->name.substr(0, entry.op->name.find(':'));
+  return unboxed_if_common(handle_of(c10::str(space, "::", entry.name)),
+                           std::make_unique<RecordingKernel>(entry));
 }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {

@@ -1,5 +1,7 @@
 """A call that is like an earlier one skips its checks. One that differs at all must not."""
 
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -79,3 +81,15 @@ def test_linear_is_one_op_unless_a_mode_is_watching(device):
     with FlopCounterMode(display=False) as counter:
         F.linear(x, weight, bias)
     assert counter.get_total_flops() == 2 * 10 * 8 * 6
+
+
+def test_a_call_leaves_the_counts_of_references_as_they_were(device):
+    x, weight = torch.ones(2, 2, device=device), torch.ones(2, 2, device=device)
+    counts = sys.getrefcount(x), x._use_count(), weight._use_count()
+    for _ in range(3):
+        torch.nn.functional.linear(x.neg() * 2 + x, weight).addcmul_(x, x)
+        assert x.mul_(weight) is x
+        with pytest.raises(RuntimeError):
+            x.add_(weight, alpha=1j)
+    assert (sys.getrefcount(x), x._use_count(), weight._use_count()) == counts
+    assert x.sum().item() == 4

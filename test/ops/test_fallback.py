@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import count, run_python
+from support import assert_raises_like_cpu, count, run_python
 from torch.testing import assert_close
 
 
@@ -83,3 +83,23 @@ def test_strict_makes_it_an_error_that_changes_nothing():
     assert "aten::igamma" in error
     assert "TORCH_ORT_STRICT" in error
     assert values == "[3.0, 3.0]"
+
+
+@pytest.mark.parametrize(
+    ("function", "dtype"),
+    [
+        (lambda x, out: torch.mean(x, 0, out=out), torch.int64),
+        (lambda x, out: torch.norm(x, out=out), torch.int64),
+        (lambda x, out: torch.norm(x, torch.inf, out=out), torch.int32),
+        (lambda x, out: torch.cumsum(x.long(), 0, out=out), torch.bool),
+    ],
+    ids=["mean", "norm", "greatest", "cumsum"],
+)
+def test_an_out_that_cannot_hold_the_result_is_refused(device, function, dtype):
+    assert_raises_like_cpu(device, function, torch.rand(3, 4), torch.empty(0, dtype=dtype))
+
+
+def test_a_selection_refuses_an_out_on_another_device(device):
+    x = torch.rand(4, device=device)
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.masked_select(x, x > 0.5, out=torch.empty(0))
