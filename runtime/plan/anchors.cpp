@@ -21,12 +21,20 @@ constexpr int kMaxNarrowCost = 12;
 constexpr int kMaxGeneratedCost = 24;
 // A launch takes longer than a few elements do, so those may cost twice as much with one use.
 constexpr int64_t kFewElements = 1 << 14;
+// A broadcast value is stored from this many repeats on: one that regroups axes, and a slow one.
+constexpr int64_t kFewestRepeats = 8;
+constexpr int64_t kFewestSlowRepeats = 64;
 
 // What it takes to evaluate one element of a value, down to the anchors and inputs that it reads.
 struct Effort {
   int cost = 0;
-  int64_t bytes = 0;     // apart from what is broadcast
-  bool is_slow = false;  // as a division is
+  int64_t bytes = 0;      // apart from what is broadcast
+  bool is_slow = false;   // as a division is
+  bool regroups = false;  // it merges axes that are apart in memory, which cuts its user's short
+
+  bool is_too_much_for(int64_t repeats) const {
+    return (regroups && repeats >= kFewestRepeats) || (is_slow && repeats >= kFewestSlowRepeats);
+  }
 
   int repeated_limit(DType dtype) const {
     if (bytes == 0) return kMaxGeneratedCost;
@@ -49,16 +57,24 @@ int own_cost(const Graph& graph, const Node& node) {
   return info(node.type.dtype).bytes < info(input.type.dtype).bytes ? kMaxRepeatedCost : 1;
 }
 
+int64_t long_axes(const Node& node) {
+  return std::ranges::count_if(node.type.shape, [](const Dim& size) { return guess(size) > 1; });
+}
+
 Effort effort_of(const Graph& graph, const Node& node, const std::vector<Effort>& efforts) {
   // To find an element among repeats takes a division too, or else a short innermost loop.
   const bool repeats = node.op == Op::Reshape && graph[node.inputs[0]].op == Op::Expand;
-  Effort effort{.cost = own_cost(graph, node),
-                .is_slow = node.op == Op::Div || node.op == Op::Sqrt || repeats};
+  Effort effort{
+      .cost = own_cost(graph, node),
+      .is_slow = node.op == Op::Div || node.op == Op::Sqrt || node.op == Op::Gather || repeats,
+      .regroups = node.op == Op::Reshape && graph[node.inputs[0]].op == Op::Transpose &&
+                  long_axes(node) < long_axes(graph[node.inputs[0]])};
   const bool broadcasts = kind_of(node.op) == OpKind::Elementwise || node.op == Op::Expand;
   for (const ValueId input : node.inputs) {
     const Effort& part = efforts[input];
     effort.cost += part.cost;
     effort.is_slow = effort.is_slow || part.is_slow;
+    effort.regroups = effort.regroups || part.regroups;
     if (!broadcasts || numel(graph[input].type) == numel(node.type)) {
       effort.bytes += part.bytes;
     }
@@ -80,20 +96,20 @@ std::vector<int> count_uses(const Graph& graph) {
   return uses;
 }
 
-// Whether a kernel that evaluated a value would do so many times for each of its elements. One
-// number is evaluated once by each thread, and a small kernel has time to spare.
-std::vector<bool> find_widely_broadcast(const Graph& graph, const Target& target) {
-  std::vector<bool> broadcast(graph.nodes.size());
+// How often a kernel that evaluated a value would do so for each of its elements. One number is
+// evaluated once by each thread, and a small kernel has time to spare.
+Ints count_repeats(const Graph& graph, const Target& target) {
+  Ints repeats(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     if (kind_of(node.op) != OpKind::Elementwise) continue;
     const Dim count = numel(node.type);
     for (const ValueId input : node.inputs) {
       const int64_t own = guess(numel(graph[input].type));
-      if (own > 1 && own * 64 <= guess(count) && reaches(count, target.large_kernel))
-        broadcast[input] = true;
+      if (own > 1 && own * kFewestRepeats <= guess(count) && reaches(count, target.large_kernel))
+        repeats[input] = std::max(repeats[input], guess(count) / own);
     }
   }
-  return broadcast;
+  return repeats;
 }
 
 constexpr std::string_view kOnce = "once";
@@ -204,7 +220,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
 
   Delays delays(graph, overwrites);
   const std::vector<int> uses = count_uses(graph);
-  const std::vector<bool> broadcast = find_widely_broadcast(graph, target);
+  const Ints repeats = count_repeats(graph, target);
   const std::vector<bool> marked = find_marked(graph);
   std::vector<Effort> efforts(count);  // as the users of each value see it
   for (ValueId id = 0; id < graph.size(); ++id) {
@@ -216,7 +232,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
         node.op != Op::Input &&
         (delays.must_not_wait(id) || anchors.needs_memory[id] || is_library_call(node.op) ||
          is_assembly(node.op) || kind_of(node.op) == OpKind::Reduction || marked[id] ||
-         (broadcast[id] && effort.is_slow) ||
+         effort.is_too_much_for(repeats[id]) ||
          effort.cost >
              (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : single_limit(node)));
     const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;

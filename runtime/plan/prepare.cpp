@@ -54,6 +54,7 @@ Graph prepare(Graph graph, const Target& target) {
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
     if (has_epilogue(node)) return std::optional<Value>();
     std::optional<Value> better = write_through_window(g, node, inputs);
+    if (!better) better = add_into_window(node, inputs);
     if (!better) better = select_halves(node, inputs);
     if (!better) better = put_one_slice(node, inputs);
     if (!better) better = reduce_thin_product(node, inputs, target);

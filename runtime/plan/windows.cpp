@@ -1,6 +1,7 @@
 #include "runtime/plan/windows.h"
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/simplify.h"
 #include "runtime/graph/size_queries.h"
 #include "runtime/graph/strided.h"
 #include "runtime/plan/position.h"
@@ -52,7 +53,34 @@ Value scatter_elements(Value memory, Value inner, Placement window) {
                  memory.shape());
 }
 
+Value behind_reshapes(Value x) {
+  while (x.node().op == Op::Reshape) x = x.input(0);
+  return x;
+}
+
+std::optional<Value> add_padded(Value total, Value padded) {
+  const Value write = behind_reshapes(padded);
+  if (write.node().op != Op::StridedWrite) return std::nullopt;
+  const Value zeros = behind_reshapes(write.input(0));
+  const Value slice = write.input(1);
+  if (zeros.node().op != Op::Expand || !is_constant(zeros.input(0), 0) ||
+      2 * guess(slice.numel()) > guess(write.numel()) ||
+      !always_equal(total.shape(), padded.shape())) {
+    return std::nullopt;
+  }
+  const Layout layout{slice.shape(), write.node().sizes[0], write.node().sizes[1][0]};
+  const Value memory = reshape(total, write.shape());
+  const Value sum = read_strided(memory, layout) + slice;
+  return reshape(write_strided(memory, sum, layout.strides, layout.offset), total.shape());
+}
+
 }  // namespace
+
+std::optional<Value> add_into_window(const Node& node, const Values& inputs) {
+  if (node.op != Op::Add) return std::nullopt;
+  const auto sum = add_padded(inputs[0], inputs[1]);
+  return sum ? sum : add_padded(inputs[1], inputs[0]);
+}
 
 std::optional<Value> write_through_window(Builder& /*g*/, const Node& node, const Values& inputs) {
   if (node.op != Op::StridedWrite) return std::nullopt;

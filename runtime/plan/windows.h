@@ -15,4 +15,11 @@ namespace torch_ort::runtime::plan {
 std::optional<graph::Value> write_through_window(graph::Builder& g, const graph::Node& node,
                                                  const graph::Values& inputs);
 
+// A rewriter. The gradient of a slice is that slice in zeros, and a loop over slices adds many:
+//
+//   total + StridedWrite(zeros, x)   becomes   StridedWrite(total, total[slice] + x)
+//
+// Outside the slice, a negative zero thus keeps its sign.
+std::optional<graph::Value> add_into_window(const graph::Node& node, const graph::Values& inputs);
+
 }  // namespace torch_ort::runtime::plan

@@ -37,6 +37,18 @@ def test_launch_count(fused_device, name):
     assert (count("kernel_launches"), count("library_calls")) == (launches, 0)
 
 
+def test_a_broadcast_value_that_regroups_axes_is_stored(fused_device):
+    """Fused, it would cut the rows of the softmax into runs of 7."""
+
+    def shifted_windows(scores, image):
+        regions = image.view(8, 7, 8, 7).transpose(1, 2).reshape(64, 49)
+        return (scores + (regions[:, None] - regions[:, :, None])).softmax(-1)
+
+    scores, image = torch.randn(8, 64, 49, 49), torch.randn(56, 56)
+    assert_lowered_like_cpu(fused_device, shifted_windows, scores, image)
+    assert count("kernel_launches") > 1
+
+
 def test_a_fused_kernel_moves_each_operand_once(fused_device):
     x, row = torch.rand(32, 64).to(fused_device), torch.rand(64).half().to(fused_device)
     ((x + row) * x).softmax(1).argmax(1).cpu()

@@ -137,6 +137,30 @@ def test_rows_are_written_one_by_one_at_their_own_cost(fused_device):
     assert moved_bytes() < 4 * out.nbytes
 
 
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_the_gradients_of_slices_cost_what_the_slices_do(fused_device, axis):
+    def gradient(x):
+        state = 0
+        for step in range(x.size(axis) - 1):
+            state = (x.narrow(axis, step, 2).sum(axis) + state).tanh()
+        return torch.autograd.grad(state.sum(), x)[0].cpu()
+
+    x = torch.randn(48, 48, 48, requires_grad=True)
+    assert_close(gradient(*copy_to(fused_device, (x,))), gradient(x))
+    assert moved_bytes() < 40 * x.nbytes
+
+
+def test_a_sum_with_a_padded_slice_leaves_its_operand_whole(fused_device):
+    def program(x, y):
+        total = x.exp()
+        padded = torch.zeros_like(x)
+        padded[1:, 2] = y
+        return padded + total, total, x.T + padded.T, x + padded
+
+    x, y = torch.randn(6, 8), torch.randn(5)
+    assert_close(to_cpu(program(*copy_to(fused_device, (x, y)))), program(x, y))
+
+
 @pytest.mark.parametrize("layout", ["dense", "channels last", "with gaps", "also another input"])
 def test_a_compiled_graph_updates_an_input_in_any_layout(executor, layout):
     def update(x, other):
