@@ -95,6 +95,25 @@ Results bag_results(const at::Tensor& weight, const at::Tensor& indices, const a
           mode == 2 ? Result{output.sizes, {}, sizes.dtype} : sizes};
 }
 
+Results bag_gradient(const at::Tensor& grad, const at::Tensor& indices, const at::Tensor& offsets,
+                     const at::Tensor& sizes, const at::Tensor& peaks, int64_t rows, int64_t mode,
+                     const OptionalTensor& scales) {
+  if (rows < 1 || bag_results(grad, indices, offsets, mode, scales, false).empty()) return {};
+  if (mode != 0 && (!is_index(sizes) || sizes.dim() != 1 || sizes.size(0) < grad.size(0)))
+    return {};
+  if (mode == 2 && (!is_index(peaks) || peaks.sizes() != grad.sizes())) return {};
+  return {{{rows, grad.size(1)}, {}, grad.scalar_type()}};
+}
+
+Results bag_scales_gradient(const at::Tensor& grad, const at::Tensor& weight,
+                            const at::Tensor& indices, const at::Tensor& offsets) {
+  const auto has_bags = [&](const at::Tensor& x) {
+    return !bag_results(x, indices, offsets, 0, {}, false).empty();
+  };
+  if (!has_bags(grad) || !has_bags(weight) || !same_dtype(grad, weight)) return {};
+  return grad.size(1) == weight.size(1) ? sized(indices.sizes(), grad.scalar_type()) : Results();
+}
+
 Results multinomial_result(const at::Tensor& weights, int64_t count, bool replacement) {
   if (!floating(weights) || weights.dim() < 1 || weights.dim() > 2 || count < 1) return {};
   if (weights.size(-1) < (replacement ? 1 : count) || weights.size(-1) > 1 << 24) return {};

@@ -27,6 +27,11 @@ Results embedding_result(const at::Tensor& weight, const at::Tensor& indices);
 Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows);
 Results bag_results(const at::Tensor& weight, const at::Tensor& indices, const at::Tensor& offsets,
                     int64_t mode, const OptionalTensor& scales, bool include_last_offset);
+Results bag_gradient(const at::Tensor& grad, const at::Tensor& indices, const at::Tensor& offsets,
+                     const at::Tensor& sizes, const at::Tensor& peaks, int64_t rows, int64_t mode,
+                     const OptionalTensor& scales);
+Results bag_scales_gradient(const at::Tensor& grad, const at::Tensor& weight,
+                            const at::Tensor& indices, const at::Tensor& offsets);
 
 Results multinomial_result(const at::Tensor& weights, int64_t count, bool replacement);
 // A value and an index from each slice along `dim`, which has at least `count` elements.

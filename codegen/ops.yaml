@@ -628,6 +628,20 @@ embedding:
     unused: [scale_grad_by_freq, sparse]
     rule: embedding_bag(call, weight, indices, offsets, mode, per_sample_weights, padding_idx)
   _embedding_bag_forward_only: *bag
+  _embedding_bag_backward:
+    checks: true
+    when: '!scale_grad_by_freq && !sparse'
+    shape: bag_gradient(grad, indices, offsets, bag_size, maximum_indices, num_weights, mode,
+                        per_sample_weights)
+    unused: [offset2bag]  # the CPU's forward kernel may leave it empty
+    rule: bag_backward(call, grad, indices, offsets, bag_size, maximum_indices, mode,
+                       per_sample_weights, padding_idx)
+  _embedding_bag_per_sample_weights_backward:
+    checks: true
+    when: mode == 0
+    shape: bag_scales_gradient(grad, weight, indices, offsets)
+    unused: [offset2bag]
+    rule: bag_scales_backward(call, grad, weight, indices, offsets, padding_idx)
 
 random:
   uniform:

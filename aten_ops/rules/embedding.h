@@ -80,4 +80,40 @@ inline Values embedding_bag(const Call& call, Value weight, Value indices, Value
   return {without_spare(peaks), bags, sizes, gather(rows, without_spare(first), 0)};
 }
 
+// The gradient of each index's bag, or zeros for an index that is in none.
+inline Value gradients_by_index(const Call& call, Value grad, Value rows, Value offsets,
+                                int64_t padding) {
+  const Value last = call.builder().size(grad.size(0) - 1);
+  const Value bags = bags_of(checked_starts(call, offsets, rows.size(0)), rows.size(0));
+  return where(unsqueeze((rows == padding) | (bags > last), 1), 0,
+               gather(grad, minimum(bags, last), 0));
+}
+
+inline Value bag_backward(const Call& call, Value grad, Value indices, Value offsets, Value sizes,
+                          Value peaks, int64_t mode, const std::optional<Value>& scales,
+                          int64_t padding) {
+  const Shape& shape = call.result().shape;
+  const Value zeros = full(call.builder(), {compute_type(grad.dtype()), shape}, 0);
+  const auto counts = [&] { return unsqueeze(narrow(sizes, 0, 0, grad.size(0)), 1); };
+  Value updates = widen(grad);
+  if (mode == 2) {
+    const Value rows = checked_rows(call, where(counts() == 0, 0, peaks), shape[0]);
+    return scatter_add(zeros, reshape(rows, grad.shape()), where(counts() == 0, 0, updates), 0);
+  }
+  if (mode == 1) updates = updates / cast(maximum(counts(), 1), updates.dtype());
+  const Value rows = checked_rows(call, indices, shape[0]);
+  updates = gradients_by_index(call, updates, rows, offsets, padding);
+  if (scales)
+    updates = where(unsqueeze(rows == padding, 1), 0, updates * unsqueeze(widen(*scales), 1));
+  return scatter_add(zeros, unsqueeze(rows, 1), updates, 0);
+}
+
+inline Value bag_scales_backward(const Call& call, Value grad, Value weight, Value indices,
+                                 Value offsets, int64_t padding) {
+  const Value rows = checked_rows(call, indices, weight.size(0));
+  const Value terms = gradients_by_index(call, widen(grad), rows, offsets, padding) *
+                      widen(gather(weight, rows, 0));
+  return where(rows == padding, 0, flatten(sum(terms, {1})));
+}
+
 }  // namespace torch_ort::aten_ops

@@ -389,6 +389,23 @@ def test_channels_stay_last(device, layer, spatial):
     assert_lowered_like_cpu(device, layer, x)
 
 
+@pytest.mark.parametrize("mode", ["sum", "mean", "max", "scaled"])
+@pytest.mark.parametrize("padding", [None, 2])
+@pytest.mark.parametrize("closed", [False, True], ids=["open", "with_last_offset"])
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_gradients_of_bags(device, mode, padding, closed, dtype):
+    def gradients(weight, scales, indices, offsets):
+        options = {"per_sample_weights": scales} if mode == "scaled" else {"mode": mode}
+        options = {"mode": "sum", "padding_idx": padding, "include_last_offset": closed} | options
+        loss = F.embedding_bag(indices, weight, offsets, **options).sin().sum()
+        return torch.autograd.grad(loss, (weight, scales)[: 1 + (mode == "scaled")])
+
+    indices = torch.tensor([4, 2, 4, 2, 0, 1, 1, 5], dtype=dtype)
+    offsets = torch.tensor([0, 3, 3, 4, 8], dtype=dtype)  # two empty bags, and one of padding
+    leaves = torch.randn(7, 3, requires_grad=True), torch.randn(8, requires_grad=True)
+    assert_lowered_like_cpu(device, gradients, *leaves, indices, offsets)
+
+
 def test_bags_without_any_index(device):
     def bags(weight, indices, offsets):
         return [F.embedding_bag(indices, weight, offsets, mode=each) for each in ("sum", "max")]
