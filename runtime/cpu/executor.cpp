@@ -90,6 +90,7 @@ class Cpu final : public run::Machine {
     std::erase_if(own_types, std::not_fn(multiplies_in));
     target = {.library = library::ops_on({.is_cpu = true}),
               .reduces_thin_products = true,
+              .spares_memory = true,
               .own_types = own_types,
               .large_kernel = kLargeKernel,
               .panel_width = kernels().matrices.panel_width,

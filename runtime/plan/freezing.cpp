@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
@@ -151,6 +152,28 @@ class Freezer {
   Dim next_column_;
 };
 
+// A copy that is only arranged better saves about as much time for each weight, and the small ones
+// take the least memory for that.
+void limit_repacking(const Graph& graph, std::vector<WeightSite>& sites) {
+  constexpr int64_t kLeastRoom = 16 << 20;
+  const auto only_repacks = [&](const WeightSite& site) {
+    ValueId weight = graph[site.layers[0]].inputs[1];
+    while (kind_of(graph[weight].op) == OpKind::View) weight = graph[weight].inputs[0];
+    return graph[weight].op == Op::Input;
+  };
+  Ints sizes;
+  for (const WeightSite& site : sites) {
+    if (only_repacks(site)) sizes.push_back(site.bytes);
+  }
+  std::ranges::sort(sizes);
+  int64_t room = std::max(kLeastRoom, std::reduce(sizes.begin(), sizes.end()) / 4);
+  const auto too_large = std::ranges::find_if(sizes, [&](int64_t x) { return (room -= x) < 0; });
+  if (too_large == sizes.end()) return;
+  std::erase_if(sites, [&](const WeightSite& site) {
+    return only_repacks(site) && site.bytes >= *too_large;
+  });
+}
+
 }  // namespace
 
 std::vector<size_t> find_weights(const Graph& graph, const Target& target) {
@@ -166,6 +189,7 @@ std::vector<size_t> find_weights(const Graph& graph, const Target& target) {
 Frozen freeze(const Graph& graph, const Target& target, const std::vector<bool>& is_steady,
               int64_t most_bytes) {
   std::vector<WeightSite> sites = find_weight_sites(graph, Uses(graph), target, is_steady);
+  if (target.spares_memory) limit_repacking(graph, sites);
   std::erase_if(sites, [&](const WeightSite& site) { return (most_bytes -= site.bytes) < 0; });
   return Freezer(graph, sites).freeze();
 }

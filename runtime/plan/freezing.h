@@ -7,6 +7,7 @@
 // - A convolution's weight is put channels-last, and takes in the batch norm that follows.
 //   Where a target has a panel width P, a float32 one without groups is packed instead: it becomes
 //   (outputs / P, taps..., inputs, P), filled up with zeros.
+//   A target that spares memory does this only for the smallest weights of a large model.
 // - Neighbouring products of one input, such as query, key and value, become one.
 
 #include <vector>

@@ -59,6 +59,7 @@ struct Target {
   bool reduces_thin_products = false;  // thin_products.h and few_queries.h
   bool fuses_epilogues = false;        // epilogues.h
   bool merges_products = false;        // freezing.h
+  bool spares_memory = false;          // the same
   // Those in which the target has products and convolutions of its own; own_products.h
   std::vector<graph::DType> own_types;
   // The elements from which a kernel takes longer than starting one more does.
