@@ -25,4 +25,13 @@ Results grouped_product(const at::Tensor& a, const at::Tensor& b, const Optional
 Results grouped_gradients(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& ends,
                           const at::Tensor& grad);
 
+// Of a recurrent layer, as runtime/graph/recurrence.h has them.
+inline Results states_and_gates(const at::Tensor& input, const at::Tensor& hidden_weight,
+                                bool is_lstm) {
+  const int64_t hidden = hidden_weight.size(1);
+  return {
+      {{input.size(0) + int64_t{is_lstm}, input.size(1), hidden}, {}, input.scalar_type()},
+      {{input.size(0), input.size(1), hidden_weight.size(0) + hidden}, {}, input.scalar_type()}};
+}
+
 }  // namespace torch_ort::aten_ops

@@ -903,13 +903,18 @@ recurrent:
              Tensor? active, bool is_lstm, bool reverse) -> Tensor
     shape: sized({input.size(0) + is_lstm, state.size(0), w_hh.size(1)}, state.scalar_type())
     rule: recurrence({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse})
+  recurrence_with_gates:
+    schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,
+             Tensor? active, bool is_lstm, bool reverse) -> (Tensor, Tensor)
+    shape: states_and_gates(input, w_hh, is_lstm)
+    rule: recurrence_with_gates({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse})
   recurrence_backward:
     schema: (Tensor input, Tensor state, Tensor w_ih, Tensor w_hh, Tensor b_ih, Tensor b_hh,
-             Tensor? active, bool is_lstm, bool reverse, Tensor states, Tensor grad)
-            -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
+             Tensor? active, bool is_lstm, bool reverse, Tensor? gates, Tensor states,
+             Tensor grad) -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)
     shape: each_contiguous({input, state, w_ih, w_hh, b_ih, b_hh})
     rule: recurrence_gradients({input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse},
-                               states, grad)
+                               gates, states, grad)
 
 normalization:
   native_layer_norm:

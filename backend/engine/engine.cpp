@@ -138,8 +138,11 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
 
 Traits traits_of(const std::string& executor) {
   if (executor == "cpu") {
-    return {
-        .recomputes = true, .tracks_sizes = true, .freezes_casts = true, .runs_recurrences = true};
+    return {.recomputes = true,
+            .tracks_sizes = true,
+            .freezes_casts = true,
+            .runs_recurrences = true,
+            .saves_gates = true};
   }
   if (executor != "cuda" && executor != "cuda-host") return {};
   return {.is_asynchronous = true,

@@ -19,6 +19,7 @@ struct Traits {
   bool tracks_sizes = false;      // one plan can serve many sizes
   bool freezes_casts = false;     // of weights that do not change
   bool runs_recurrences = false;  // as library calls, and not step by step
+  bool saves_gates = false;       // of those, so that the backward pass need not compute them
 };
 
 Traits traits_of(const std::string& executor);

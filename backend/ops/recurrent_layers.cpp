@@ -21,7 +21,7 @@ using Tensors = std::vector<Tensor>;
 using OptionalTensor = std::optional<Tensor>;
 using Gradients = std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor, Tensor>;
 
-// These two are what TORCH_ORT_CHECK compares the ops with.
+// These three are what TORCH_ORT_CHECK compares the ops with.
 Tensor plain_states(const Tensor& input, const Tensor& state, const Tensor& w_ih,
                     const Tensor& w_hh, const Tensor& b_ih, const Tensor& b_hh,
                     const OptionalTensor& active, bool is_lstm, bool reverse) {
@@ -29,10 +29,22 @@ Tensor plain_states(const Tensor& input, const Tensor& state, const Tensor& w_ih
       {input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse});
 }
 
+std::tuple<Tensor, Tensor> plain_states_and_gates(const Tensor& input, const Tensor& state,
+                                                  const Tensor& w_ih, const Tensor& w_hh,
+                                                  const Tensor& b_ih, const Tensor& b_hh,
+                                                  const OptionalTensor& active, bool is_lstm,
+                                                  bool reverse) {
+  const runtime::library::RecurrentLayer layer{input, state,  w_ih,    w_hh,   b_ih,
+                                               b_hh,  active, is_lstm, reverse};
+  const Tensor states = runtime::library::recurrent_states(layer);
+  return {states, runtime::library::recurrent_gates(layer, states)};
+}
+
 Gradients plain_gradients(const Tensor& input, const Tensor& state, const Tensor& w_ih,
                           const Tensor& w_hh, const Tensor& b_ih, const Tensor& b_hh,
                           const OptionalTensor& active, bool is_lstm, bool reverse,
-                          const Tensor& states, const Tensor& grad) {
+                          const OptionalTensor& /*gates*/, const Tensor& states,
+                          const Tensor& grad) {
   const Tensors x = runtime::library::recurrent_gradients(
       {input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse}, states, grad);
   return {x[0], x[1], x[2], x[3], x[4], x[5]};
@@ -43,19 +55,32 @@ c10::TypedOperatorHandle<Signature> own_op(const char* name) {
   return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
 }
 
+template <class Handle, class Tuple>
+auto call(const Handle& op, const Tuple& arguments) {
+  return std::apply([&](const auto&... each) { return op.call(each...); }, arguments);
+}
+
 struct Recurrence : torch::autograd::Function<Recurrence> {
   static Tensor forward(torch::autograd::AutogradContext* context, const Tensor& input,
                         const Tensor& state, const Tensor& w_ih, const Tensor& w_hh,
                         const Tensor& b_ih, const Tensor& b_hh, const OptionalTensor& active,
-                        bool is_lstm, bool reverse) {
+                        bool is_lstm, bool reverse, bool saves_gates) {
     static const auto op = own_op<decltype(plain_states)>("torch_ort::recurrence");
+    static const auto op_with_gates =
+        own_op<decltype(plain_states_and_gates)>("torch_ort::recurrence_with_gates");
+    const auto arguments = std::tie(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse);
+    Tensor states;
+    Tensor gates;
     // A dispatch mode, such as a FLOP counter, is shown ops that it knows.
-    Tensor states =
-        c10::impl::dispatch_mode_enabled()
-            ? plain_states(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse)
-            : op.call(input, state, w_ih, w_hh, b_ih, b_hh, active, is_lstm, reverse);
+    const bool needs_plain_ops = c10::impl::dispatch_mode_enabled();
+    if (saves_gates) {
+      std::tie(states, gates) = needs_plain_ops ? std::apply(plain_states_and_gates, arguments)
+                                                : call(op_with_gates, arguments);
+    } else {
+      states = needs_plain_ops ? std::apply(plain_states, arguments) : call(op, arguments);
+    }
     context->save_for_backward(
-        {input, state, w_ih, w_hh, b_ih, b_hh, active.value_or(Tensor()), states});
+        {input, state, w_ih, w_hh, b_ih, b_hh, active.value_or(Tensor()), gates, states});
     context->saved_data["is_lstm"] = is_lstm;
     context->saved_data["reverse"] = reverse;
     return states;
@@ -65,17 +90,18 @@ struct Recurrence : torch::autograd::Function<Recurrence> {
     static const auto op = own_op<decltype(plain_gradients)>("torch_ort::recurrence_backward");
     const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     const Tensors x = context->get_saved_variables();
-    const auto arguments = std::tuple(x[0], x[1], x[2], x[3], x[4], x[5],
-                                      x[6].defined() ? OptionalTensor(x[6]) : std::nullopt,
-                                      context->saved_data["is_lstm"].toBool(),
-                                      context->saved_data["reverse"].toBool(), x[7], grads[0]);
+    const auto given = [](const Tensor& y) {
+      return y.defined() ? OptionalTensor(y) : std::nullopt;
+    };
+    const auto arguments = std::tuple(
+        x[0], x[1], x[2], x[3], x[4], x[5], given(x[6]), context->saved_data["is_lstm"].toBool(),
+        context->saved_data["reverse"].toBool(), given(x[7]), x[8], grads[0]);
     // The op can neither be differentiated again nor take a batch of gradients.
     const bool needs_plain_ops = at::GradMode::is_enabled() || at::isTensorSubclassLike(grads[0]);
     const Gradients results =
-        needs_plain_ops
-            ? std::apply(plain_gradients, arguments)
-            : std::apply([](const auto&... each) { return op.call(each...); }, arguments);
-    return std::apply([](const auto&... each) { return Tensors{each..., {}, {}, {}}; }, results);
+        needs_plain_ops ? std::apply(plain_gradients, arguments) : call(op, arguments);
+    return std::apply([](const auto&... each) { return Tensors{each..., {}, {}, {}, {}}; },
+                      results);
   }
 };
 
@@ -139,6 +165,8 @@ Tensors Network::run(Tensor x, const OptionalTensor& active) const {
   };
   const Tensor initial = wide(is_lstm() ? at::cat(states, 2) : states[0]);
   const int64_t hidden = states[0].size(2);
+  const bool saves_gates = at::GradMode::is_enabled() && initial.scalar_type() == at::kFloat &&
+                           tape_of(x).engine().traits().saves_gates;
   Tensors last;
   for (int64_t layer = 0; layer < layers; ++layer) {
     x = wide(layer == 0 || dropout == 0 ? x : at::dropout(x, dropout, is_training));
@@ -150,7 +178,7 @@ Tensors Network::run(Tensor x, const OptionalTensor& active) const {
         return has_biases ? wide(own[place]) : x.new_zeros({own[0].size(0)});
       };
       const Tensor all = Recurrence::apply(x, initial[index], wide(own[0]), wide(own[1]), bias(2),
-                                           bias(3), active, is_lstm(), direction == 1);
+                                           bias(3), active, is_lstm(), direction == 1, saves_gates);
       outputs.push_back(all.narrow(0, 0, x.size(0)));
       const Tensor output = outputs.back()[direction == 1 ? 0 : -1];
       last.push_back(is_lstm() ? at::cat({output, all[-1]}, 1) : output);
@@ -244,6 +272,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { add_networks(m); }  // for inference 
 
 TORCH_LIBRARY_IMPL(torch_ort, CompositeExplicitAutograd, m) {
   m.impl("recurrence", plain_states);
+  m.impl("recurrence_with_gates", plain_states_and_gates);
   m.impl("recurrence_backward", plain_gradients);
 }
 

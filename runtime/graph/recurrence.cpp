@@ -39,7 +39,8 @@ struct ValueOps {
   }
 };
 
-Value add_node(Op op, const RecurrentLayer<Value>& layer, const Values& more, TensorType type) {
+Value add_node(Op op, const RecurrentLayer<Value>& layer, const Values& more, TensorType type,
+               bool has_gates) {
   Values inputs{layer.input,         layer.state,      layer.input_weight,
                 layer.hidden_weight, layer.input_bias, layer.hidden_bias};
   if (layer.active) inputs.push_back(*layer.active);
@@ -47,21 +48,36 @@ Value add_node(Op op, const RecurrentLayer<Value>& layer, const Values& more, Te
   return layer.input.builder().add(op, inputs, std::move(type),
                                    {{"is_lstm", int64_t{layer.is_lstm}},
                                     {"is_reversed", int64_t{layer.is_reversed}},
-                                    {"is_masked", int64_t{layer.active.has_value()}}});
+                                    {"is_masked", int64_t{layer.active.has_value()}},
+                                    {"has_gates", int64_t{has_gates}}});
+}
+
+Value add_states(const RecurrentLayer<Value>& layer, bool has_gates) {
+  const Value state = layer.state;
+  return add_node(
+      Op::Recurrence, layer, {},
+      {state.dtype(),
+       {layer.input.size(0) + int64_t{layer.is_lstm}, state.size(0), layer.hidden_weight.size(1)}},
+      has_gates);
 }
 
 }  // namespace
 
 Value recurrence(const RecurrentLayer<Value>& layer) {
-  const Value state = layer.state;
-  return add_node(
-      Op::Recurrence, layer, {},
-      {state.dtype(),
-       {layer.input.size(0) + int64_t{layer.is_lstm}, state.size(0), layer.hidden_weight.size(1)}});
+  return add_states(layer, /*has_gates=*/false);
 }
 
-Values recurrence_gradients(const RecurrentLayer<Value>& layer, Value states, Value grad) {
-  const Value first = add_node(Op::RecurrenceGrad, layer, {states, grad}, layer.input.type());
+Values recurrence_with_gates(const RecurrentLayer<Value>& layer) {
+  const Value states = add_states(layer, /*has_gates=*/true);
+  const Dim width = layer.hidden_weight.size(0) + layer.hidden_weight.size(1);
+  return {states, extra(states, 1, {states.dtype(), {layer.input.size(0), states.size(1), width}})};
+}
+
+Values recurrence_gradients(const RecurrentLayer<Value>& layer, std::optional<Value> gates,
+                            Value states, Value grad) {
+  const Values more = gates ? Values{*gates, states, grad} : Values{states, grad};
+  const Value first =
+      add_node(Op::RecurrenceGrad, layer, more, layer.input.type(), gates.has_value());
   Values results{first};
   for (int64_t index = 1; index < 6; ++index)
     results.push_back(extra(first, index, first.input(index).type()));
@@ -70,8 +86,9 @@ Values recurrence_gradients(const RecurrentLayer<Value>& layer, Value states, Va
 
 Values recurrence_body(const Node& node, const Values& inputs) {
   const Recurrent<Value, ValueOps> layer(RecurrentLayer<Value>::of(node, inputs));
-  if (node.op == Op::Recurrence) return {layer.states()};
-  return layer.gradients(inputs.end()[-2], inputs.back());
+  if (node.op == Op::RecurrenceGrad) return layer.gradients(inputs.end()[-2], inputs.back());
+  const Value states = layer.states();
+  return has_gates(node) ? Values{states, layer.gates_of(states)} : Values{states};
 }
 
 }  // namespace torch_ort::graph

@@ -41,8 +41,15 @@ struct RecurrentLayer {
 
 // The output of each step. An LSTM's last cell follows them, as one more step.
 Value recurrence(const RecurrentLayer<Value>& layer);
-// The gradients of the layer's first six tensors, given that of the states.
-Values recurrence_gradients(const RecurrentLayer<Value>& layer, Value states, Value grad);
+// That, and the gates of each step. After an LSTM's comes its cell, and after a GRU's the part of
+// the candidate that is reset. A step that is not active has zeros.
+Values recurrence_with_gates(const RecurrentLayer<Value>& layer);
+// The gradients of the layer's first six tensors, given that of the states. The gates only save
+// work.
+Values recurrence_gradients(const RecurrentLayer<Value>& layer, std::optional<Value> gates,
+                            Value states, Value grad);
+// Whether a node of either function gives the gates, or takes them.
+inline bool has_gates(const Node& node) { return node.attribute<int64_t>("has_gates") != 0; }
 // The results of a node of either function, with the steps written out.
 Values recurrence_body(const Node& node, const Values& inputs);
 
@@ -67,6 +74,15 @@ class Recurrent {
     }
     if (layer_.is_lstm) outputs.push_back(state[1]);
     return Ops::stack(outputs);
+  }
+
+  T gates_of(const T& states) const {
+    const std::vector<T> first = halves(layer_.state);
+    std::vector<T> g = gates(Ops::linear(layer_.input, layer_.input_weight, layer_.input_bias),
+                             before_each_step(first[0], states));
+    if (layer_.is_lstm) g.push_back(cells(g, first[1]));
+    const T all = Ops::join(g);
+    return layer_.active ? where(*layer_.active, all, Ops::zeros_like(all)) : all;
   }
 
   // The gates are computed again, for all steps at once, so that the loop only multiplies.

@@ -41,28 +41,36 @@ struct TensorOps {
   static Tensors split(const Tensor& x, int64_t count) { return x.chunk(count, -1); }
 };
 
-// The backward pass computes the gates again, and then two products for each weight.
+// The backward pass has two products for each weight, and a third if it lacks the gates.
 graph::Dim flops(const graph::Graph& graph, const graph::Node& node) {
   const graph::Shape& input = graph[node.inputs[0]].type.shape;
   const graph::Dim weights = numel(graph[node.inputs[2]].type) + numel(graph[node.inputs[3]].type);
-  return input[0] * input[1] * weights * (node.op == Op::Recurrence ? 2 : 6);
+  return input[0] * input[1] * weights *
+         (node.op == Op::Recurrence ? 2 : (has_gates(node) ? 4 : 6));
 }
 
 Tensors run(Call& call) {
   const RecurrentLayer layer = RecurrentLayer::of(call.node, call.operands);
-  const bool is_forward = call.node.op == Op::Recurrence;
   // cuDNN takes the lengths of packed sequences on the host.
-  if (call.node.find("cudnn") != nullptr && !layer.active && at::cudnn_is_acceptable(layer.input)) {
-    return is_forward ? Tensors{cudnn_states(layer)} : cudnn_gradients(layer, call.operands.back());
+  const bool by_cudnn =
+      call.node.find("cudnn") != nullptr && !layer.active && at::cudnn_is_acceptable(layer.input);
+  if (call.node.op == Op::RecurrenceGrad) {
+    const Tensor& grad = call.operands.back();
+    return by_cudnn ? cudnn_gradients(layer, grad)
+                    : recurrent_gradients(layer, call.operands.end()[-2], grad);
   }
-  if (is_forward) return {recurrent_states(layer)};
-  return recurrent_gradients(layer, call.operands.end()[-2], call.operands.back());
+  const Tensor states = by_cudnn ? cudnn_states(layer) : recurrent_states(layer);
+  return has_gates(call.node) ? Tensors{states, recurrent_gates(layer, states)} : Tensors{states};
 }
 
 }  // namespace
 
 Tensor recurrent_states(const RecurrentLayer& layer) {
   return graph::Recurrent<Tensor, TensorOps>(layer).states();
+}
+
+Tensor recurrent_gates(const RecurrentLayer& layer, const Tensor& states) {
+  return graph::Recurrent<Tensor, TensorOps>(layer).gates_of(states);
 }
 
 Tensors recurrent_gradients(const RecurrentLayer& layer, const Tensor& states, const Tensor& grad) {

@@ -10,6 +10,7 @@ using RecurrentLayer = graph::RecurrentLayer<at::Tensor>;
 
 // These loop over ATen's ops, on any device, and can be differentiated.
 at::Tensor recurrent_states(const RecurrentLayer& layer);
+at::Tensor recurrent_gates(const RecurrentLayer& layer, const at::Tensor& states);
 std::vector<at::Tensor> recurrent_gradients(const RecurrentLayer& layer, const at::Tensor& states,
                                             const at::Tensor& grad);
 

@@ -188,8 +188,10 @@ def test_a_packed_weight_serves_every_size():
 
 
 @pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
-@pytest.mark.parametrize("batch", [1, 23])
-def test_recurrences_on_packed_sequences(kind, batch):
+@pytest.mark.parametrize(("batch", "hidden"), [(1, 75), (23, 75), (2, 200), (9, 330)])
+def test_recurrences_on_packed_sequences(kind, batch, hidden):
+    """Threads divide the samples, the units, or both."""
+
     def results(model, x):
         lengths = torch.arange(batch) % 9 + 3
         packed = torch.nn.utils.rnn.pack_padded_sequence(x, lengths, enforce_sorted=False)
@@ -197,6 +199,42 @@ def test_recurrences_on_packed_sequences(kind, batch):
         loss = output.data.sin().mean() + state[-1].mean()
         return [each.cpu() for each in (loss, *torch.autograd.grad(loss, [x, *model.parameters()]))]
 
-    model, x = kind(9, 75, bidirectional=True), torch.randn(11, batch, 9, requires_grad=True)
+    model, x = kind(9, hidden, bidirectional=True), torch.randn(11, batch, 9, requires_grad=True)
     expected = results(model, x)
     assert_close(results(model.to(DEVICE), *copy_to(DEVICE, (x,))), expected)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_the_gates_are_saved_and_may_come_back_in_any_layout(kind, axis):
+    def rearranged(x):
+        return x.movedim(axis, -1 - axis).contiguous().movedim(-1 - axis, axis) if x.dim() else x
+
+    def gradients(model, x, pack=torch.detach):
+        with torch.autograd.graph.saved_tensors_hooks(pack, torch.detach):
+            loss = model(x)[0].sin().sum()
+        return [each.cpu() for each in torch.autograd.grad(loss, [*model.parameters()])]
+
+    model, x = kind(9, 20), torch.randn(5, 3, 9)
+    expected = gradients(model, x)
+    assert_close(gradients(model.to(DEVICE), x.to(DEVICE), rearranged), expected)
+    weights = model.weight_ih_l0.numel() + model.weight_hh_l0.numel()
+    assert count("library_flops") == 3 * 2 * 15 * weights
+
+
+@torch.no_grad()
+def test_only_the_smaller_weights_of_a_large_model_are_packed():
+    def layers(x, weights):
+        for _ in range(torch.get_num_threads()):
+            x = x + 1
+        return torch.cat([F.conv2d(x, weight).relu() for weight in weights], 1).cpu()
+
+    x = small_integers(1, 512, 3, 3)
+    weights = [small_integers(outputs, 512, 3, 3) for outputs in (1100, 64)]
+    ours = copy_to(DEVICE, weights)
+    for _ in range(3):
+        layers(x.to(DEVICE), ours)
+    before = count("kernel_bytes")
+    for _ in range(3):
+        assert_close(layers(x.to(DEVICE), ours), layers(x, weights), rtol=0, atol=0)
+    assert 2 * weights[1].nbytes <= count("kernel_bytes") - before < weights[0].nbytes

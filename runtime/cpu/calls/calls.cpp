@@ -12,6 +12,7 @@
 #include "runtime/cpu/calls/recurrences.h"
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/kernels/step.h"
+#include "runtime/graph/recurrence.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
@@ -53,7 +54,7 @@ Function function_for(const plan::LibraryCall& call) {
     case Op::ConvGradWeight: return convolve_for_weight;
     case Op::MaxPoolWithIndices: return call.results.size() == 1 ? pool_maxima : nullptr;
     case Op::Recurrence: return is_float ? recur : nullptr;
-    case Op::RecurrenceGrad: return is_float ? recur_backward : nullptr;
+    case Op::RecurrenceGrad: return is_float && has_gates(call.node) ? recur_backward : nullptr;
     case Op::Attention: return attend;
     case Op::AttentionGrad: return attend_backward;
     case Op::BagSums: return sum_bags;
@@ -63,7 +64,8 @@ Function function_for(const plan::LibraryCall& call) {
 
 size_t most_results(Op op) {
   switch (op) {
-    case Op::Attention: return 2;
+    case Op::Attention:
+    case Op::Recurrence: return 2;
     case Op::AttentionGrad: return 3;
     case Op::RecurrenceGrad: return 6;
     default: return 1;

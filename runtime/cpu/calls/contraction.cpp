@@ -1,7 +1,5 @@
 #include "runtime/cpu/calls/contraction.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -18,14 +16,8 @@ constexpr int64_t kStrip = 48;
 constexpr int64_t kMostRows = 21 * kStrip;
 constexpr int64_t kMostColumns = 256;
 constexpr int64_t kMostDepth = BlockProduct::kMostDepth;
+constexpr int64_t kFewColumns = 128;
 constexpr int64_t kStripStep = kMostDepth + 16;
-
-// How many floats of `b` may be packed at once. They stay in the second-level cache.
-int64_t most_packed() {
-  static const int64_t count =
-      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18, 1 << 20) * 3 / 8 / 4;
-  return count;
-}
 
 Contraction flipped(Contraction x) {
   std::swap(x.a, x.b);
@@ -36,10 +28,12 @@ Contraction flipped(Contraction x) {
   return x;
 }
 
-// If it has to be widened, or a block's depth would touch a new line of it at every step.
+// If it has to be widened, or a block's depth would touch a new line of it at every step. With few
+// columns, a copy is used too seldom to pay, provided that a block's rows share that line.
 bool packs_a(const Contraction& x) {
-  return !x.a.are_floats() ||
-         std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
+  if (!x.a.are_floats()) return true;
+  if (x.rows.back().a == 1 && count_of(x.columns) <= kFewColumns) return false;
+  return std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
 }
 
 bool writes_directly(const Contraction& x) {
@@ -106,7 +100,7 @@ class Blocks {
     const int64_t width = kernels_.panel_width;
     const int64_t most_depth =
         std::min(kMostDepth,
-                 most_packed() /
+                 cached_floats() /
                      even_part(std::max<int64_t>(columns.count, 1), kMostColumns, width) / 16 * 16);
     rows.for_each_block(kMostRows, kStrip, [&](Range down) {
       list(x.rows, &Loop::a, down, a_rows_);

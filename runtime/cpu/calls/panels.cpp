@@ -70,12 +70,4 @@ void Panels::multiply(const Product& x, int64_t depth, Range columns) const {
   });
 }
 
-void Panels::multiply_together(const Product& x) const {
-  // With few rows, a product takes as long as reading the panels.
-  const int64_t cycles = std::max<int64_t>(x.rows, 4) * depth_ * columns_ / 16;
-  share_out(divide_up(columns_, width()), threads_for(cycles), [&](int64_t begin, int64_t end) {
-    multiply(x, depth_, {begin * width(), std::min(columns_, end * width()) - begin * width()});
-  });
-}
-
 }  // namespace torch_ort::runtime::cpu

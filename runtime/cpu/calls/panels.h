@@ -42,8 +42,6 @@ class Panels {
   void multiply(const Product& x) const { multiply(x, depth_, {0, columns_}); }
   // With only the first rows of this, for only some columns of `c`. Those start with a panel.
   void multiply(const Product& x, int64_t depth, Range columns) const;
-  // On as many threads as that is worth.
-  void multiply_together(const Product& x) const;
 
  private:
   float* memory_;

@@ -1,12 +1,11 @@
-// All that does not wait for the last step is one product over the whole sequence. In the loop,
-// each thread keeps to its own samples if there are enough, so that threads never meet.
+// All that does not wait for the last step is one product over the whole sequence.
 
 #include "runtime/cpu/calls/recurrences.h"
 
 #include <algorithm>
 
 #include "runtime/cpu/calls/contraction.h"
-#include "runtime/cpu/calls/panels.h"
+#include "runtime/cpu/calls/turns.h"
 #include "runtime/cpu/kernels/dispatch.h"
 #include "runtime/cpu/kernels/workspace.h"
 #include "runtime/graph/recurrence.h"
@@ -65,67 +64,58 @@ class Layer {
         kernels_(kernels().cells(x_.is_lstm)),
         biases_(2 * width_),
         states_((steps_ + 1) * batch_ * state_width_),
-        gates_(steps_ * batch_ * width_) {
-    copy_in(x_.input_bias, biases_.data(), 0);
-    copy_in(x_.hidden_bias, biases_.data() + width_, 0);
+        sums_(steps_ * batch_ * width_) {
     copy_in(x_.state, old_state(step_at(0)), state_width_);
-    project(x_.input, x_.input_weight, gates_.data());
   }
 
-  void forward(const Array& result) {
-    const Numbers& strides = x_.hidden_weight.strides;
-    const Workspace packed(Panels::floats_for(hidden_, width_));
-    const Panels weight(packed.data(), hidden_, width_);
-    weight.fill({x_.hidden_weight.data, strides[1], strides[0]});
+  void forward(const Array& result, const Array& gates) {
+    copy_in(x_.input_bias, biases_.data(), 0);
+    copy_in(x_.hidden_bias, biases_.data() + width_, 0);
+    project(x_.input, x_.input_weight, sums_.data());
+    if (gates.data) keep_gates_in(gates);
+    const Turns turns(x_.hidden_weight, steps_, batch_, /*is_backward=*/false);
     const Workspace from_hidden(batch_ * width_);
-    for_samples([&](int64_t begin, int64_t end) {
-      for (int64_t turn = 0; turn < steps_; ++turn) {
-        const int64_t step = step_at(turn);
-        weight.multiply_together({Matrix{old_state(step), state_width_}.from_row(begin),
-                                  Matrix{from_hidden.data(), width_}.from_row(begin), end - begin});
-        advance(step, begin, end, from_hidden.data());
-      }
+    turns.run(steps_, [&](int64_t turn, Share share) {
+      const int64_t step = step_at(turn);
+      turns.multiply(turn, share, {old_state(step), state_width_}, {from_hidden.data(), width_});
+      advance(step, share, from_hidden.data());
     });
+    if (dense_gates_) copy_out(gates_, gates_width(), gates);
     copy_out(state(0), state_width_, part_of(result, 0, steps_));
     if (!x_.is_lstm) return;
     copy_out(state(step_at(steps_ - 1)) + hidden_, state_width_, part_of(result, steps_, 1));
   }
 
-  // The outputs are known, so the gates can be computed again for all steps at once.
-  void backward(const Array& outputs, const Array& grad, Arrays results) {
+  void backward(const Array& gates, const Array& outputs, const Array& grad, Arrays results) {
+    keep_gates_in(gates);
+    if (dense_gates_) copy_in(gates, gates_, gates_width());
     copy_in(part_of(outputs, 0, steps_), state(0), state_width_);
     const Array old{old_state(0), {steps_ * batch_, hidden_}, {state_width_, 1}};
-    const Numbers& strides = x_.hidden_weight.strides;
-    const Workspace from_hidden(steps_ * batch_ * width_);
-    project(old, x_.hidden_weight, from_hidden.data());
     // An LSTM's two sums have the same gradient.
-    const float* to_hidden = x_.is_lstm ? gates_.data() : from_hidden.data();
+    const Workspace of_hidden(x_.is_lstm ? 1 : steps_ * batch_ * width_);
+    float* to_hidden = x_.is_lstm ? sums_.data() : of_hidden.data();
 
     const Workspace carried(batch_ * state_width_);
     std::fill_n(carried.data(), batch_ * state_width_, 0.0F);
     if (x_.is_lstm) copy_in(part_of(grad, steps_, 1), carried.data() + hidden_, state_width_);
     const Workspace to_outputs(steps_ * batch_ * hidden_);
     copy_in(part_of(grad, 0, steps_), to_outputs.data(), hidden_);
-    const Workspace packed(Panels::floats_for(width_, hidden_));
-    const Panels weight(packed.data(), width_, hidden_);
-    weight.fill({x_.hidden_weight.data, strides[0], strides[1]});
-    for_samples([&](int64_t begin, int64_t end) {
-      for (int64_t turn = 0; turn < steps_; ++turn) {
-        advance(step_at(turn), begin, end, from_hidden.data() + step_at(turn) * batch_ * width_);
+    const Turns turns(x_.hidden_weight, steps_, batch_, /*is_backward=*/true);
+    if (x_.is_lstm) turns.run(1, [&](int64_t /*turn*/, Share share) { restore_cells(share); });
+    // A turn finishes the product of the last, since that needs the gradients of all units.
+    turns.run(steps_ + 1, [&](int64_t turn, Share share) {
+      if (turn > 0) {
+        turns.multiply(turn, share, {carried.data(), state_width_},
+                       Matrix{to_hidden, width_}.from_row(step_at(steps_ - turn) * batch_));
       }
-      for (int64_t turn = steps_ - 1; turn >= 0; --turn) {
-        const int64_t first = step_at(turn) * batch_;
-        carry(to_outputs.data() + first * hidden_, carried.data(), begin, end);
-        retreat(step_at(turn), begin, end, from_hidden.data() + first * width_, carried.data());
-        weight.multiply_together({Matrix{to_hidden, width_}.from_row(first + begin),
-                                  Matrix{carried.data(), state_width_}.from_row(begin), end - begin,
-                                  /*adds=*/true});
-      }
+      if (turn == steps_) return;
+      const int64_t step = step_at(steps_ - 1 - turn);
+      retreat(step, share, to_hidden + step * batch_ * width_, to_outputs.data(), carried.data());
     });
 
     if (const Array& input = results[0]; input.data) {
       const Numbers& steps = x_.input_weight.strides;
-      contract({gates_.data(),
+      contract({sums_.data(),
                 x_.input_weight.data,
                 input.data,
                 {},
@@ -134,13 +124,15 @@ class Layer {
                 {{width_, 1, steps[0]}}});
     }
     if (results[1].data) copy_out(carried.data(), state_width_, results[1]);
-    sum_outer(gates_.data(), x_.input, results[2]);
+    sum_outer(sums_.data(), x_.input, results[2]);
     sum_outer(to_hidden, old, results[3]);
-    sum_rows(gates_.data(), results[4]);
+    sum_rows(sums_.data(), results[4]);
     sum_rows(to_hidden, results[5]);
   }
 
  private:
+  using Share = Turns::Share;
+
   int64_t step_at(int64_t turn) const { return x_.is_reversed ? steps_ - 1 - turn : turn; }
 
   // The first state lies before the first step or after the last, so both kinds are evenly spaced.
@@ -149,6 +141,18 @@ class Layer {
   }
   float* old_state(int64_t step) const { return state(step + (x_.is_reversed ? 1 : -1)); }
 
+  int64_t gates_width() const { return width_ + hidden_; }
+  float* gates_at(int64_t step, int64_t sample) const {
+    return gates_ == nullptr ? nullptr : gates_ + (step * batch_ + sample) * gates_width();
+  }
+
+  void keep_gates_in(const Array& gates) {
+    const Loops rows = merged(rows_of(gates, &Loop::a, &Loop::c, gates_width()));
+    const bool is_dense = gates.strides[2] == 1 && rows.size() == 1 && rows[0].a == rows[0].c;
+    gates_ = is_dense ? gates.data.floats()
+                      : dense_gates_.emplace(steps_ * batch_ * gates_width()).data();
+  }
+
   bool is_active(int64_t step, int64_t sample) const {
     if (!x_.active) return true;
     const Numbers& strides = x_.active->strides;
@@ -156,48 +160,72 @@ class Layer {
         x_.active->data.address)[step * strides[0] + sample * strides[1]];
   }
 
-  void for_samples(c10::function_ref<void(int64_t, int64_t)> work) const {
-    const int64_t threads = threads_for(steps_ * batch_ * width_ * hidden_ / 16);
-    share_out(batch_, batch_ >= 4 * threads ? threads : 1, work);
+  // Calls `action` with where each of the share's runs of units starts, in a row of this width.
+  template <class Action>
+  void for_each_run(int64_t width, Share share, const Action& action) const {
+    for (int64_t first = share.units.first; first < width; first += hidden_) action(first);
   }
 
-  Cell cell_at(int64_t step, int64_t sample, float* from_hidden) const {
+  Cell cell_at(int64_t step, int64_t sample, Range units, float* from_hidden) const {
     return {.hidden = hidden_,
+            .first_unit = units.first,
+            .end_unit = units.first + units.count,
             .input_bias = biases_.data(),
             .hidden_bias = biases_.data() + width_,
-            .gates = gates_.data() + (step * batch_ + sample) * width_,
+            .from_input = sums_.data() + (step * batch_ + sample) * width_,
             .from_hidden = from_hidden + sample * width_,
+            .gates = gates_at(step, sample),
             .old_state = old_state(step) + sample * state_width_,
             .state = state(step) + sample * state_width_};
   }
 
-  void advance(int64_t step, int64_t begin, int64_t end, float* from_hidden) const {
-    for (int64_t sample = begin; sample < end; ++sample) {
-      const Cell cell = cell_at(step, sample, from_hidden);
+  void advance(int64_t step, Share share, float* from_hidden) const {
+    const auto [samples, units] = share;
+    for (int64_t sample = samples.first; sample < samples.first + samples.count; ++sample) {
+      const Cell cell = cell_at(step, sample, units, from_hidden);
       if (is_active(step, sample)) {
         kernels_.forward(cell);
-      } else {
-        std::copy_n(cell.old_state, state_width_, cell.state);
+        continue;
+      }
+      for_each_run(state_width_, share, [&](int64_t first) {
+        std::copy_n(cell.old_state + first, share.units.count, cell.state + first);
+      });
+      for_each_run(gates_ == nullptr ? 0 : gates_width(), share, [&](int64_t first) {
+        std::fill_n(cell.gates + first, share.units.count, 0.0F);
+      });
+    }
+  }
+
+  void restore_cells(Share share) const {
+    const auto [samples, units] = share;
+    for (int64_t turn = 0; turn < steps_; ++turn) {
+      const int64_t step = step_at(turn);
+      for (int64_t sample = samples.first; sample < samples.first + samples.count; ++sample) {
+        const int64_t place = sample * state_width_ + hidden_;
+        const float* cell =
+            is_active(step, sample) ? gates_at(step, sample) + width_ : old_state(step) + place;
+        std::copy_n(cell + units.first, units.count, state(step) + place + units.first);
       }
     }
   }
 
-  void retreat(int64_t step, int64_t begin, int64_t end, float* from_hidden, float* carried) const {
-    for (int64_t sample = begin; sample < end; ++sample) {
-      Cell cell = cell_at(step, sample, from_hidden);
+  void retreat(int64_t step, Share share, float* from_hidden, const float* to_outputs,
+               float* carried) const {
+    const auto [samples, units] = share;
+    for (int64_t sample = samples.first; sample < samples.first + samples.count; ++sample) {
+      Cell cell = cell_at(step, sample, units, from_hidden);
       cell.carried = carried + sample * state_width_;
+      const float* to_output = to_outputs + (step * batch_ + sample) * hidden_;
+      kernels().matrices.add(cell.carried + units.first, to_output + units.first, units.count);
       if (is_active(step, sample)) {
         kernels_.backward(cell);
-      } else {
-        for (float* sums : {cell.gates, cell.from_hidden}) std::fill_n(sums, width_, 0.0F);
+        continue;
       }
-    }
-  }
-
-  void carry(const float* to_outputs, float* carried, int64_t begin, int64_t end) const {
-    for (int64_t sample = begin; sample < end; ++sample) {
-      kernels().matrices.add(carried + sample * state_width_, to_outputs + sample * hidden_,
-                             hidden_);
+      for_each_run(width_, share, [&](int64_t first) {
+        for (float* sums : {cell.from_input, cell.from_hidden}) {
+          std::fill_n(sums + first, share.units.count, 0.0F);
+        }
+      });
     }
   }
 
@@ -233,17 +261,20 @@ class Layer {
   CellKernels kernels_;
   Workspace biases_;
   Workspace states_;
-  Workspace gates_;
+  Workspace sums_;  // the products with the input, or their gradients
+  float* gates_ = nullptr;
+  std::optional<Workspace> dense_gates_;
 };
 
 }  // namespace
 
-void recur(const graph::Node& node, Arrays arrays) { Layer(node, arrays).forward(arrays.back()); }
+void recur(const graph::Node& node, Arrays arrays) {
+  Layer(node, arrays).forward(arrays[arrays.size() - 2], arrays.back());
+}
 
 void recur_backward(const graph::Node& node, Arrays arrays) {
-  const size_t operands = node.inputs.size();
-  Layer(node, arrays)
-      .backward(arrays[operands - 2], arrays[operands - 1], arrays.subspan(operands));
+  const Arrays given = arrays.first(node.inputs.size()).last(3);
+  Layer(node, arrays).backward(given[0], given[1], given[2], arrays.subspan(node.inputs.size()));
 }
 
 }  // namespace torch_ort::runtime::cpu

@@ -158,11 +158,15 @@ struct WindowKernels {
 // One sample at one step of a recurrent layer. A state is the output, and then an LSTM's cell.
 struct Cell {
   int64_t hidden;
+  int64_t first_unit;  // only these are computed
+  int64_t end_unit;
   const float* input_bias;
   const float* hidden_bias;
-  float* gates;  // first the products with the input, then the gates, and then the gradients of
-                 // those products
-  float* from_hidden;  // the products with the old output, and then a GRU's gradients of those
+  // The products with the input and with the old output, or backward their gradients. An LSTM's two
+  // have the same gradient, which goes to the first.
+  float* from_input;
+  float* from_hidden;
+  float* gates;  // as graph/recurrence.h has them; null if nothing will go backward
   const float* old_state;
   float* state;
   float* carried;  // the state's gradient, and then the old one's, less what goes through the gates

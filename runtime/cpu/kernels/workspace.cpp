@@ -2,6 +2,7 @@
 
 #include <ATen/Parallel.h>
 #include <c10/core/CPUAllocator.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <map>
@@ -24,6 +25,12 @@ Pool& pool() {
 }
 
 }  // namespace
+
+int64_t cached_floats() {
+  static const int64_t count =
+      std::clamp<int64_t>(sysconf(_SC_LEVEL2_CACHE_SIZE), 1 << 18, 1 << 20) * 3 / 8 / 4;
+  return count;
+}
 
 int64_t threads_for(int64_t cycles) {
   if (cycles < 2 * kFewestCycles || at::in_parallel_region()) return 1;

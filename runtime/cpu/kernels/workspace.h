@@ -19,6 +19,9 @@ constexpr int64_t even_part(int64_t size, int64_t most, int64_t multiple) {
   return round_up(divide_up(size, divide_up(size, most)), multiple);
 }
 
+// How many floats a core can keep in its second-level cache, with room for what streams past.
+int64_t cached_floats();
+
 // How many of PyTorch's threads are worth waking for work of about this many cycles.
 int64_t threads_for(int64_t cycles);
 

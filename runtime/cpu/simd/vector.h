@@ -71,8 +71,10 @@ void store(T* to, Vector<T> vector) {
 }
 
 // These two touch only the first `count` lanes' memory. The other lanes are loaded as zeros.
+// Masks are slow on AMD's processors, so a whole vector does without.
 template <class T>
 Vector<T> load(const T* from, int64_t count) {
+  if (count == kLanesOf<T>) return load(from);
   const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
 #if defined(__AVX512F__)
   return std::bit_cast<Vector<T>>(_mm512_maskz_loadu_ps((1U << words) - 1, from));
@@ -88,12 +90,11 @@ Vector<T> load(const T* from, int64_t count) {
 
 template <class T>
 void store(T* to, Vector<T> vector, int64_t count) {
+  if (count == kLanesOf<T>) return store(to, vector);
   const auto words = static_cast<int32_t>(count * sizeof(T) / 4);
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(to, (1U << words) - 1, std::bit_cast<__m512>(vector));
 #elif defined(__AVX2__)
-  // A masked store is slow on AMD's processors.
-  if (words == kLanes) return store(to, vector);
   const auto mask = std::bit_cast<__m256i>(lane_numbers<int32_t>() < words);
   _mm256_maskstore_ps(reinterpret_cast<float*>(to), mask, std::bit_cast<__m256>(vector));
 #else

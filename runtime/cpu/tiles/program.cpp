@@ -165,7 +165,7 @@ void limit_tiles(TileProgram& program, const Nest& nest) {
   } else if (!nest.reduced.empty() && std::ranges::none_of(program.registers, is_whole)) {
     limits = {axes.back().reduced ? 16384 : 1024, 16384};
   } else if (!nest.reduced.empty()) {
-    limits = {axes.back().reduced ? 4096 : 256, 2048};
+    limits = {axes.back().reduced ? 4096 : 1024, 2048};
   }
   std::tie(program.most_columns, program.most_elements) = limits;
 }
