@@ -72,12 +72,15 @@ struct Recurrence : torch::autograd::Function<Recurrence> {
     Tensor states;
     Tensor gates;
     // A dispatch mode, such as a FLOP counter, is shown ops that it knows.
-    const bool needs_plain_ops = c10::impl::dispatch_mode_enabled();
-    if (saves_gates) {
-      std::tie(states, gates) = needs_plain_ops ? std::apply(plain_states_and_gates, arguments)
-                                                : call(op_with_gates, arguments);
+    if (c10::impl::dispatch_mode_enabled()) {
+      states = std::apply(plain_states, arguments);
+      // A checkpoint must save the same tensors with the mode and without.
+      const c10::impl::ExcludeDispatchKeyGuard unseen(c10::python_ks);
+      if (saves_gates) gates = std::get<1>(call(op_with_gates, arguments));
+    } else if (saves_gates) {
+      std::tie(states, gates) = call(op_with_gates, arguments);
     } else {
-      states = needs_plain_ops ? std::apply(plain_states, arguments) : call(op, arguments);
+      states = call(op, arguments);
     }
     context->save_for_backward(
         {input, state, w_ih, w_hh, b_ih, b_hh, active.value_or(Tensor()), gates, states});

@@ -42,7 +42,7 @@ class BorrowedArguments {
 };
 
 // `Boxed` is a boxed kernel. Its try_quickly() gives the result of a call, or nothing to have the
-// call boxed. An op in place has no new result, so that is undefined.
+// call boxed. An op in place has no new result, and gives an undefined tensor.
 template <class Boxed, class Self, class... Others>
 class UnboxedKernel {
  public:

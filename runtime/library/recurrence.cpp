@@ -41,7 +41,8 @@ struct TensorOps {
   static Tensors split(const Tensor& x, int64_t count) { return x.chunk(count, -1); }
 };
 
-// The backward pass has two products for each weight, and a third if it lacks the gates.
+// The backward pass has two products for each weight, and a third if it is not given the gates,
+// which only the CPU executor's own loop is.
 graph::Dim flops(const graph::Graph& graph, const graph::Node& node) {
   const graph::Shape& input = graph[node.inputs[0]].type.shape;
   const graph::Dim weights = numel(graph[node.inputs[2]].type) + numel(graph[node.inputs[3]].type);

@@ -21,16 +21,16 @@ constexpr int kMaxNarrowCost = 12;
 constexpr int kMaxGeneratedCost = 24;
 // A launch takes longer than a few elements do, so those may cost twice as much with one use.
 constexpr int64_t kFewElements = 1 << 14;
-// A broadcast value is stored from this many repeats on: one that regroups axes, and a slow one.
-constexpr int64_t kFewestRepeats = 8;
-constexpr int64_t kFewestSlowRepeats = 64;
+// How often a broadcast value must be repeated, to be worth storing.
+constexpr int64_t kFewestRepeats = 8;       // if it regroups axes
+constexpr int64_t kFewestSlowRepeats = 64;  // if it is only slow
 
 // What it takes to evaluate one element of a value, down to the anchors and inputs that it reads.
 struct Effort {
   int cost = 0;
   int64_t bytes = 0;      // apart from what is broadcast
   bool is_slow = false;   // as a division is
-  bool regroups = false;  // it merges axes that are apart in memory, which cuts its user's short
+  bool regroups = false;  // it merges axes that are apart in memory, and so shortens a body's rows
 
   bool is_too_much_for(int64_t repeats) const {
     return (regroups && repeats >= kFewestRepeats) || (is_slow && repeats >= kFewestSlowRepeats);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
@@ -152,26 +151,20 @@ class Freezer {
   Dim next_column_;
 };
 
-// A copy that is only arranged better saves about as much time for each weight, and the small ones
-// take the least memory for that.
+// A weight that is not computed is copied only for its layout, and for the norm that it takes in.
+// Each such copy saves about as much time, so the small ones save the most for their memory.
 void limit_repacking(const Graph& graph, std::vector<WeightSite>& sites) {
   constexpr int64_t kLeastRoom = 16 << 20;
-  const auto only_repacks = [&](const WeightSite& site) {
+  const auto repacked_bytes = [&](const WeightSite& site) {
     ValueId weight = graph[site.layers[0]].inputs[1];
     while (kind_of(graph[weight].op) == OpKind::View) weight = graph[weight].inputs[0];
-    return graph[weight].op == Op::Input;
+    return graph[weight].op == Op::Input ? site.bytes : 0;
   };
-  Ints sizes;
-  for (const WeightSite& site : sites) {
-    if (only_repacks(site)) sizes.push_back(site.bytes);
-  }
-  std::ranges::sort(sizes);
-  int64_t room = std::max(kLeastRoom, std::reduce(sizes.begin(), sizes.end()) / 4);
-  const auto too_large = std::ranges::find_if(sizes, [&](int64_t x) { return (room -= x) < 0; });
-  if (too_large == sizes.end()) return;
-  std::erase_if(sites, [&](const WeightSite& site) {
-    return only_repacks(site) && site.bytes >= *too_large;
-  });
+  int64_t total = 0;
+  for (const WeightSite& site : sites) total += repacked_bytes(site);
+  int64_t room = std::max(kLeastRoom, total / 4);
+  std::ranges::stable_sort(sites, {}, repacked_bytes);
+  std::erase_if(sites, [&](const WeightSite& site) { return (room -= repacked_bytes(site)) < 0; });
 }
 
 }  // namespace

@@ -230,11 +230,11 @@ def test_only_the_smaller_weights_of_a_large_model_are_packed():
         return torch.cat([F.conv2d(x, weight).relu() for weight in weights], 1).cpu()
 
     x = small_integers(1, 512, 3, 3)
-    weights = [small_integers(outputs, 512, 3, 3) for outputs in (1100, 64)]
+    weights = [small_integers(outputs, 512, 3, 3) for outputs in (1100, 512, 512)]
     ours = copy_to(DEVICE, weights)
     for _ in range(3):
         layers(x.to(DEVICE), ours)
     before = count("kernel_bytes")
     for _ in range(3):
         assert_close(layers(x.to(DEVICE), ours), layers(x, weights), rtol=0, atol=0)
-    assert 2 * weights[1].nbytes <= count("kernel_bytes") - before < weights[0].nbytes
+    assert 2 <= (count("kernel_bytes") - before) / weights[1].nbytes < 3  # one is read and written

@@ -118,6 +118,13 @@ def test_a_checkpoint_is_computed_again_under_a_dispatch_mode(fused_device, kind
     assert counter.get_total_flops() > 0
 
 
+def test_a_flop_counter_sees_each_product_of_the_forward_pass_once(fused_device):
+    model, x = nn.GRU(8, 16).to(fused_device), torch.randn(4, 3, 8).to(fused_device)
+    with FlopCounterMode(display=False) as counter:
+        model(x)
+    assert counter.get_total_flops() == 2 * 4 * 3 * 48 * (8 + 16)
+
+
 def test_dropout_acts_between_layers_and_only_in_training(fused_device):
     model, x = nn.GRU(4, 6, 2, dropout=0.5), torch.randn(5, 3, 4)
     expected, last = model.eval()(x)

@@ -102,7 +102,7 @@ class Layer {
     copy_in(part_of(grad, 0, steps_), to_outputs.data(), hidden_);
     const Turns turns(x_.hidden_weight, steps_, batch_, /*is_backward=*/true);
     if (x_.is_lstm) turns.run(1, [&](int64_t /*turn*/, Share share) { restore_cells(share); });
-    // A turn finishes the product of the last, since that needs the gradients of all units.
+    // A turn does the previous turn's product, since that needs the gradients of all units.
     turns.run(steps_ + 1, [&](int64_t turn, Share share) {
       if (turn > 0) {
         turns.multiply(turn, share, {carried.data(), state_width_},
@@ -190,12 +190,14 @@ class Layer {
       for_each_run(state_width_, share, [&](int64_t first) {
         std::copy_n(cell.old_state + first, share.units.count, cell.state + first);
       });
-      for_each_run(gates_ == nullptr ? 0 : gates_width(), share, [&](int64_t first) {
+      if (gates_ == nullptr) continue;
+      for_each_run(gates_width(), share, [&](int64_t first) {
         std::fill_n(cell.gates + first, share.units.count, 0.0F);
       });
     }
   }
 
+  // An LSTM's cells are among its gates, but for steps that are not active.
   void restore_cells(Share share) const {
     const auto [samples, units] = share;
     for (int64_t turn = 0; turn < steps_; ++turn) {
