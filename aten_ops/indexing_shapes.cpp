@@ -72,6 +72,18 @@ Results embedding_result(const at::Tensor& weight, const at::Tensor& indices) {
   return sized(sizes, weight.scalar_type());
 }
 
+Results summed_windows(const at::Tensor& windows, at::IntArrayRef sizes, int64_t dim,
+                       int64_t size) {
+  const int64_t rank = std::ssize(sizes);
+  if (windows.dim() != rank + 1 || dim < -rank || dim >= rank || windows.size(-1) != size)
+    return {};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const bool fits = windows.size(axis) == sizes[axis] || windows.size(axis) == 1;
+    if (!fits && axis != (dim + rank) % rank) return {};
+  }
+  return sized(sizes, windows.scalar_type());
+}
+
 Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows) {
   if (!floating(grad) || !is_index(indices) || rows < 1 || grad.dim() != indices.dim() + 1)
     return {};

@@ -24,6 +24,8 @@ bool can_put(const at::Tensor& x, const Indices& indices, const at::Tensor& valu
 Results index_select_result(const at::Tensor& x, int64_t dim, const at::Tensor& index);
 Results index_fill_result(const at::Tensor& x, int64_t dim, const at::Tensor& index);
 Results embedding_result(const at::Tensor& weight, const at::Tensor& indices);
+// The windows along `dim` have `size` elements. Their other axes are broadcast, as istft has them.
+Results summed_windows(const at::Tensor& windows, at::IntArrayRef sizes, int64_t dim, int64_t size);
 Results embedding_gradient(const at::Tensor& grad, const at::Tensor& indices, int64_t rows);
 Results bag_results(const at::Tensor& weight, const at::Tensor& indices, const at::Tensor& offsets,
                     int64_t mode, const OptionalTensor& scales, bool include_last_offset);

@@ -601,9 +601,8 @@ scatter:
     shape: under_mask(self, mask)
     rule: masked_scatter(call, self, mask, source)
   unfold_backward:
-    when: '!input_sizes.empty() && grad_in.dim() == std::ssize(input_sizes) + 1 && step > 0'
-    shape: sized(input_sizes, grad_in.scalar_type())
-    unused: [size]
+    when: step > 0
+    shape: summed_windows(grad_in, input_sizes, dim, size)
     rule: unfold_backward(call, grad_in, dim, step)
 
 embedding:

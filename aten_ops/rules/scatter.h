@@ -123,11 +123,15 @@ inline Value unfold_backward(const Call& call, Value grad, int64_t dim, int64_t 
   Ints order = axis_range(0, grad.rank() - 1);
   order.insert(order.begin() + axis + 1, grad.rank() - 1);
   const Value positions = unsqueeze(iota(g, grad.size(axis)), 1) * step + iota(g, grad.size(-1));
-  Shape merged = shape;
+  const Value windows = transpose(grad, order);
+  Shape merged = windows.shape();
+  merged.erase(merged.begin() + axis);
   merged[axis] = positions.numel();
+  Shape whole = shape;
+  whole[axis] = merged[axis];
   return combine_at(full(g, call.result(), 0),
                     along_axis(within(positions, shape[axis]), axis, std::ssize(shape)),
-                    reshape(transpose(grad, order), merged), axis, {"add"});
+                    expand(reshape(windows, merged), whole), axis, {"add"});
 }
 
 }  // namespace torch_ort::aten_ops

@@ -406,6 +406,19 @@ def test_gradients_of_bags(device, mode, padding, closed, dtype):
     assert_lowered_like_cpu(device, gradients, *leaves, indices, offsets)
 
 
+def test_windows_are_summed_for_a_whole_batch(device):
+    def overlap_add(window):
+        return torch.ops.aten.unfold_backward(window.expand(1, 6, 8), (10, 18), 1, 8, 2)
+
+    assert_lowered_like_cpu(device, overlap_add, torch.rand(8))
+
+
+def test_the_inverse_of_a_batch_of_spectrograms(device):
+    spectra, window = torch.randn(10, 5, 6, dtype=torch.complex64), torch.rand(8) + 1
+    actual = torch.istft(spectra.to(device), 8, window=window.to(device))
+    assert_close(actual.cpu(), torch.istft(spectra, 8, window=window))
+
+
 def test_bags_without_any_index(device):
     def bags(weight, indices, offsets):
         return [F.embedding_bag(indices, weight, offsets, mode=each) for each in ("sum", "max")]
