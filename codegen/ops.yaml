@@ -44,17 +44,18 @@ pointwise:
     when: not_bool(self)
     shape: promoted(self, other)
     rule: floor_divide(call, self, other)
+  # PyTorch rounds a number to a half type first, and a remainder shows that many times over.
   remainder.Tensor: &remainder
     checks: true
-    promote: Common
+    promote: Exact
     when: not_bool(self)
-    rule: floored_remainder(call, self, other)
+    rule: floored_remainder(call, widen(self), widen(other))
   remainder.Scalar: *remainder
   fmod.Tensor: &fmod
     checks: true
-    promote: Common
+    promote: Exact
     when: not_bool(self)
-    rule: truncated_remainder(call, self, other)
+    rule: truncated_remainder(call, widen(self), widen(other))
   fmod.Scalar: *fmod
   addcmul: {promote: Common, when: not_bool(self), rule: self + value * tensor1 * tensor2}
   addcdiv: {promote: Common, when: floating(self), rule: self + value * tensor1 / tensor2}

@@ -179,16 +179,16 @@ class RecordingKernel final : public c10::OperatorKernel {
     return call;
   }
 
-  // Whether an `out` would get fractions as integers, or numbers as bools. The checks of a
-  // reduction or a scan take its dtype from `out`, and only PyTorch's kernel knows if it refuses
-  // that.
-  bool narrows_kind(aten_ops::Arguments arguments, at::TensorList outs, c10::Device device) const {
-    if (entry_.variant != Variant::Out || op_.is_pointwise || outs[0].is_floating_point()) {
-      return false;
-    }
+  // Some checks of an `out` are in PyTorch's kernels, and not in their meta classes: whether it
+  // overlaps an operand in part, and whether it may get fractions as integers, or numbers as bools.
+  bool is_doubtful_out(aten_ops::Arguments arguments, const aten_ops::Outputs& outputs,
+                       c10::Device device) const {
+    if (entry_.variant != Variant::Out) return false;
+    if (op_.is_pointwise) return outputs.overlap(arguments.slice(0, op_.arity), true);
+    const at::Tensor& out = outputs.tensors()[0];
     aten_ops::Outputs own(Variant::Functional, {}, device, new_tensor);
-    return op_.infer(arguments, own) &&
-           !at::canCast(own.tensors()[0].scalar_type(), outs[0].scalar_type());
+    return !out.is_floating_point() && op_.infer(arguments, own) &&
+           !at::canCast(own.tensors()[0].scalar_type(), out.scalar_type());
   }
 
   // `signature` is null if the arguments are no longer the caller's.
@@ -206,7 +206,8 @@ class RecordingKernel final : public c10::OperatorKernel {
     const auto& results = outputs.tensors();
     const auto is_described = [&](const at::Tensor& x) { return is_traceable(op_, x); };
     if (!std::ranges::all_of(results, has_distinct_elements) || !op_.infer(arguments, outputs) ||
-        !std::ranges::all_of(results, is_described) || narrows_kind(arguments, results, device)) {
+        !std::ranges::all_of(results, is_described) ||
+        is_doubtful_out(arguments, outputs, device)) {
       return false;
     }
     auto known = describe(outputs, schema.returns().size(), device);

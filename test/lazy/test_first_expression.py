@@ -78,6 +78,7 @@ def test_out_is_resized(device, name):
         lambda x: torch.add(x, x, out=x.long()),
         lambda x: torch.add(x, x, out=x[:1].expand(3, 4)),
         lambda x: torch.add(x.view(-1)[1:], 1, out=x.view(-1)[:-1]),
+        lambda x: torch.pow(2, x.view(-1)[1:], out=x.view(-1)[:-1]),
         lambda x: torch.add(x.long(), x.long(), alpha=0.5, out=x.long()),
         lambda x: torch.div(x.long(), x.long(), out=x.long()),
         lambda x: torch.div(x, x, rounding_mode="up", out=x.clone()),

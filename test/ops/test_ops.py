@@ -419,6 +419,26 @@ def test_the_inverse_of_a_batch_of_spectrograms(device):
     assert_close(actual.cpu(), torch.istft(spectra, 8, window=window))
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64], ids=str)
+def test_ldexp_with_whole_exponents(device, dtype):
+    def forms(x, exponents):
+        out = torch.ldexp(x, exponents, out=x.new_empty(0))
+        return x.ldexp(exponents), out, x.clone().ldexp_(exponents), x.ldexp(exponents / 8)[:2]
+
+    limits = torch.finfo(dtype)
+    x = torch.tensor([1.5, -3, limits.tiny, limits.max, 0, math.inf], dtype=dtype)
+    reach = round(math.log2(limits.max)) + 2
+    assert_lowered_like_cpu(device, forms, x, torch.tensor([8, -8, reach, -reach, 5000, -5000]))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
+def test_a_remainder_rounds_a_number_to_the_tensors_type(device, dtype):
+    def remainders(x):
+        return x % 2.3, x.fmod(2.3), torch.tensor(77.7) % x
+
+    assert_lowered_like_cpu(device, remainders, (torch.rand(50) * 60 + 1).to(dtype), rtol=0, atol=0)
+
+
 def test_bags_without_any_index(device):
     def bags(weight, indices, offsets):
         return [F.embedding_bag(indices, weight, offsets, mode=each) for each in ("sum", "max")]
