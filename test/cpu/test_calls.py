@@ -21,6 +21,8 @@ DEVICE = torch.device("ort", INDICES["cpu"])
         ((1100, 40), (40, 300)),
         ((70, 1536), (1536, 131)),
         ((9, 30_000), (30_000, 17)),
+        ((301, 150), (150, 49)),
+        ((18, 2101), (2101, 276)),
         ((3, 1, 50, 33), (2, 33, 65)),
         ((3, 7, 20_000), (3, 20_000, 9)),
     ],
@@ -44,11 +46,16 @@ CONVOLUTIONS = {
     "deep": ((2, 200, 3, 3), (130, 200, 3, 3), 1, 1, 1, 1),
     "grouped": ((2, 12, 9, 8), (18, 4, 3, 2), 2, 1, 1, 3),
     "depthwise": ((3, 115, 14, 13), (115, 1, 5, 5), 2, 2, 1, 115),
+    "depthwise, 5 wide": ((2, 51, 6, 16), (51, 1, 5, 5), 1, (2, 1), 1, 51),
+    "depthwise, 5 wide in one axis": ((2, 35, 3), (35, 1, 5), 1, 13, 1, 35),
+    "depthwise, 5 wide with gaps": ((1, 20, 9, 19), (20, 1, 5, 5), 1, 2, (1, 2), 20),
     "depthwise, in long lines": ((1, 99, 5, 39), (99, 1, 3, 7), 1, (1, 3), 1, 99),
     "depthwise, padded past its reach": ((2, 17, 6, 11), (17, 1, 2, 2), (1, 3), 5, (1, 3), 17),
     "depthwise in one axis": ((2, 20, 700), (20, 1, 4), 1, 3, 2, 20),
     "in tiles, with odd sides": ((3, 67, 21, 17), (70, 67, 3, 3), 1, 1, 1, 1),
     "in tiles, unevenly padded": ((2, 48, 20, 30), (83, 48, 3, 3), 1, (0, 2), 1, 1),
+    "in few tiles": ((1, 331, 14, 13), (339, 331, 3, 3), 1, 1, 1, 1),
+    "7 by 7 pixels": ((1, 50, 14, 14), (400, 50, 3, 3), 2, 1, 1, 1),
     "one axis": ((2, 10, 100), (33, 10, 5), 3, 2, 1, 1),
     "three axes": ((1, 4, 6, 7, 5), (9, 4, 2, 3, 3), (1, 2, 1), 1, 1, 1),
 }
@@ -75,9 +82,10 @@ def test_convolutions_and_their_gradients(name, channels_last):
     assert count("library_calls") == 3
 
 
-def test_a_convolution_in_tiles_keeps_infinity_and_nan_in_their_windows():
-    x, weight = small_integers(2, 64, 24, 24), small_integers(64, 64, 3, 3).abs() + 1
-    x[0, 3, 5, 6], x[1, 9, 20, 1] = math.inf, math.nan
+@pytest.mark.parametrize(("side", "outputs"), [(24, 64), (14, 330)])
+def test_a_convolution_in_tiles_keeps_infinity_and_nan_in_their_windows(side, outputs):
+    x, weight = small_integers(2, 64, side, side), small_integers(outputs, 64, 3, 3).abs() + 1
+    x[0, 3, 5, 6], x[1, 9, -4, 1] = math.inf, math.nan
     assert_lowered_like_cpu(DEVICE, lambda *x: F.conv2d(*x) + 1, x, weight, rtol=0, atol=0)
 
 
@@ -179,9 +187,9 @@ def test_a_packed_weight_serves_every_size():
             x = x + 1
         return F.max_pool2d(F.conv2d(x, weight, padding=1), 3, 2, 1, ceil_mode=True)
 
-    weight = small_integers(70, 130, 3, 3)
+    weight = small_integers(140, 130, 3, 3)
     ours = weight.to(DEVICE)
-    for side in (5, 5, 5, 5, 5, 5, 9, 12, 14):
+    for side in (5, 5, 5, 5, 5, 5, 9, 12, 14, 30, 60):
         x = small_integers(2, 130, side, 6)
         assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
     assert count("graphs_specialized") > 0

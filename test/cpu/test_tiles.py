@@ -124,6 +124,45 @@ def test_the_logistic_function_is_right_to_its_ends():
     assert torch.sigmoid(torch.tensor([-89, -3e38, -math.inf]).to(DEVICE)).tolist() == [0] * 3
 
 
+def silu_in_pieces(x, read):
+    return x / read(1 + torch.exp(-x))
+
+
+def gelu_in_pieces(x, read):
+    return read(0.5 * x) * read(1 + read(torch.erf(read(x * math.sqrt(0.5)))))
+
+
+@pytest.mark.parametrize(("whole", "pieces"), [(F.silu, silu_in_pieces), (F.gelu, gelu_in_pieces)])
+def test_an_activation_of_a_sum_has_the_bits_of_its_pieces(whole, pieces):
+    def read(x):
+        return x.cpu().to(DEVICE)
+
+    shapes = (70, 35), (35,), (70, 1)
+    for left, right in itertools.product(shapes, repeat=2):
+        a, b = torch.randn(left) * 4, torch.randn(right)
+        a.view(-1)[:4] = torch.tensor([100, -100, math.inf, math.nan])
+        ours = a.to(DEVICE), b.to(DEVICE)
+        fused, apart = whole(torch.add(*ours)).cpu(), pieces(read(torch.add(*ours)), read).cpu()
+        assert_close(fused, apart, rtol=0, atol=0, equal_nan=True)
+        is_finite = (a + b).isfinite()
+        assert_close(fused[is_finite], whole(a + b)[is_finite])
+    assert count("library_calls") == 0
+
+
+def test_a_formula_that_is_nearly_an_activation_is_not_taken_for_one():
+    def compute(x, y):
+        root = math.sqrt(0.5)
+        return (
+            y / (1 + torch.exp(-x)),
+            x / (2 + torch.exp(-x)),
+            0.5 * y * (1 + torch.erf(x * root)),
+            0.5 * x * (1 + torch.erf(x * 2)),
+            F.silu(x - y) + F.gelu(x + y) * (x + y),
+        )
+
+    assert_lowered_like_cpu(DEVICE, compute, torch.randn(9, 35), torch.randn(9, 35))
+
+
 @pytest.mark.parametrize("outer", [operator.add, operator.sub, operator.mul])
 @pytest.mark.parametrize("inner", [operator.add, operator.sub, operator.mul])
 def test_two_ops_in_one_pass_round_as_they_do_apart(inner, outer):

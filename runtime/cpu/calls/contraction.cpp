@@ -17,6 +17,7 @@ constexpr int64_t kMostRows = 21 * kStrip;
 constexpr int64_t kMostColumns = 256;
 constexpr int64_t kMostDepth = BlockProduct::kMostDepth;
 constexpr int64_t kFewColumns = 128;
+constexpr int64_t kLeastDotDepth = 128;
 constexpr int64_t kStripStep = kMostDepth + 16;
 
 Contraction flipped(Contraction x) {
@@ -34,6 +35,24 @@ bool packs_a(const Contraction& x) {
   if (!x.a.are_floats()) return true;
   if (x.rows.back().a == 1 && count_of(x.columns) <= kFewColumns) return false;
   return std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
+}
+
+bool has_contiguous_rows(const Contraction& x) {
+  if (packs_a(x)) return true;
+  int64_t run = 1;
+  for (size_t i = x.depth.size(); i-- > 0; run *= x.depth[i].size) {
+    if (x.depth[i].a != run) return false;
+  }
+  return true;
+}
+
+// A few columns past a whole number of vectors, as of the 49 pixels of a 7 by 7 image, would leave
+// most of one more vector idle.
+int64_t count_dot_columns(const Contraction& x, int64_t columns, int64_t depth) {
+  const int64_t lanes = kernels().matrices.lanes;
+  const int64_t rest = columns % lanes;
+  const bool gains = columns > lanes && rest <= lanes / 4 && depth >= kLeastDotDepth;
+  return gains && has_contiguous_rows(x) ? rest : 0;
 }
 
 bool writes_directly(const Contraction& x) {
@@ -60,8 +79,10 @@ struct Division {
 double cycles_of(const Contraction& x, Division parts, int64_t threads) {
   const int64_t lanes = kernels().matrices.lanes;
   const int64_t rows = divide_up(count_of(x.rows), parts.rows);
-  const int64_t columns = round_up(divide_up(count_of(x.columns), parts.columns), lanes);
   const int64_t depth = divide_up(count_of(x.depth), parts.depth);
+  const int64_t share = divide_up(count_of(x.columns), parts.columns);
+  const int64_t dots = parts.columns == 1 ? count_dot_columns(x, share, depth) : 0;
+  const int64_t columns = round_up(share - dots, lanes) + 2 * dots;
   const auto times = [](int64_t count, double cost) { return static_cast<double>(count) * cost; };
   double cycles = times(rows * depth * columns / lanes, columns == lanes ? 0.75 : 0.5);
   cycles += times(rows * depth * divide_up(columns, kMostColumns),
@@ -144,7 +165,8 @@ class Blocks {
                          .depth = inner.count,
                          .adds = adds,
                          .copies_rows = !packs_a(x) && x.depth.size() == 1 && x.depth[0].a == 1 &&
-                                        x.rows.back().a % 512 == 0 && across.count >= 64};
+                                        x.rows.back().a % 512 == 0 && across.count >= 64,
+                         .dot_columns = count_dot_columns(x, across.count, inner.count)};
     if (x.is_packed) {
       product.panel_step = count_of(x.depth) * width;
       product.b = x.b.floats() + across.first / width * product.panel_step + inner.first * width;

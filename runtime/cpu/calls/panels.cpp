@@ -49,6 +49,11 @@ void Panels::multiply(const Product& x, int64_t depth, Range columns) const {
   std::array<int64_t, kMostRows> a_rows, c_rows;
   std::array<int64_t, kMostDepth> a_depth;
   const int64_t step = width();
+  const auto next_b = [&](Range across) {
+    if (x.upcoming == nullptr) return int64_t{0};
+    const bool is_last = across.first + across.count == columns_;
+    return is_last ? x.upcoming - (memory_ + across.first * depth_) : across.count * depth_;
+  };
   Range{0, depth}.for_each_block(kMostDepth, 8, [&](Range inner) {
     const int64_t* offsets = x.a.column_step == 1
                                  ? multiples<kMostDepth, 1>()
@@ -59,7 +64,7 @@ void Panels::multiply(const Product& x, int64_t depth, Range columns) const {
         kernels().matrices.multiply({.a = {a, list(down, x.a.row_step, a_rows), offsets},
                                      .b = memory_ + across.first * depth_ + inner.first * step,
                                      .panel_step = depth_ * step,
-                                     .next_b = x.fetches_ahead ? across.count * depth_ : 0,
+                                     .next_b = next_b(across),
                                      .c = x.c.data.floats() + across.first,
                                      .c_rows = list(down, x.c.row_step, c_rows),
                                      .extent = {down.count, across.count},

@@ -36,7 +36,8 @@ class Panels {
     Matrix c;
     int64_t rows;
     bool adds = false;
-    bool fetches_ahead = false;  // for panels that are far away, and are followed by the next ones
+    // Memory of the size of these panels that is needed next, and is far away.
+    const float* upcoming = nullptr;
   };
 
   void multiply(const Product& x) const { multiply(x, depth_, {0, columns_}); }

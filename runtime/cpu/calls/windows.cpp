@@ -9,7 +9,7 @@ namespace torch_ort::runtime::cpu {
 namespace {
 
 using Contents = ChannelsLast::Contents;
-using Kernel = void (*)(const WindowLine& line);
+using Kernel = c10::function_ref<void(const WindowLine& line)>;
 
 // A filter is held as (taps, channels), with the channels padded to whole vectors.
 struct Filter {
@@ -115,7 +115,21 @@ void weigh(const Windows& windows, const Array& from, const Array& weight, const
   filter.copy(weight, weights.data(), /*is_inward=*/true);
   const ChannelsLast image(from);
   const ChannelsLast pixels(to, Contents::Unset);
-  Sweep(windows, filter, image, pixels, is_backward).run(kernels().windows.weigh, weights.data());
+  const Sweep sweep(windows, filter, image, pixels, is_backward);
+  const int64_t taps = filter.kernel.back();
+  const int64_t stride = windows.strides.back();
+  const auto slider = kernels().windows.slider(taps, stride);
+  if (slider == nullptr || windows.dilations.back() != 1 || (is_backward && stride != 1)) {
+    sweep.run(kernels().windows.weigh, weights.data());
+  } else {
+    Slide slide{-windows.padding.back(), image.sizes.back(), image.strides.back(), 0,
+                filter.tap_step};
+    if (is_backward) {
+      slide.start = windows.padding.back() - (taps - 1);
+      slide.first_tap = (taps - 1) * std::exchange(slide.tap_step, -filter.tap_step);
+    }
+    sweep.run([&](const WindowLine& line) { slider(line, slide); }, weights.data());
+  }
   pixels.copy_back(to);
 }
 

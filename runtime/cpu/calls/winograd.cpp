@@ -27,26 +27,44 @@ bool fits(const Contraction& x) {
          x.depth[2].a == 1 && x.columns[0].c == 1 && x.a.are_floats() && x.c.are_floats();
 }
 
+// One of the two sets of transforms is made first, and read by all threads. It is the smaller one.
+bool shares_patches(const Contraction& x, int64_t threads) {
+  return count_tiles(x.rows) < x.columns[0].size && x.columns[0].size >= threads * Panels::width();
+}
+
 // In multiplications for each pair of channels, as measured: a pixel takes 9 directly, and the
 // transforms of patches, of products and of filters take the other three terms.
 bool gains(const Contraction& x, int64_t threads) {
   const int64_t inputs = x.depth[2].size;
   const int64_t outputs = x.columns[0].size;
   const int64_t tiles = count_tiles(x.rows);
-  if (inputs * outputs == 0 || inputs * outputs > kMostPairs || tiles < kFewestTiles * threads) {
-    return false;
-  }
+  if (inputs * outputs == 0 || inputs * outputs > kMostPairs) return false;
+  if (tiles < kFewestTiles * (shares_patches(x, threads) ? 1 : threads)) return false;
   return tiles * (16 + 215 / inputs + 215 / outputs) + 300 < 8 * count_of(x.rows);
 }
 
+// The 16 matrices on one side of a transform.
+struct Stack {
+  Stack(int64_t rows, int64_t row_step)
+      : row_step(row_step), step(spaced(rows * row_step)), memory(kMatrices * step) {}
+
+  float* at(int64_t matrix, int64_t row = 0) const {
+    return memory.data() + matrix * step + row * row_step;
+  }
+
+  int64_t row_step;
+  int64_t step;
+  Workspace memory;
+};
+
+// Both ways to run return whether the results are finite.
 class Tiles {
  public:
   explicit Tiles(Contraction given)
       : x_(std::move(given)),
+        tiles_(count_tiles(x_.rows)),
         inputs_(x_.depth[2].size),
-        outputs_(x_.columns[0].size),
-        filter_step_(spaced(Panels::floats_for(inputs_, outputs_))),
-        filters_(kMatrices * filter_step_) {
+        outputs_(x_.columns[0].size) {
     // The taps of a gradient go backward over the image.
     for (Loop& taps : std::span(x_.depth).first(2)) {
       if (taps.a > 0) continue;
@@ -55,63 +73,122 @@ class Tiles {
     }
   }
 
-  void transform_filters() const {
-    const int64_t width = Panels::width();
-    const int64_t count = inputs_ * width;
-    const int64_t panels = divide_up(outputs_, width);
-    share_out(panels, threads_for(panels * count * 4), [&](int64_t panel, int64_t end) {
-      for (; panel < end; ++panel) {
-        const float* taps = x_.is_packed ? x_.b.floats() + panel * 9 * count : pack(panel * width);
-        kernels_.from_filters(taps, count, filters_.data() + panel * count, filter_step_);
-      }
+  bool run_by_tiles(int64_t threads) const {
+    const int64_t panels = divide_up(outputs_, width_);
+    const Stack filters(panels, inputs_ * width_);
+    share_out(panels, threads_for(panels * inputs_ * width_ * 4), [&](int64_t panel, int64_t end) {
+      for (; panel < end; ++panel) transform_filters(panel, {0, inputs_}, filters, panel);
     });
+    return all_of(tiles_, threads, [&](Range tiles) { return run_tiles(tiles, filters); });
   }
 
-  // Returns whether the results are finite.
-  bool run(Range tiles) const {
+  bool run_by_panels(int64_t threads) const {
+    const Stack patches(tiles_, spaced(inputs_));
+    share_out(tiles_, threads, [&](int64_t begin, int64_t end) {
+      transform_patches({begin, end - begin}, patches, begin);
+    });
+    return all_of(divide_up(outputs_, width_), threads,
+                  [&](Range panels) { return run_panels(panels, patches); });
+  }
+
+ private:
+  static bool all_of(int64_t count, int64_t threads, c10::function_ref<bool(Range)> work) {
+    std::atomic<bool> holds = true;
+    share_out(count, threads, [&](int64_t begin, int64_t end) {
+      if (!work({begin, end - begin})) holds = false;
+    });
+    return holds;
+  }
+
+  bool run_tiles(Range tiles, const Stack& filters) const {
     constexpr int64_t kMostFloats = 4 << 10;  // of one matrix of patches and one of products
     const int64_t most = std::clamp<int64_t>(kMostFloats / (inputs_ + outputs_) / 6 * 6, 30, 96);
-    const int64_t patch_row = spaced(inputs_);
-    const int64_t product_row = round_up(outputs_, 16);
-    const int64_t patch_step = spaced(most * patch_row);
-    const int64_t product_step = spaced(most * product_row);
-    const Workspace memory(kMatrices * (patch_step + product_step) + outputs_);
-    float* patches = memory.data();
-    float* products = patches + kMatrices * patch_step;
-    float* unused_pixel = products + kMatrices * product_step;
+    const Stack patches(most, spaced(inputs_));
+    const Stack products(most + 1, round_up(outputs_, 16));
     bool is_finite = true;
     tiles.for_each_block(most, MatrixKernels::kRowsAtOnce, [&](Range block) {
-      for (int64_t i = 0; i < block.count; ++i) {
-        kernels_.from_patch(patch_of(block.first + i), inputs_, patches + i * patch_row,
-                            patch_step);
-      }
+      transform_patches(block, patches, 0);
       for (int64_t k = 0; k < kMatrices; ++k) {
-        Panels(filters_.data() + k * filter_step_, inputs_, outputs_)
-            .multiply({{patches + k * patch_step, patch_row},
-                       {products + k * product_step, product_row},
+        Panels(filters.at(k), inputs_, outputs_)
+            .multiply({{patches.at(k), patches.row_step},
+                       {products.at(k), products.row_step},
                        block.count,
                        /*adds=*/false,
-                       /*fetches_ahead=*/true});
+                       /*upcoming=*/filters.at((k + 1) % kMatrices)});
       }
-      for (int64_t i = 0; i < block.count; ++i) {
-        is_finite &= kernels_.to_pixels(products + i * product_row, product_step, outputs_,
-                                        corners_of(block.first + i, unused_pixel));
-      }
+      is_finite &= write_pixels(block, {0, outputs_}, products);
     });
     return is_finite;
   }
 
- private:
-  // One panel, as a frozen weight has it.
-  const float* pack(int64_t first) const {
-    const int64_t width = Panels::width();
-    const int64_t columns = std::min(width, outputs_ - first);
-    auto* panel = static_cast<float*>(thread_memory(9 * inputs_ * width * 4));
-    if (columns < width) std::fill_n(panel, 9 * inputs_ * width, 0.0F);
-    Loops rows{{3, x_.depth[0].b, 0, 3 * inputs_ * width},
-               {3, x_.depth[1].b, 0, inputs_ * width},
-               {inputs_, x_.depth[2].b, 0, width}};
-    Elements source = x_.b + first * x_.columns[0].b;
+  // A filter's transform is used at once, and never leaves the core's cache.
+  bool run_panels(Range panels, const Stack& patches) const {
+    const int64_t most = cached_floats() / (kMatrices * width_) / 8 * 8;
+    const Stack filters(1, most * width_);
+    const Stack products(tiles_ + 1, width_);
+    bool is_finite = true;
+    for (int64_t panel = panels.first; panel < panels.first + panels.count; ++panel) {
+      const Range outputs{panel * width_, std::min(width_, outputs_ - panel * width_)};
+      Range{0, inputs_}.for_each_block(most, 8, [&](Range inputs) {
+        transform_filters(panel, inputs, filters, 0);
+        const int64_t next_input = (inputs.first + inputs.count) % inputs_;
+        const int64_t next_panel = next_input == 0 ? panel + 1 : panel;
+        for (int64_t k = 0; k < kMatrices; ++k) {
+          Panels(filters.at(k), inputs.count, outputs.count)
+              .multiply({{patches.at(k) + inputs.first, patches.row_step},
+                         {products.at(k), products.row_step},
+                         tiles_,
+                         /*adds=*/inputs.first != 0,
+                         /*upcoming=*/x_.is_packed && k < 9 ? packed_tap(next_panel, k, next_input)
+                                                            : nullptr});
+        }
+      });
+      is_finite &= write_pixels({0, tiles_}, outputs, products);
+    }
+    return is_finite;
+  }
+
+  void transform_filters(int64_t panel, Range inputs, const Stack& to, int64_t row) const {
+    const int64_t count = inputs.count * width_;
+    if (x_.is_packed) {
+      kernels_.from_filters(packed_tap(panel, 0, inputs.first), inputs_ * width_, count,
+                            to.at(0, row), to.step);
+    } else {
+      kernels_.from_filters(pack(panel * width_, inputs), count, count, to.at(0, row), to.step);
+    }
+  }
+
+  void transform_patches(Range tiles, const Stack& to, int64_t row) const {
+    for (int64_t i = 0; i < tiles.count; ++i) {
+      kernels_.from_patch(patch_of(tiles.first + i), inputs_, to.at(0, row + i), to.step);
+    }
+  }
+
+  // `products` has a row to spare, which takes the pixels that are not on the image.
+  bool write_pixels(Range tiles, Range outputs, const Stack& products) const {
+    bool is_finite = true;
+    for (int64_t i = 0; i < tiles.count; ++i) {
+      is_finite &= kernels_.to_pixels(
+          products.at(0, i), products.step, outputs.count,
+          corners_of(tiles.first + i, outputs.first, products.at(0, tiles.count)));
+    }
+    return is_finite;
+  }
+
+  const float* packed_tap(int64_t panel, int64_t tap, int64_t input) const {
+    return x_.b.floats() + ((panel * 9 + tap) * inputs_ + input) * width_;
+  }
+
+  // Some inputs of one panel, as a frozen weight has them.
+  const float* pack(int64_t first, Range inputs) const {
+    const int64_t columns = std::min(width_, outputs_ - first);
+    const int64_t count = inputs.count * width_;
+    auto* panel = static_cast<float*>(thread_memory(9 * count * 4));
+    if (columns < width_) std::fill_n(panel, 9 * count, 0.0F);
+    Loops rows{{3, x_.depth[0].b, 0, 3 * count},
+               {3, x_.depth[1].b, 0, count},
+               {inputs.count, x_.depth[2].b, 0, width_}};
+    Elements source = x_.b + first * x_.columns[0].b + inputs.first * x_.depth[2].b;
     Elements target = panel;
     for (Loop& loop : rows) {
       if (loop.a >= 0) continue;
@@ -119,7 +196,7 @@ class Tiles {
       target += (loop.size - 1) * std::exchange(loop.c, -loop.c);
     }
     follow(rows, &Loop::a);
-    copy_rows(source, target, rows, {{columns, x_.columns[0].b, 0, 1}}, 0, 9 * inputs_);
+    copy_rows(source, target, rows, {{columns, x_.columns[0].b, 0, 1}}, 0, 9 * inputs.count);
     return panel;
   }
 
@@ -150,39 +227,33 @@ class Tiles {
     return patch;
   }
 
-  WinogradKernels::Corners corners_of(int64_t tile, float* unused) const {
+  WinogradKernels::Corners corners_of(int64_t tile, int64_t channel, float* unused) const {
     const auto [offset, height, width] = place_of(tile, &Loop::c);
     WinogradKernels::Corners corners;
     for (int64_t i = 0; i < 4; ++i) {
-      corners[i] = i / 2 < height && i % 2 < width
-                       ? x_.c.floats() + offset + i / 2 * x_.rows[1].c + i % 2 * x_.rows[2].c
-                       : unused;
+      corners[i] = i / 2 < height && i % 2 < width ? x_.c.floats() + offset + channel +
+                                                         i / 2 * x_.rows[1].c + i % 2 * x_.rows[2].c
+                                                   : unused;
     }
     return corners;
   }
 
   const WinogradKernels& kernels_ = kernels().winograd;
+  const int64_t width_ = Panels::width();
   Contraction x_;
+  int64_t tiles_;
   int64_t inputs_;
   int64_t outputs_;
-  int64_t filter_step_;
-  Workspace filters_;
 };
 
 }  // namespace
 
 bool contract_by_winograd(const Contraction& x) {
   if (!fits(x)) return false;
-  const int64_t count = count_tiles(x.rows);
-  const int64_t threads = threads_for(count * x.depth[2].size * x.columns[0].size);
+  const int64_t threads = threads_for(count_tiles(x.rows) * x.depth[2].size * x.columns[0].size);
   if (!gains(x, threads)) return false;
   const Tiles tiles(x);
-  tiles.transform_filters();
-  std::atomic<bool> is_finite = true;
-  share_out(count, threads, [&](int64_t begin, int64_t end) {
-    if (!tiles.run({begin, end - begin})) is_finite = false;
-  });
-  return is_finite;
+  return shares_patches(x, threads) ? tiles.run_by_panels(threads) : tiles.run_by_tiles(threads);
 }
 
 }  // namespace torch_ort::runtime::cpu

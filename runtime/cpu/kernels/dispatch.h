@@ -26,6 +26,9 @@ struct Pair {
   bool inner_is_second;
 };
 
+// x / (1 + exp(-x)), and 0.5 * x * (1 + erf(x / sqrt(2))).
+enum class Activation : uint8_t { Silu, Gelu };
+
 // Whether a load or a store adds an operand to its position.
 enum class Offsets : uint8_t { None, PerRow, PerElement };
 
@@ -53,6 +56,8 @@ struct TileKernels {
   // Two float32 ops in one pass, or null. The bits are for the inner op's operands and the other.
   Run (*compute_pair)(const Pair& pair, Repeated repeated);
   Run (*logistic)(Repeated repeated);  // a / (1 + exp(-b)) in float32, where only `a` can repeat
+  // In float32, of its operand or of the sum of two. None can repeat.
+  Run (*activate)(Activation activation, bool adds);
   Run (*convert)(graph::DType from_register, graph::DType to);
   Run (*spread)(graph::DType dtype);  // repeats one element along its row
   Run (*load)(graph::DType dtype, Offsets offsets);
@@ -78,6 +83,7 @@ struct Grid {
 // c = a @ b, or c += a @ b.
 struct BlockProduct {
   static constexpr int64_t kMostDepth = 1024;
+  static constexpr int64_t kMostDotColumns = 4;
 
   Grid a;          // of floats
   const float* b;  // in panels, each of which is (depth, panel width)
@@ -91,6 +97,9 @@ struct BlockProduct {
   // For contiguous rows of `a` that lie whole pages apart, and would evict each other from the
   // cache.
   bool copies_rows;
+  // How many of the last columns have vectors that run along the depth. The rows of `a` must be
+  // contiguous.
+  int64_t dot_columns;
 };
 
 struct MatrixKernels {
@@ -124,8 +133,8 @@ struct WinogradKernels {
   using Patch = std::array<const float*, 16>;
   using Corners = std::array<float*, 4>;
 
-  // A tap's `count` floats are whole vectors, and the next tap's follow them.
-  void (*from_filters)(const float* taps, int64_t count, float* to, int64_t step);
+  // A tap's `count` floats are whole vectors.
+  void (*from_filters)(const float* taps, int64_t tap_step, int64_t count, float* to, int64_t step);
   void (*from_patch)(const Patch& pixels, int64_t channels, float* to, int64_t step);
   // Returns whether all that it wrote is finite.
   bool (*to_pixels)(const float* from, int64_t step, int64_t channels, const Corners& pixels);
@@ -149,8 +158,21 @@ struct WindowLine {
   std::span<const int64_t> bounds;  // of each window's taps among the horizontal ones
 };
 
+// The horizontal taps of a line whose windows overlap, and have no gaps.
+struct Slide {
+  int64_t start;       // the pixel of the image that the first window starts at; it may be negative
+  int64_t width;       // of the image
+  int64_t image_step;  // for a pixel
+  int64_t first_tap;   // in the filter
+  int64_t tap_step;
+};
+
 struct WindowKernels {
+  using Slider = void (*)(const WindowLine& line, const Slide& slide);
+
   void (*weigh)(const WindowLine& line);
+  // Weighs too, but loads each pixel once for all the windows that it is in. Null for other sizes.
+  Slider (*slider)(int64_t taps, int64_t stride);
   void (*take_greatest)(const WindowLine& line);
   void (*add_to_filter)(const WindowLine& line);  // the image's elements, times their pixel
 };

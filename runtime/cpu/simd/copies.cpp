@@ -6,6 +6,9 @@
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
 namespace {
 
+// So few, such as an image's colours, are not worth the shuffles of a whole square.
+constexpr int64_t kFewRows = kLanes / 4;
+
 // Up to a vector's worth of one axis of a copy, and whether its elements are next to each other.
 struct Stretch {
   Stretch() = default;
@@ -37,7 +40,7 @@ void copy_square(const From* from, To* to, const Stretch& down, const Stretch& a
       }
     };
     across.count == kLanes ? copy_rows() : copy_rows(across.count);
-  } else if (across.is_source_run && down.is_target_run) {
+  } else if (across.is_source_run && down.is_target_run && down.count > kFewRows) {
     transpose(
         source, [rows = across.to, first = to + *down.to](int64_t j) { return first + rows[j]; },
         down.count, across.count);

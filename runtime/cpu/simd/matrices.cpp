@@ -1,5 +1,7 @@
 // The block of a product that fits the registers.
 
+#include <functional>
+
 #include "runtime/cpu/simd/simd.h"
 
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
@@ -61,13 +63,39 @@ template <int64_t Rows, int64_t Vectors>
   });
 }
 
+using Line = std::array<float, BlockProduct::kMostDepth + 16>;
+
+// One column of the result, from a copy of that column of `b`.
+[[gnu::flatten]] void multiply_column(const BlockProduct& product, int64_t row, int64_t column,
+                                      const RowsOfA& a, const Line& b) {
+  std::array<Floats, kBlockRows> sums{};
+  const int64_t first = *product.a.columns;
+  for_each_vector(product.depth, [&](int64_t k, auto... lanes) {
+    const Floats factors = load(&b[k], lanes...);
+    unroll<kBlockRows>([&](auto i) { sums[i] += load(a[i] + first + k, lanes...) * factors; });
+  });
+  unroll<kBlockRows>([&](auto i) {
+    if (row + i >= product.extent.rows) return;
+    float& c = product.c[product.c_rows[row + i] + column];
+    c = fold_lanes<float>(sums[i], std::plus<>()) + (product.adds ? c : 0);
+  });
+}
+
+void copy_column(const BlockProduct& product, int64_t column, Line& to) {
+  const float* b = product.b + column / kPanelWidth * product.panel_step + column % kPanelWidth;
+  for (int64_t k = 0; k < product.depth; ++k) to[k] = b[k * kPanelWidth];
+}
+
 void multiply(const BlockProduct& product) {
   static constexpr auto kBlocks = []<size_t... Index>(std::index_sequence<Index...>) {
     return std::array{&multiply_block<Index / kPanelVectors + 1, Index % kPanelVectors + 1>...};
   }(std::make_index_sequence<kBlockRows * kPanelVectors>());
-  const auto [rows, columns] = product.extent;
+  const int64_t rows = product.extent.rows;
+  const int64_t columns = product.extent.columns - product.dot_columns;
   const Grid& a = product.a;
-  std::array<std::array<float, BlockProduct::kMostDepth + 16>, kBlockRows> copies;
+  std::array<Line, kBlockRows> copies;
+  std::array<Line, BlockProduct::kMostDotColumns> dotted;
+  for (int64_t i = 0; i < product.dot_columns; ++i) copy_column(product, columns + i, dotted[i]);
   for (int64_t row = 0; row < rows; row += kBlockRows) {
     RowsOfA present;
     RowsOfA upcoming;
@@ -90,6 +118,9 @@ void multiply(const BlockProduct& product) {
       const int64_t vectors = std::min(kPanelVectors, (columns - column + kLanes - 1) / kLanes);
       kBlocks[(std::min(kBlockRows, rows - row) - 1) * kPanelVectors + vectors - 1](
           product, row, column, present, upcoming);
+    }
+    for (int64_t i = 0; i < product.dot_columns; ++i) {
+      multiply_column(product, row, columns + i, present, dotted[i]);
     }
   }
 }

@@ -62,6 +62,7 @@ void for_each_row(const Instruction& instruction, const Frame& frame, const Acti
 Run compute(graph::Op op, graph::DType dtype, Repeated repeated);
 Run transcendental(graph::Op op, graph::DType dtype, Repeated repeated);
 Run logistic(Repeated repeated);
+Run activate(Activation activation, bool adds);
 Run compute_pair(const Pair& pair, Repeated repeated);
 Run spread(graph::DType dtype);
 void check(const Instruction& instruction, Frame& frame);
@@ -82,6 +83,7 @@ void copy_grid(Grid from, Grid to, Extent extent);
 MatrixKernels matrix_kernels();
 SoftmaxKernels softmax_kernels();
 WinogradKernels winograd_kernels();
+WindowKernels::Slider slider(int64_t taps, int64_t stride);
 WindowKernels window_kernels();
 CellKernels cell_kernels(bool is_lstm);
 

@@ -6,6 +6,7 @@ Kernels all_kernels() {
   return {{.compute = compute,
            .compute_pair = compute_pair,
            .logistic = logistic,
+           .activate = activate,
            .convert = convert,
            .spread = spread,
            .load = load_tile,

@@ -2,6 +2,8 @@
 
 #include <ATen/cpu/vec/vec.h>
 
+#include <numbers>
+
 #include "runtime/cpu/simd/math.h"
 #include "runtime/cpu/simd/simd.h"
 
@@ -20,6 +22,21 @@ template <Floats (*Function)(Floats)>
   };
   for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, 0));
 }
+
+template <Floats (*Function)(Floats)>
+[[gnu::flatten]] void map_sum(const Instruction& instruction, Frame& frame) {
+  const auto row = [](int64_t count, float* result, const float* a, const float* b) {
+    for_each_vector(count, [&](int64_t i, auto... lanes) {
+      store(result + i, Function(load(a + i, lanes...) + load(b + i, lanes...)), lanes...);
+    });
+  };
+  for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, 0),
+                      Operand<float>(instruction, frame, 1));
+}
+
+// No product in these meets a sum, so they have the bits of their ops done one by one.
+Floats silu(Floats x) { return x / one_plus_exp(-x); }
+Floats gelu(Floats x) { return 0.5F * x * (1 + erf(x * (std::numbers::sqrt2_v<float> / 2))); }
 
 template <bool IsRepeated>
 [[gnu::flatten]] void map_logistic(const Instruction& instruction, Frame& frame) {
@@ -83,6 +100,11 @@ Run by_aten(Op op, Repeated repeated) {
 Run logistic(Repeated repeated) {
   if (repeated > 1) return nullptr;
   return repeated == 1 ? map_logistic<true> : map_logistic<false>;
+}
+
+Run activate(Activation activation, bool adds) {
+  if (activation == Activation::Silu) return adds ? map_sum<silu> : map_own<silu>;
+  return adds ? map_sum<gelu> : map_own<gelu>;
 }
 
 Run transcendental(Op op, graph::DType dtype, Repeated repeated) {

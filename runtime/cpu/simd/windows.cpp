@@ -104,7 +104,8 @@ template <Job Kind>
 }  // namespace
 
 WindowKernels window_kernels() {
-  return {visit_line<Job::Weigh>, visit_line<Job::TakeGreatest>, visit_line<Job::AddToFilter>};
+  return {visit_line<Job::Weigh>, slider, visit_line<Job::TakeGreatest>,
+          visit_line<Job::AddToFilter>};
 }
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

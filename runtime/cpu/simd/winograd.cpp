@@ -36,10 +36,11 @@ void transform(const Get& get, const Put& put) {
   });
 }
 
-[[gnu::flatten]] void from_filters(const float* taps, int64_t count, float* to, int64_t step) {
+[[gnu::flatten]] void from_filters(const float* taps, int64_t tap_step, int64_t count, float* to,
+                                   int64_t step) {
   for (int64_t i = 0; i < count; i += kLanes) {
     transform<3, 4, filter_line>(
-        [&](int64_t tap) { return load(taps + tap * count + i); },
+        [&](int64_t tap) { return load(taps + tap * tap_step + i); },
         [&](int64_t matrix, Floats x) { store(to + matrix * step + i, x); });
   }
 }

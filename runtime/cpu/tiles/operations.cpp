@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "runtime/cpu/tiles/patterns.h"
 #include "runtime/graph/ensure.h"
 #include "runtime/plan/own_products.h"
 
@@ -33,12 +34,7 @@ class Chooser {
         status_(status),
         columns_(uint64_t{1} << (body.domain.axes.size() - 1)),
         rows_(columns_ >> 1),
-        uses_(body.statements.size()) {
-    for (const Statement& statement : body.statements) {
-      for (const int operand : statement.operands) ++uses_[operand];
-    }
-    for (const plan::Store& each : body.stores) ++uses_[each.statement];
-  }
+        patterns_(body) {}
 
   Operations choose() && {
     for (const Statement& statement : body_.statements) values_.push_back(value_of(statement));
@@ -189,25 +185,23 @@ class Chooser {
     return cast(id, wide, statement.dtype);
   }
 
-  // An operand of a float32 op, if it is computed by `op` and nothing else reads it.
-  const Statement* part_of(const Statement& whole, size_t index, std::optional<Op> op = {}) const {
-    const Statement& part = body_.statements[whole.operands[index]];
-    const bool fits = part.kind == Statement::Kind::Compute && part.dtype == DType::Float32 &&
-                      part.op == op.value_or(part.op) && uses_[whole.operands[index]] == 1;
-    return fits ? &part : nullptr;
+  std::optional<int> as_activation(const Statement& result) {
+    const auto found = patterns_.activation(result);
+    if (!found) return std::nullopt;
+    const auto [activation, argument] = *found;
+    if (const Statement* sum = patterns_.sum_read_twice(argument)) {
+      const std::array terms{values_[sum->operands[0]], values_[sum->operands[1]], kNone};
+      if (repeats_of(terms) == 0) {
+        return map(kernels_.activate(activation, true), DType::Float32, terms[0], terms[1]);
+      }
+    }
+    return map(kernels_.activate(activation, false), DType::Float32, values_[argument]);
   }
 
   std::optional<int> as_logistic(const Statement& quotient) {
-    const Statement* sum = quotient.op == Op::Div ? part_of(quotient, 1, Op::Add) : nullptr;
-    if (sum == nullptr) return std::nullopt;
-    const Statement& one = body_.statements[sum->operands[0]];
-    const Statement* power = part_of(*sum, 1, Op::Exp);
-    const Statement* negated = power != nullptr ? part_of(*power, 0, Op::Neg) : nullptr;
-    if (negated == nullptr || one.kind != Statement::Kind::Literal ||
-        !std::visit([](auto number) { return number == 1; }, one.number)) {
-      return std::nullopt;
-    }
-    const std::array operands{values_[quotient.operands[0]], values_[negated->operands[0]], kNone};
+    const std::optional<int> argument = patterns_.logistic(quotient);
+    if (!argument) return std::nullopt;
+    const std::array operands{values_[quotient.operands[0]], values_[*argument], kNone};
     const Run run = kernels_.logistic(repeats_of(operands));
     if (run == nullptr) return std::nullopt;
     return map(run, DType::Float32, operands[0], operands[1]);
@@ -215,7 +209,7 @@ class Chooser {
 
   std::optional<int> as_pair(const Statement& outer) {
     for (size_t side = 0; side < 2 && outer.operands.size() == 2; ++side) {
-      const Statement* inner = part_of(outer, side);
+      const Statement* inner = patterns_.part_of(outer, side);
       if (inner == nullptr || inner->operands.size() != 2) continue;
       const std::array operands{values_[inner->operands[0]], values_[inner->operands[1]],
                                 values_[outer.operands[1 - side]]};
@@ -228,6 +222,7 @@ class Chooser {
   }
 
   int compute(const Statement& statement) {
+    if (const auto id = as_activation(statement)) return *id;
     if (const auto id = as_logistic(statement)) return *id;
     if (const auto id = as_pair(statement)) return *id;
     std::array operands{kNone, kNone, kNone};
@@ -341,7 +336,7 @@ class Chooser {
   plan::BufferId status_;
   uint64_t columns_;  // the bit of the last axis
   uint64_t rows_;
-  std::vector<int> uses_;    // of each statement
+  Patterns patterns_;
   std::vector<int> values_;  // by statement
   Operations made_;
 };
