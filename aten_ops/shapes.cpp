@@ -8,6 +8,7 @@
 #include <ATen/core/List.h>
 #include <ATen/native/RangeUtils.h>
 #include <ATen/native/TypeProperties.h>
+#include <ATen/ops/result_type_native.h>
 
 #include <algorithm>
 
@@ -110,6 +111,10 @@ Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType d
 
 Results promoted(const at::Tensor& a, const at::Tensor& b) {
   return elementwise({a, b}, common_dtype(a, b));
+}
+
+Results promoted(const at::Tensor& a, const at::Scalar& b) {
+  return elementwise({a}, at::native::result_type(a, b));
 }
 
 Results logical(std::initializer_list<at::Tensor> operands) {

@@ -78,6 +78,7 @@ inline Results each_contiguous(std::initializer_list<at::Tensor> tensors) {
 // The broadcast sizes and the strides that a TensorIterator would choose.
 Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType dtype);
 Results promoted(const at::Tensor& a, const at::Tensor& b);
+Results promoted(const at::Tensor& a, const at::Scalar& b);
 Results logical(std::initializer_list<at::Tensor> operands);
 // The contiguous result of changing `x` where a bool mask says, after both are broadcast.
 Results under_mask(const at::Tensor& x, const at::Tensor& mask);

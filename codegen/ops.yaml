@@ -51,6 +51,10 @@ pointwise:
     when: not_bool(self)
     rule: floored_remainder(call, widen(self), widen(other))
   remainder.Scalar: *remainder
+  remainder.Scalar_Tensor:
+    <<: *remainder
+    when: not_bool(other) && !self.isComplex()
+    shape: promoted(other, self)
   fmod.Tensor: &fmod
     checks: true
     promote: Exact

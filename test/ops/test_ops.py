@@ -434,9 +434,17 @@ def test_ldexp_with_whole_exponents(device, dtype):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_a_remainder_rounds_a_number_to_the_tensors_type(device, dtype):
     def remainders(x):
-        return x % 2.3, x.fmod(2.3), torch.tensor(77.7) % x
+        return x % 2.3, x.fmod(2.3), torch.tensor(77.7) % x, 77.7 % x
 
     assert_lowered_like_cpu(device, remainders, (torch.rand(50) * 60 + 1).to(dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.int8], ids=str)
+def test_the_remainder_of_a_number(device, dtype):
+    def remainders(x):
+        return 7 % x, -7 % x, 7.5 % x, 7 % x[0]
+
+    assert_lowered_like_cpu(device, remainders, torch.tensor([3, -3, 2, 9, -1], dtype=dtype))
 
 
 def test_bags_without_any_index(device):
