@@ -47,8 +47,10 @@ bool Tape::record(const OpCall& call) {
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
   Locked locked(mutex_);
   if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
-  if (has_open_checks() && updates_state(call)) verify(locked, "an op was to update a buffer");
-  const bool may_spoil_state = call.op.has_checks && updates_state_at_indices(call);
+  if (has_open_checks() && state_.updates_state(call)) {
+    verify(locked, "an op was to update a buffer");
+  }
+  const bool may_spoil_state = call.op.has_checks && state_.updates_state_at_indices(call);
   if (may_spoil_state) {
     verify(locked, "an op was to update a buffer");
     cut(locked, "an op was to update a buffer at indices");
@@ -75,28 +77,6 @@ bool Tape::record(const OpCall& call) {
   return true;
 }
 
-// Whether the call writes what outlives a training step, such as a running mean. Eager PyTorch
-// would not have come this far after a bad index.
-bool Tape::updates_state(const OpCall& call) const {
-  // A batch norm has its statistics among its results, and needs no autograd to be training.
-  const bool has_statistics = call.results.size() > 1;
-  if (!is_training_ && !has_statistics) return false;
-  const auto is_older_than_checks = [&](const at::Tensor& result) {
-    const LazyStorage& storage = lazy_storage(result);
-    return storage.buffer() ||
-           (storage.slot != LazyStorage::kNoSlot && std::cmp_less(storage.slot, slots_at_check_));
-  };
-  return std::ranges::any_of(call.results, is_older_than_checks) && !is_differentiating() &&
-         (has_statistics || !is_differentiated(call));
-}
-
-// An embedding's `max_norm` writes its weight before autograd has seen any op.
-bool Tape::updates_state_at_indices(const OpCall& call) const {
-  return (is_training_ || call.op.name == "aten::embedding_renorm") &&
-         lazy_storage(call.results.front()).buffer() && !is_differentiating() &&
-         !is_differentiated(call);
-}
-
 // The trace is one op that writes `storage`. If its check fails, that keeps what it held.
 void Tape::run_or_undo(Locked& locked, LazyStorage& storage) {
   const runtime::OnDefaultStream stream(engine_.memory);
@@ -119,11 +99,9 @@ void Tape::note_checks(const OpCall& call) {
   if (call.op.has_checks && !is_in_built_in_derivative()) {
     trace_.note_checks();
     has_open_checks_ = true;
-    // Its own results come last, and are no older than it is.
-    const auto results = trace_.results_of(trace_.op_count() - 1);
-    slots_at_check_ = results.empty() ? trace_.slots().size() : results.front();
+    state_.note_checks(trace_);
   }
-  if (!is_training_) is_training_ = is_differentiated(call);
+  state_.note_call(call);
 }
 
 void Tape::verify(std::string_view reason) {
@@ -133,7 +111,7 @@ void Tape::verify(std::string_view reason) {
 
 void Tape::verify_in_training(std::string_view reason) {
   Locked locked(mutex_);
-  if (is_training_ && has_open_checks()) verify(locked, reason);
+  if (state_.is_training() && has_open_checks()) verify(locked, reason);
 }
 
 void Tape::verify(Locked& locked, std::string_view reason) {
@@ -214,7 +192,7 @@ void Tape::cut_for_length(Locked& locked) {
 void Tape::restart(Locked& locked, std::string_view reason) {
   const auto afterwards = c10::make_scope_exit([&] {
     next_cut_ = first_cut_;
-    is_training_ = false;
+    state_.note_read();
   });
   cut(locked, reason);
 }
@@ -224,7 +202,8 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     std::move(trace_.slots().begin(), trace_.slots().end(), std::back_inserter(locked.slots));
     trace_.clear();
     if (checker_) checker_->forget();
-    held_bytes_ = slots_at_check_ = 0;
+    held_bytes_ = 0;
+    state_.note_cut();
   });
   if (!trace_.close()) return;
   Damage damage;
@@ -249,7 +228,7 @@ void Tape::run(Locked& locked, std::string_view reason, Damage& damage) {
   const auto executable = runner_.plan(trace_, work);
   const bool has_checks = trace_.ops_to_last_check() != 0 && !executable->graph()->checks.empty();
   // A training step will wait for them, and should not wait for the layers too.
-  const bool is_awaited = has_checks && is_training_ && engine_.traits().is_asynchronous;
+  const bool is_awaited = has_checks && state_.is_training() && engine_.traits().is_asynchronous;
   std::optional<Flags> early;
   if (is_awaited && trace_.has_layers()) early = runner_.check_early(trace_);
   const auto verdict = runner_.run(*executable, trace_, true, locked.buffers, damage);

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/lazy/open_checks.h"
+#include "backend/lazy/state_watch.h"
 #include "backend/lazy/trace_runner.h"
 
 namespace torch_ort::backend {
@@ -71,8 +72,6 @@ class Tape {
     std::lock_guard<std::mutex> lock;
   };
 
-  bool updates_state(const OpCall& call) const;
-  bool updates_state_at_indices(const OpCall& call) const;
   void run_or_undo(Locked& locked, LazyStorage& storage);
   void note_checks(const OpCall& call);
   void verify(Locked& locked, std::string_view reason);
@@ -94,8 +93,7 @@ class Tape {
   TraceRunner runner_;
   OpenChecks checks_;
   std::atomic<bool> has_open_checks_ = false;
-  bool is_training_ = false;   // autograd has kept an op since the last read
-  size_t slots_at_check_ = 0;  // that the trace had at its last op with checks
+  StateWatch state_;
 };
 
 }  // namespace torch_ort::backend
