@@ -15,6 +15,8 @@ from benchmark.contenders import Machine, set_up
 from benchmark.record import LAPS, WARM_UP_STEPS, Laps, Record
 from benchmark.workloads import WORKLOADS, Setup, Step
 
+WAKING_STEPS = 2
+
 
 def counters() -> dict[str, int]:
     if "torch_ort" not in sys.modules:
@@ -104,11 +106,13 @@ def measure(name: str, contender: str, machine: Machine, profile: bool) -> Itera
         yield spans
 
         lap_seconds = setup.pick(0.01, 0.5, 0.2)
-        steps = workload.new_steps or math.ceil(lap_seconds / watch.lap(2))
+        # The process may have waited for minutes, and its first steps after that can be slow.
+        usual = watch.lap(WAKING_STEPS)
+        steps = workload.new_steps or math.ceil(lap_seconds / usual)
         laps, repeated = (yield from watch.laps(steps, grow=step.restart is not None)), None
         if step.restart is not None:
             step.restart()
-            watch.lap(WARM_UP_STEPS)
+            watch.lap(WARM_UP_STEPS + WAKING_STEPS)
             repeated = yield from watch.laps(steps, grow=True)
         peak = (
             torch.cuda.max_memory_reserved() / 2**20 if is_gpu else resident_mib("VmHWM") - imports
