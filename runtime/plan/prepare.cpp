@@ -40,6 +40,13 @@ void consult_library(Graph& graph, const Target& target) {
   }
 }
 
+std::optional<Value> improve_assembly(Builder& g, const Node& node, const Values& inputs) {
+  if (auto better = write_through_window(g, node, inputs)) return better;
+  if (auto better = add_into_window(node, inputs)) return better;
+  if (auto better = select_halves(node, inputs)) return better;
+  return put_one_slice(node, inputs);
+}
+
 }  // namespace
 
 Graph prepare(Graph graph, const Target& target) {
@@ -53,10 +60,7 @@ Graph prepare(Graph graph, const Target& target) {
   // Each of these looks at other ops, so one pass serves them all.
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {
     if (has_epilogue(node)) return std::optional<Value>();
-    std::optional<Value> better = write_through_window(g, node, inputs);
-    if (!better) better = add_into_window(node, inputs);
-    if (!better) better = select_halves(node, inputs);
-    if (!better) better = put_one_slice(node, inputs);
+    std::optional<Value> better = improve_assembly(g, node, inputs);
     if (!better) better = reduce_thin_product(node, inputs, target);
     if (!better) better = fit_own_product(node, inputs, target);
     if (!better) better = separate_bias(node, inputs);
