@@ -10,6 +10,8 @@
 #include <ATen/ops/max_pool2d_with_indices.h>
 #include <ATen/ops/max_pool2d_with_indices_backward.h>
 
+#include <algorithm>
+
 #include "runtime/library/family.h"
 #include "runtime/plan/epilogues.h"
 
@@ -51,7 +53,23 @@ bool can_write_directly(const Call& call) {
          call.result.is_contiguous(format) && call.operands.size() == 2 && is_for_cudnn(call);
 }
 
+// With groups and channels-last operands, oneDNN gives wrong numbers for a filter such as 3 by 1,
+// and for the gradient of a dilated one.
+void avoid_onednn_faults(Call& call) {
+  const Node& node = call.node;
+  Tensors& x = call.operands;
+  if (!x[0].is_cpu() || node.attribute<int64_t>("group") == 1) return;
+  const bool is_for_weight = node.op == Op::ConvGradWeight;
+  const at::IntArrayRef sizes = is_for_weight ? call.sizes : x[1].sizes();
+  const auto [shortest, longest] = std::ranges::minmax(sizes.slice(2));
+  const bool is_dilated = std::ranges::max(node.attribute<Ints>("dilations")) > 1;
+  if ((shortest == 1 && longest > 1) || (is_for_weight && is_dilated)) {
+    for (at::Tensor& operand : x) operand = operand.clone(at::MemoryFormat::Contiguous);
+  }
+}
+
 Tensors convolution(Call& call) {
+  avoid_onednn_faults(call);
   const Node& node = call.node;
   const Tensors& x = call.operands;
   const auto bias = x.size() > 2 ? std::optional(x[2].contiguous()) : std::nullopt;
@@ -76,6 +94,7 @@ Tensors convolution(Call& call) {
 }
 
 Tensors input_gradient(Call& call) {
+  avoid_onednn_faults(call);
   const Node& node = call.node;
   const at::Tensor& grad = call.operands[0];
   const at::Tensor& weight = call.operands[1];
@@ -92,6 +111,7 @@ Tensors input_gradient(Call& call) {
 }
 
 Tensors weight_gradient(Call& call) {
+  avoid_onednn_faults(call);
   const Node& node = call.node;
   const at::Tensor& grad = call.operands[0];
   const Ints& strides = node.attribute<Ints>("strides");

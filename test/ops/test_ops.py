@@ -447,6 +447,25 @@ def test_the_remainder_of_a_number(device, dtype):
     assert_lowered_like_cpu(device, remainders, torch.tensor([3, -3, 2, 9, -1], dtype=dtype))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+@pytest.mark.parametrize(
+    ("kernel", "dilation"), [((3, 1), 1), ((1, 7), 1), ((2, 1, 3), 1), ((3, 3), 2)], ids=str
+)
+def test_grouped_convolutions_that_onednn_gets_wrong(device, kernel, dilation, dtype):
+    def results(x, weight):
+        x, weight = x.requires_grad_(), weight.requires_grad_()
+        y = getattr(F, f"conv{len(kernel)}d")(x, weight, dilation=dilation, groups=2)
+        gradients = torch.autograd.grad(y, (x, weight), y.detach().sign())
+        return [each.detach().cpu().to(dtype) for each in (y, *gradients)]
+
+    x = torch.randint(-1, 2, (2, 30, *[14, 17, 4][: len(kernel)]))
+    weight = torch.randint(-1, 2, (200, 15, *kernel))
+    layout = torch.channels_last if len(kernel) == 2 else torch.channels_last_3d
+    ours = (each.to(device, dtype, memory_format=layout) for each in (x, weight))
+    assert_close(results(*ours), results(x.double(), weight.double()), rtol=0, atol=0)
+    assert not count("fallbacks")
+
+
 def test_bags_without_any_index(device):
     def bags(weight, indices, offsets):
         return [F.embedding_bag(indices, weight, offsets, mode=each) for each in ("sum", "max")]
