@@ -49,9 +49,10 @@ bool has_contiguous_rows(const Contraction& x) {
 // A few columns past a whole number of vectors, as of the 49 pixels of a 7 by 7 image, would leave
 // most of one more vector idle.
 int64_t count_dot_columns(const Contraction& x, int64_t columns, int64_t depth) {
-  const int64_t lanes = kernels().matrices.lanes;
-  const int64_t rest = columns % lanes;
-  const bool gains = columns > lanes && rest <= lanes / 4 && depth >= kLeastDotDepth;
+  const MatrixKernels& matrices = kernels().matrices;
+  const int64_t rest = columns % matrices.lanes;
+  const bool gains =
+      columns > matrices.lanes && rest <= matrices.most_dot_columns && depth >= kLeastDotDepth;
   return gains && has_contiguous_rows(x) ? rest : 0;
 }
 

@@ -83,7 +83,6 @@ struct Grid {
 // c = a @ b, or c += a @ b.
 struct BlockProduct {
   static constexpr int64_t kMostDepth = 1024;
-  static constexpr int64_t kMostDotColumns = 4;
 
   Grid a;          // of floats
   const float* b;  // in panels, each of which is (depth, panel width)
@@ -107,6 +106,7 @@ struct MatrixKernels {
 
   int64_t lanes;
   int64_t panel_width;
+  int64_t most_dot_columns;
   void (*copy)(Grid from, Grid to, Extent extent);  // one of the two has floats
   void (*multiply)(const BlockProduct& product);
   void (*add)(float* total, const float* part, int64_t count);

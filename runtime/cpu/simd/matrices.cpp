@@ -11,6 +11,7 @@ namespace {
 constexpr int64_t kBlockRows = MatrixKernels::kRowsAtOnce;
 constexpr int64_t kPanelVectors = kVectorBytes == 64 ? 4 : 2;
 constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
+constexpr int64_t kMostDotColumns = kLanes / 4;
 
 using RowsOfA = std::array<const float*, kBlockRows>;
 
@@ -94,7 +95,7 @@ void multiply(const BlockProduct& product) {
   const int64_t columns = product.extent.columns - product.dot_columns;
   const Grid& a = product.a;
   std::array<Line, kBlockRows> copies;
-  std::array<Line, BlockProduct::kMostDotColumns> dotted;
+  std::array<Line, kMostDotColumns> dotted;
   for (int64_t i = 0; i < product.dot_columns; ++i) copy_column(product, columns + i, dotted[i]);
   for (int64_t row = 0; row < rows; row += kBlockRows) {
     RowsOfA present;
@@ -135,6 +136,8 @@ void scale(float* x, float factor, int64_t count) {
 
 }  // namespace
 
-MatrixKernels matrix_kernels() { return {kLanes, kPanelWidth, copy_grid, multiply, add, scale}; }
+MatrixKernels matrix_kernels() {
+  return {kLanes, kPanelWidth, kMostDotColumns, copy_grid, multiply, add, scale};
+}
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY
