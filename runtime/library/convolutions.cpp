@@ -59,6 +59,10 @@ void avoid_onednn_faults(Call& call) {
   const Node& node = call.node;
   Tensors& x = call.operands;
   if (!x[0].is_cpu() || node.attribute<int64_t>("group") == 1) return;
+  const auto is_channels_last = [](const at::Tensor& operand) {
+    return operand.suggest_memory_format() != at::MemoryFormat::Contiguous;
+  };
+  if (std::ranges::none_of(x, is_channels_last)) return;
   const bool is_for_weight = node.op == Op::ConvGradWeight;
   const at::IntArrayRef sizes = is_for_weight ? call.sizes : x[1].sizes();
   const auto [shortest, longest] = std::ranges::minmax(sizes.slice(2));
