@@ -81,7 +81,9 @@ double cycles_of(const Contraction& x, Division parts, int64_t threads) {
   const int64_t lanes = kernels().matrices.lanes;
   const int64_t rows = divide_up(count_of(x.rows), parts.rows);
   const int64_t depth = divide_up(count_of(x.depth), parts.depth);
-  const int64_t share = divide_up(count_of(x.columns), parts.columns);
+  const int64_t unit = x.is_packed ? kernels().matrices.panel_width : 1;
+  const int64_t share =
+      std::min(count_of(x.columns), round_up(divide_up(count_of(x.columns), parts.columns), unit));
   const int64_t dots = parts.columns == 1 ? count_dot_columns(x, share, depth) : 0;
   const int64_t columns = round_up(share - dots, lanes) + 2 * dots;
   const auto times = [](int64_t count, double cost) { return static_cast<double>(count) * cost; };
@@ -215,19 +217,34 @@ class Blocks {
   const MatrixKernels& kernels_ = kernels().matrices;
 };
 
+// Into how many slices a part's rows are cut, for other threads to take. Each reads all of `b`.
+int64_t count_slices(const Contraction& x, Division parts, int64_t threads) {
+  if (threads == 1) return 1;
+  const int64_t rows = count_of(x.rows) / parts.rows;
+  const int64_t weights = count_of(x.depth) * count_of(x.columns) / (parts.depth * parts.columns);
+  const bool stays_in_cache = x.is_packed && weights <= cached_floats();
+  return std::clamp<int64_t>(rows / (stays_in_cache ? 12 : 8 * kStrip), 1, 16);
+}
+
 // Each part of the depth has its own result, `c_step` after the last one's.
 void run_parts(const Contraction& x, Division parts, int64_t threads, int64_t c_step) {
   const MatrixKernels& matrices = kernels().matrices;
+  const int64_t slices = count_slices(x, parts, threads);
   const int64_t count = count_of(x.batch) * parts.depth * parts.rows * parts.columns;
-  share_out(count, threads, [&](int64_t begin, int64_t end) {
+  balance(count * slices, threads, [&](int64_t /*thread*/, int64_t begin, int64_t end) {
     auto* blocks = new (thread_memory(sizeof(Blocks))) Blocks;
     Contraction one = x;
-    for (int64_t task = begin; task < end; ++task) {
+    for (int64_t task = begin / slices; task * slices < end; ++task) {
       int64_t rest = task;
       const auto next = [&](int64_t size) { return std::exchange(rest, rest / size) % size; };
       const Range columns = Range::part(count_of(x.columns), next(parts.columns), parts.columns,
                                         x.is_packed ? matrices.panel_width : matrices.lanes);
-      const Range rows = Range::part(count_of(x.rows), next(parts.rows), parts.rows, 1);
+      Range rows = Range::part(count_of(x.rows), next(parts.rows), parts.rows, 1);
+      const auto bound = [&](int64_t slice) {
+        const int64_t index = std::clamp<int64_t>(slice - task * slices, 0, slices);
+        return Range::part(rows.count, index, slices, MatrixKernels::kRowsAtOnce).first;
+      };
+      rows = {rows.first + bound(begin), bound(end) - bound(begin)};
       const int64_t piece = next(parts.depth);
       const auto offset = [&](Stride stride) {
         int64_t found = 0;

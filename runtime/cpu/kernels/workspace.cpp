@@ -5,14 +5,43 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
+#include <vector>
 
 namespace torch_ort::runtime::cpu {
 namespace {
 
 // Waking a thread and waiting for it takes a few thousand.
 constexpr int64_t kFewestCycles = 12'000;
+
+// Looking at another thread's share is a miss in the cache.
+constexpr int64_t kMostSharesTried = 4;
+
+// Its pieces shrink, since only the last ones decide how long a thread waits.
+class alignas(kCacheLine) Share {
+ public:
+  void assign(int64_t begin, int64_t end) {
+    next_ = begin;
+    end_ = end;
+    least_ = divide_up(end - begin, 16);
+  }
+
+  void drain(int64_t thread, Piece work) {
+    for (int64_t begin = next_; begin < end_;) {
+      const int64_t end = std::min(end_, begin + std::max(least_, (end_ - begin) / 2));
+      if (!next_.compare_exchange_weak(begin, end)) continue;
+      work(thread, begin, end);
+      begin = next_;
+    }
+  }
+
+ private:
+  std::atomic<int64_t> next_;
+  int64_t end_ = 0;
+  int64_t least_ = 0;
+};
 
 struct Pool {
   std::mutex mutex;
@@ -42,6 +71,19 @@ void share_out(int64_t count, int64_t threads, c10::function_ref<void(int64_t, i
   if (threads <= 1) return work(0, count);
   at::parallel_for(0, threads, 1, [&](int64_t first, int64_t end) {
     work(count * first / threads, count * end / threads);
+  });
+}
+
+void balance(int64_t count, int64_t threads, Piece work) {
+  threads = std::min(threads, count);
+  if (threads <= 1) return work(0, 0, count);
+  std::vector<Share> shares(threads);
+  for (int64_t i = 0; i < threads; ++i) {
+    shares[i].assign(count * i / threads, count * (i + 1) / threads);
+  }
+  at::parallel_for(0, threads, 1, [&](int64_t first, int64_t end) {
+    const int64_t tried = std::min(threads, end - first - 1 + kMostSharesTried);
+    for (int64_t i = 0; i < tried; ++i) shares[(first + i) % threads].drain(first, work);
   });
 }
 

@@ -29,6 +29,12 @@ int64_t threads_for(int64_t cycles);
 void share_out(int64_t count, int64_t threads,
                c10::function_ref<void(int64_t begin, int64_t end)> work);
 
+// Starts from the same shares, but a thread that is done takes pieces of its neighbours', so a core
+// that is slower or busier does not hold the rest up. Where the pieces are cut does not depend on
+// who takes them. `thread` is less than `threads`.
+using Piece = c10::function_ref<void(int64_t thread, int64_t begin, int64_t end)>;
+void balance(int64_t count, int64_t threads, Piece work);
+
 // Memory that this thread has to itself, until it asks again. It is for what fits a core's caches.
 void* thread_memory(int64_t bytes);
 

@@ -234,9 +234,8 @@ class Interpreter final : public Step {
     if (units % job.threads != 0 && units < 4 * job.threads && tiles > units) {
       return run_in_pieces(job, units, tiles);
     }
-    const int64_t threads = std::min(job.threads, units);
-    share_out(threads, threads, [&](int64_t first, int64_t end) {
-      Worker(job, first).run_units(units * first / threads, units * end / threads);
+    balance(units, job.threads, [&](int64_t thread, int64_t begin, int64_t end) {
+      Worker(job, thread).run_units(begin, end);
     });
   }
 
