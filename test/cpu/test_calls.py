@@ -1,5 +1,6 @@
 """The calls that the cpu executor makes itself. Small integers make every sum exact."""
 
+import functools
 import itertools
 import math
 
@@ -45,6 +46,15 @@ CONVOLUTIONS = {
     "dilated and strided": ((1, 5, 20, 21), (6, 5, 3, 4), (2, 4), (5, 1), (3, 2), 1),
     "deep": ((2, 200, 3, 3), (130, 200, 3, 3), 1, 1, 1, 1),
     "grouped": ((2, 12, 9, 8), (18, 4, 3, 2), 2, 1, 1, 3),
+    "groups of 2": ((2, 22, 7, 12), (22, 2, 3, 3), 1, 1, 1, 11),
+    "groups of 4, strided": ((2, 36, 9, 21), (36, 4, 3, 2), (2, 3), (1, 4), (1, 2), 9),
+    "groups of 8": ((3, 104, 14, 13), (104, 8, 3, 3), 2, 1, 1, 13),
+    "groups of 8, in one axis": ((2, 24, 50), (24, 8, 5), 1, 2, 1, 3),
+    "groups of 4, pointwise": ((2, 8, 5, 5), (8, 4, 1, 1), 1, 0, 1, 2),
+    "groups of 3": ((2, 12, 6, 7), (12, 3, 3, 3), 1, 1, 1, 4),
+    "few channels, not padded": ((2, 3, 20, 24), (40, 3, 4, 4), 4, 0, 1, 1),
+    "few outputs": ((2, 21, 9, 11), (3, 21, 3, 3), 1, 1, 1, 1),
+    "depthwise, 3 wide": ((2, 37, 9, 17), (37, 1, 3, 3), 1, (1, 2), 1, 37),
     "depthwise": ((3, 115, 14, 13), (115, 1, 5, 5), 2, 2, 1, 115),
     "depthwise, 5 wide": ((2, 51, 6, 16), (51, 1, 5, 5), 1, (2, 1), 1, 51),
     "depthwise, 5 wide in one axis": ((2, 35, 3), (35, 1, 5), 1, 13, 1, 35),
@@ -87,6 +97,14 @@ def test_a_convolution_in_tiles_keeps_infinity_and_nan_in_their_windows(side, ou
     x, weight = small_integers(2, 64, side, side), small_integers(outputs, 64, 3, 3).abs() + 1
     x[0, 3, 5, 6], x[1, 9, -4, 1] = math.inf, math.nan
     assert_lowered_like_cpu(DEVICE, lambda *x: F.conv2d(*x) + 1, x, weight, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_infinity_and_nan_keep_to_their_group(width):
+    x, weight = small_integers(2, 24, 9, 9), small_integers(24, width, 3, 3).abs() + 1
+    x[0, 7, 5, 6], x[1, 16, 0, 1] = math.inf, math.nan
+    convolve = functools.partial(F.conv2d, padding=1, groups=24 // width)
+    assert_lowered_like_cpu(DEVICE, convolve, x, weight, rtol=0, atol=0)
 
 
 def test_a_convolution_in_tiles_rounds_no_worse_than_a_sum_in_order():
@@ -246,3 +264,17 @@ def test_only_the_smaller_weights_of_a_large_model_are_packed():
     for _ in range(3):
         assert_close(layers(x.to(DEVICE), ours), layers(x, weights), rtol=0, atol=0)
     assert 2 <= (count("kernel_bytes") - before) / weights[1].nbytes < 3  # one is read and written
+
+
+@torch.no_grad()
+def test_results_repeat_whichever_thread_takes_a_piece():
+    def layers(x, wide, narrow):
+        y = F.silu(F.conv2d(x, wide))
+        return F.conv2d(y, narrow, padding=1, groups=200).softmax(1)
+
+    operands = torch.randn(2, 150, 31, 29), torch.randn(200, 150, 1, 1), torch.randn(200, 1, 3, 3)
+    ours = copy_to(DEVICE, operands)
+    results = [layers(*ours).cpu() for _ in range(30)]
+    assert_close(results[-1], layers(*operands), rtol=1e-3, atol=1e-5)
+    # The first few are from before the weight is packed.
+    assert all(torch.equal(each, results[-1]) for each in results[10:])

@@ -132,7 +132,17 @@ def gelu_in_pieces(x, read):
     return read(0.5 * x) * read(1 + read(torch.erf(read(x * math.sqrt(0.5)))))
 
 
-@pytest.mark.parametrize(("whole", "pieces"), [(F.silu, silu_in_pieces), (F.gelu, gelu_in_pieces)])
+ACTIVATIONS = {
+    "silu": (F.silu, silu_in_pieces),
+    "gelu": (F.gelu, gelu_in_pieces),
+    "relu": (F.relu, lambda x, read: torch.where(read(x < 0), 0, x)),
+    "relu6": (F.relu6, lambda x, read: read(x.clamp(min=0)).clamp(max=6)),
+    "leaky": (F.leaky_relu, lambda x, read: torch.where(read(x > 0), x, read(x * 0.01))),
+    "hardswish": (F.hardswish, lambda x, read: x * read(F.hardsigmoid(x))),
+}
+
+
+@pytest.mark.parametrize(("whole", "pieces"), ACTIVATIONS.values(), ids=ACTIVATIONS)
 def test_an_activation_of_a_sum_has_the_bits_of_its_pieces(whole, pieces):
     def read(x):
         return x.cpu().to(DEVICE)
@@ -158,9 +168,27 @@ def test_a_formula_that_is_nearly_an_activation_is_not_taken_for_one():
             0.5 * y * (1 + torch.erf(x * root)),
             0.5 * x * (1 + torch.erf(x * 2)),
             F.silu(x - y) + F.gelu(x + y) * (x + y),
+            y * F.hardsigmoid(x),
+            torch.where(x > 0, x, y * 0.1),
+            torch.where(y > 0, x, x * 0.1),
+            torch.where(x > 0, x, x * y),
+            F.relu6(x * 9 + y) + (x * 9 + y),
         )
 
     assert_lowered_like_cpu(DEVICE, compute, torch.randn(9, 35), torch.randn(9, 35))
+
+
+@pytest.mark.parametrize("bound", [(), (35,), (9, 1), (4, 1, 1), (4, 9, 35)], ids=str)
+def test_a_clamp_takes_bounds_of_any_shape_and_value(bound):
+    def compute(x, bias, low, high):
+        return (x + bias).clamp(low, high), F.prelu(x - bias, low.view(-1)[:1])
+
+    x, bias = torch.randn(4, 9, 35), torch.randn(35)
+    x[0, 0, :3] = torch.tensor([math.inf, -math.inf, math.nan])
+    for first in ((-0.5, 0.5), (1, -1), (math.nan, 1), (0, math.nan), (-math.inf, math.inf)):
+        low, high = -torch.rand(bound), torch.rand(bound)
+        low.view(-1)[0], high.view(-1)[0] = first
+        assert_lowered_like_cpu(DEVICE, compute, x, bias, low, high, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("outer", [operator.add, operator.sub, operator.mul])

@@ -9,16 +9,23 @@
 #include "runtime/cpu/calls/images.h"
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/calls/winograd.h"
+#include "runtime/cpu/kernels/dispatch.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
 
 constexpr int64_t kManyWindows = 768;
+// So few, such as an image's colours, would be put in the channels-last order one by one.
+constexpr int64_t kFewChannels = 4;
 
-bool is_depthwise(const graph::Node& node, const Array& input, const Array& output) {
+// The channels of each group, if windows.h takes such images, and otherwise 0.
+int64_t group_width(const graph::Node& node, const Array& input, const Array& output) {
   const int64_t groups = node.attribute<int64_t>("group");
-  return groups > 1 && groups == input.sizes[1] && groups == output.sizes[1] && input.rank() <= 4;
+  const bool fits = groups > 1 && input.sizes[1] == output.sizes[1] && input.rank() <= 4;
+  return fits ? input.sizes[1] / groups : 0;
 }
+
+bool is_narrow(int64_t width) { return width == 1 || kernels().windows.mixer(width) != nullptr; }
 
 bool has_one_tap(const Array& weight, int64_t first_axis, int64_t axes) {
   return std::all_of(&weight.sizes[first_axis], &weight.sizes[first_axis] + axes,
@@ -36,8 +43,12 @@ class Source : public Array {
         std::ranges::all_of(after, is_zero)) {
       return;
     }
-    data = copy_.emplace(x, before, after).data;
-    strides = copy_->strides;
+    if (x.sizes[1] <= kFewChannels && !is_channels_last(x)) {
+      pad_planes(x, before, after);
+    } else {
+      data = copy_.emplace(x, before, after).data;
+      strides = copy_->strides;
+    }
   }
 
   // Where the first window starts.
@@ -46,6 +57,20 @@ class Source : public Array {
   }
 
  private:
+  // The channels count as one more axis of an image that has a single channel.
+  void pad_planes(Array x, std::span<const int64_t> before, std::span<const int64_t> after) {
+    const auto with_channels = [](std::span<const int64_t> pads) {
+      Numbers all{0};
+      all.append(pads.begin(), pads.end());
+      return all;
+    };
+    x.sizes.insert(x.sizes.begin() + 1, 1);
+    x.strides.insert(x.strides.begin() + 1, 1);
+    data = copy_.emplace(x, with_channels(before), with_channels(after)).data;
+    strides = copy_->strides;
+    strides.erase(strides.begin() + 1);
+  }
+
   std::optional<ChannelsLast> copy_;
 };
 
@@ -86,7 +111,9 @@ Phase phase_of(const Windows& windows, size_t axis, int64_t phase, const Array& 
 void convolve(const graph::Node& node, Arrays arrays) {
   const auto& [input, weight, output] = std::tie(arrays[0], arrays[1], arrays[2]);
   const Windows windows(node);
-  if (is_depthwise(node, input, output)) return filter_channels(windows, input, weight, output);
+  if (is_narrow(group_width(node, input, output))) {
+    return filter_channels(windows, input, weight, output);
+  }
   const bool is_packed = weight.rank() > input.rank();
   const int64_t axes = input.rank() - 2;
   const int64_t first_tap = is_packed ? 1 : 2;
@@ -115,7 +142,9 @@ void convolve(const graph::Node& node, Arrays arrays) {
 void convolve_for_input(const graph::Node& node, Arrays arrays) {
   const auto& [given, weight, input] = std::tie(arrays[0], arrays[1], arrays.back());
   const Windows windows(node);
-  if (is_depthwise(node, input, given)) return spread_channels(windows, given, weight, input);
+  if (is_narrow(group_width(node, input, given))) {
+    return spread_channels(windows, given, weight, input);
+  }
   const size_t axes = windows.strides.size();
   Numbers before;
   Numbers after;
@@ -154,7 +183,7 @@ void convolve_for_input(const graph::Node& node, Arrays arrays) {
 void convolve_for_weight(const graph::Node& node, Arrays arrays) {
   const auto& [grad, input, weight] = std::tie(arrays[0], arrays[1], arrays.back());
   const Windows windows(node);
-  if (is_depthwise(node, input, grad)) return correlate_channels(windows, input, grad, weight);
+  if (group_width(node, input, grad) == 1) return correlate_channels(windows, input, grad, weight);
   const int64_t axes = input.rank() - 2;
   const Source x(input, has_one_tap(weight, 2, axes), windows.padding, windows.padding);
   const int64_t groups = node.attribute<int64_t>("group");

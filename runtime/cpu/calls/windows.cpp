@@ -11,30 +11,43 @@ namespace {
 using Contents = ChannelsLast::Contents;
 using Kernel = c10::function_ref<void(const WindowLine& line)>;
 
-// A filter is held as (taps, channels), with the channels padded to whole vectors.
+// A filter is held as (taps, members of a group, channels), with the channels padded to whole
+// vectors. They are those of the image that it is applied to.
 struct Filter {
-  Filter(std::span<const int64_t> kernel, int64_t channels)
-      : kernel(kernel), tap_step(round_up(channels, kernels().matrices.lanes)), count(tap_step) {
+  Filter(std::span<const int64_t> kernel, int64_t channels, int64_t width = 1)
+      : kernel(kernel),
+        tap_step(width * round_up(channels, kernels().matrices.lanes)),
+        count(tap_step) {
     for (const int64_t size : kernel) count *= size;
   }
   explicit Filter(const Array& weight)
-      : Filter(std::span(weight.sizes).subspan(2), weight.sizes[0]) {}
+      : Filter(std::span(weight.sizes).subspan(2), weight.sizes[0], weight.sizes[1]) {}
 
-  void copy(const Array& weight, float* held, bool is_inward) const {
-    Loops taps;
-    int64_t step = count;
-    for (int64_t axis = 2; axis < weight.rank(); ++axis) {
-      taps.push_back({weight.sizes[axis], weight.strides[axis], 0, step /= weight.sizes[axis]});
-    }
-    Loops channels{{weight.sizes[0], weight.strides[0], 0, 1}};
-    if (is_inward) {
-      std::fill_n(held, count, 0.0F);
-      return copy_in_parallel(weight.data, held, taps, channels);
-    }
+  void read(const Array& weight, float* held, bool is_backward) const {
+    const auto [taps, channels] = loops_of(weight, is_backward);
+    std::fill_n(held, count, 0.0F);
+    copy_in_parallel(weight.data, held, taps, channels);
+  }
+
+  void write(const float* held, const Array& weight) const {
+    auto [taps, channels] = loops_of(weight, /*is_backward=*/false);
     for (Loops* loops : {&taps, &channels}) {
       for (Loop& loop : *loops) std::swap(loop.a, loop.c);
     }
     copy_in_parallel(held, weight.data, taps, channels);
+  }
+
+  // With the weight's strides as `a`, and the held ones as `c`.
+  std::pair<Loops, Loops> loops_of(const Array& weight, bool is_backward) const {
+    const int64_t width = weight.sizes[1];
+    Loops taps{{width, weight.strides[is_backward ? 1 : 0], 0, tap_step / width}};
+    int64_t step = count;
+    for (int64_t axis = 2; axis < weight.rank(); ++axis) {
+      taps.push_back({weight.sizes[axis], weight.strides[axis], 0, step /= weight.sizes[axis]});
+    }
+    return {taps,
+            {{weight.sizes[0] / width, width * weight.strides[0], 0, width},
+             {width, weight.strides[is_backward ? 0 : 1], 0, 1}}};
   }
 
   std::span<const int64_t> kernel;
@@ -94,8 +107,9 @@ class Sweep {
   }
 
   void run(Kernel kernel, float* weights) const {
-    share_out(lines(), threads(),
-              [&](int64_t begin, int64_t end) { run(kernel, weights, begin, end); });
+    balance(lines(), threads(), [&](int64_t /*thread*/, int64_t begin, int64_t end) {
+      run(kernel, weights, begin, end);
+    });
   }
 
  private:
@@ -112,14 +126,16 @@ void weigh(const Windows& windows, const Array& from, const Array& weight, const
            bool is_backward) {
   const Filter filter(weight);
   const Workspace weights(filter.count);
-  filter.copy(weight, weights.data(), /*is_inward=*/true);
+  filter.read(weight, weights.data(), is_backward);
   const ChannelsLast image(from);
   const ChannelsLast pixels(to, Contents::Unset);
   const Sweep sweep(windows, filter, image, pixels, is_backward);
   const int64_t taps = filter.kernel.back();
   const int64_t stride = windows.strides.back();
   const auto slider = kernels().windows.slider(taps, stride);
-  if (slider == nullptr || windows.dilations.back() != 1 || (is_backward && stride != 1)) {
+  if (const auto mixer = kernels().windows.mixer(weight.sizes[1])) {
+    sweep.run(mixer, weights.data());
+  } else if (slider == nullptr || windows.dilations.back() != 1 || (is_backward && stride != 1)) {
     sweep.run(kernels().windows.weigh, weights.data());
   } else {
     Slide slide{-windows.padding.back(), image.sizes.back(), image.strides.back(), 0,
@@ -172,7 +188,7 @@ void correlate_channels(const Windows& windows, const Array& input, const Array&
     }
   });
   for (int64_t i = 1; i < threads; ++i) add(totals.data(), totals.data() + i * filter.count);
-  filter.copy(weight, totals.data(), /*is_inward=*/false);
+  filter.write(totals.data(), weight);
 }
 
 void pool_maxima(const graph::Node& node, Arrays arrays) {

@@ -26,8 +26,14 @@ struct Pair {
   bool inner_is_second;
 };
 
-// x / (1 + exp(-x)), and 0.5 * x * (1 + erf(x / sqrt(2))).
-enum class Activation : uint8_t { Silu, Gelu };
+enum class Activation : uint8_t {
+  Relu,
+  LeakyRelu,  // its parameter is the slope
+  Clamp,      // its parameters are the two bounds
+  HardSwish,  // x * (clamp(x + 3, 0, 6) / 6)
+  Silu,       // x / (1 + exp(-x))
+  Gelu,       // 0.5 * x * (1 + erf(x / sqrt(2)))
+};
 
 // Whether a load or a store adds an operand to its position.
 enum class Offsets : uint8_t { None, PerRow, PerElement };
@@ -56,8 +62,9 @@ struct TileKernels {
   // Two float32 ops in one pass, or null. The bits are for the inner op's operands and the other.
   Run (*compute_pair)(const Pair& pair, Repeated repeated);
   Run (*logistic)(Repeated repeated);  // a / (1 + exp(-b)) in float32, where only `a` can repeat
-  // In float32, of its operand or of the sum of two. None can repeat.
-  Run (*activate)(Activation activation, bool adds);
+  // In float32, of its first operand plus the second, if there is one. Neither can repeat. The rest
+  // are parameters, which are the same for a whole tile.
+  Run (*activate)(Activation activation);
   Run (*convert)(graph::DType from_register, graph::DType to);
   Run (*spread)(graph::DType dtype);  // repeats one element along its row
   Run (*load)(graph::DType dtype, Offsets offsets);
@@ -148,6 +155,26 @@ struct Tap {
 
 // One line of windows on a channels-last image. Each channel has its own filter.
 struct WindowLine {
+  std::span<const Tap> taps_of(int64_t window) const {
+    return {horizontal + bounds[window], horizontal + bounds[window + 1]};
+  }
+
+  // How many windows from this one on have its taps. Those are evenly spaced on the image.
+  int64_t count_alike(int64_t window, int64_t end) const {
+    const std::span<const Tap> taps = taps_of(window);
+    int64_t next = window + 1;
+    while (next < end && !taps.empty() && taps_of(next).size() == taps.size() &&
+           taps_of(next)[0].filter == taps[0].filter) {
+      ++next;
+    }
+    return next - window;
+  }
+
+  // That spacing, if the next window is alike.
+  int64_t step_after(int64_t window) const {
+    return taps_of(window + 1)[0].image - taps_of(window)[0].image;
+  }
+
   const float* image;
   float* filter;
   float* pixels;  // one for each window
@@ -169,10 +196,14 @@ struct Slide {
 
 struct WindowKernels {
   using Slider = void (*)(const WindowLine& line, const Slide& slide);
+  using Mixer = void (*)(const WindowLine& line);
 
   void (*weigh)(const WindowLine& line);
   // Weighs too, but loads each pixel once for all the windows that it is in. Null for other sizes.
   Slider (*slider)(int64_t taps, int64_t stride);
+  // Weighs all channels of a group for each of its members. A tap has a row of the filter for each
+  // member. Null unless several groups of this width fill a vector.
+  Mixer (*mixer)(int64_t width);
   void (*take_greatest)(const WindowLine& line);
   void (*add_to_filter)(const WindowLine& line);  // the image's elements, times their pixel
 };

@@ -23,13 +23,18 @@ struct Form {
 struct Instruction {
   static constexpr int kNone = -1;
 
+  struct Operands : std::array<int, 4> {
+    Operands(int first = kNone, int second = kNone, int third = kNone, int fourth = kNone)
+        : array{first, second, third, fourth} {}
+  };
+
   Run run = nullptr;
   uint64_t trigger = 0;  // it runs when one of these axes has moved
   Form form;
   int result = kNone;
   int slot = kNone;    // the register of its result, unless that stays in memory
   int access = kNone;  // where it loads or stores, or the position that it counts
-  std::array<int, 3> operands{kNone, kNone, kNone};
+  Operands operands;
   int64_t bits = 0;  // of a literal
 };
 

@@ -33,32 +33,40 @@ inline Floats zero_where(Words mask, Floats x) {
   return std::bit_cast<Floats>(std::bit_cast<Words>(x) & ~mask);
 }
 
-inline Floats power_of_two(Words exponent) { return std::bit_cast<Floats>((exponent + 127) << 23); }
+// `x` times 2 to the power of a whole number. In one step, that power must be a normal float.
+template <int Steps>
+Floats scaled(Floats x, Floats whole) {
+#ifdef __AVX512F__
+  return _mm512_scalef_ps(x, whole);
+#else
+  const auto power = [](Words exponent) { return std::bit_cast<Floats>((exponent + 127) << 23); };
+  const Words exponent = __builtin_convertvector(whole, Words);
+  if constexpr (Steps == 1) return x * power(exponent);
+  return x * power(exponent >> 1) * power(exponent - (exponent >> 1));
+#endif
+}
 
 // exp(x) is the first times 2 to the power of the second.
-inline std::pair<Floats, Words> split_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23F;  // adding it leaves an integer in the low bits
-  const Floats shifted = x * 1.44269504F + kRounder;
-  const Floats whole = shifted - kRounder;
+inline std::pair<Floats, Floats> split_exp(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // a sum with it has no bits for a fraction
+  const Floats whole = x * 1.44269504F + kRounder - kRounder;
   const Floats rest = x - whole * 0.693359375F + whole * 2.12194440e-4F;
-  const Floats curve =
-      polynomial(rest, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F, 0.00138141902F);
-  return {curve * (rest * rest) + rest + 1,
-          std::bit_cast<Words>(shifted) - std::bit_cast<int32_t>(kRounder)};
+  return {polynomial(rest, 1, 1.0F, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F,
+                     0.00138141902F),
+          whole};
 }
 
 // Where the result is neither subnormal nor infinite.
 inline Floats moderate_exp(Floats x) {
   const auto [fraction, exponent] = split_exp(x);
-  return fraction * power_of_two(exponent);
+  return scaled<1>(fraction, exponent);
 }
 
 inline Floats exp(Floats x) {
   // Masks make these common, and an underflow takes a hundred cycles on some processors.
   const Words vanishes = x < -104;
   const auto [fraction, exponent] = split_exp(zero_where(vanishes, at_most(x, 89)));
-  const Words half = exponent >> 1;
-  return zero_where(vanishes, fraction * power_of_two(half) * power_of_two(exponent - half));
+  return zero_where(vanishes, scaled<2>(fraction, exponent));
 }
 
 // For an x that is not positive. What would be subnormal is 0.
@@ -66,7 +74,8 @@ inline Floats falling_exp(Floats x) { return zero_where(x < -87, moderate_exp(at
 
 inline Floats one_plus_exp(Floats x) {
   const auto [fraction, exponent] = split_exp(at_least(at_most(x, 89), -20));
-  return fraction * power_of_two(exponent - 1) * 2 + 1;
+  if constexpr (kVectorBytes == 64) return scaled<2>(fraction, exponent) + 1;
+  return scaled<1>(fraction, exponent - 1) * 2 + 1;
 }
 
 inline Floats tanh(Floats x) {

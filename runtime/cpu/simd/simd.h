@@ -59,10 +59,22 @@ void for_each_row(const Instruction& instruction, const Frame& frame, const Acti
   for (int64_t row = 0; row < rows; ++row) action(columns, result.row(row), operands.row(row)...);
 }
 
+// `function` takes a vector of each of these operands, which have floats and are not repeated.
+template <size_t... Index, class Function>
+void map_vectors(const Instruction& instruction, const Frame& frame, Function function) {
+  const auto row = [&](int64_t count, float* result, const auto*... operands) {
+    for_each_vector(count, [&](int64_t i, auto... lanes) {
+      const auto get = [&](const float* operand) { return load(operand + i, lanes...); };
+      store(result + i, function(get(operands)...), lanes...);
+    });
+  };
+  for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, Index)...);
+}
+
 Run compute(graph::Op op, graph::DType dtype, Repeated repeated);
 Run transcendental(graph::Op op, graph::DType dtype, Repeated repeated);
 Run logistic(Repeated repeated);
-Run activate(Activation activation, bool adds);
+Run activate(Activation activation);
 Run compute_pair(const Pair& pair, Repeated repeated);
 Run spread(graph::DType dtype);
 void check(const Instruction& instruction, Frame& frame);
@@ -84,6 +96,7 @@ MatrixKernels matrix_kernels();
 SoftmaxKernels softmax_kernels();
 WinogradKernels winograd_kernels();
 WindowKernels::Slider slider(int64_t taps, int64_t stride);
+WindowKernels::Mixer mixer(int64_t width);
 WindowKernels window_kernels();
 CellKernels cell_kernels(bool is_lstm);
 

@@ -1,5 +1,5 @@
-// Depthwise convolutions of the usual wide filters, with a row of one in the registers. With 3
-// taps, the time goes to memory, and nothing is gained.
+// Depthwise convolutions of the usual filters, with a row of one in the registers. Windows of 3
+// taps that are 2 apart overlap too little to gain.
 
 #include "runtime/cpu/simd/simd.h"
 
@@ -70,6 +70,7 @@ template <int64_t Taps, int64_t Stride>
 }  // namespace
 
 WindowKernels::Slider slider(int64_t taps, int64_t stride) {
+  if (taps == 3 && stride == 1) return slide_line<3, 1>;
   if (taps == 5 && stride == 1) return slide_line<5, 1>;
   if (taps == 5 && stride == 2) return slide_line<5, 2>;
   return taps == 7 && stride == 1 ? slide_line<7, 1> : nullptr;

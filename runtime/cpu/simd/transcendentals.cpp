@@ -2,8 +2,6 @@
 
 #include <ATen/cpu/vec/vec.h>
 
-#include <numbers>
-
 #include "runtime/cpu/simd/math.h"
 #include "runtime/cpu/simd/simd.h"
 
@@ -15,40 +13,7 @@ using graph::Op;
 
 template <Floats (*Function)(Floats)>
 [[gnu::flatten]] void map_own(const Instruction& instruction, Frame& frame) {
-  const auto row = [](int64_t count, float* result, const float* x) {
-    for_each_vector(count, [&](int64_t i, auto... lanes) {
-      store(result + i, Function(load(x + i, lanes...)), lanes...);
-    });
-  };
-  for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, 0));
-}
-
-template <Floats (*Function)(Floats)>
-[[gnu::flatten]] void map_sum(const Instruction& instruction, Frame& frame) {
-  const auto row = [](int64_t count, float* result, const float* a, const float* b) {
-    for_each_vector(count, [&](int64_t i, auto... lanes) {
-      store(result + i, Function(load(a + i, lanes...) + load(b + i, lanes...)), lanes...);
-    });
-  };
-  for_each_row<float>(instruction, frame, row, Operand<float>(instruction, frame, 0),
-                      Operand<float>(instruction, frame, 1));
-}
-
-// No product in these meets a sum, so they have the bits of their ops done one by one.
-Floats silu(Floats x) { return x / one_plus_exp(-x); }
-Floats gelu(Floats x) { return 0.5F * x * (1 + erf(x * (std::numbers::sqrt2_v<float> / 2))); }
-
-template <bool IsRepeated>
-[[gnu::flatten]] void map_logistic(const Instruction& instruction, Frame& frame) {
-  const auto row = [](int64_t count, float* result, const float* a, const float* b) {
-    const Floats first = splat(*a);
-    for_each_vector(count, [&](int64_t i, auto... lanes) {
-      const Floats dividend = IsRepeated ? first : load(a + i, lanes...);
-      store(result + i, dividend / one_plus_exp(-load(b + i, lanes...)), lanes...);
-    });
-  };
-  for_each_row<float>(instruction, frame, row, Operand<float, IsRepeated>(instruction, frame, 0),
-                      Operand<float>(instruction, frame, 1));
+  map_vectors<0>(instruction, frame, [](Floats x) { return Function(x); });
 }
 
 template <class T, class Function>
@@ -96,16 +61,6 @@ Run by_aten(Op op, Repeated repeated) {
 }
 
 }  // namespace
-
-Run logistic(Repeated repeated) {
-  if (repeated > 1) return nullptr;
-  return repeated == 1 ? map_logistic<true> : map_logistic<false>;
-}
-
-Run activate(Activation activation, bool adds) {
-  if (activation == Activation::Silu) return adds ? map_sum<silu> : map_own<silu>;
-  return adds ? map_sum<gelu> : map_own<gelu>;
-}
 
 Run transcendental(Op op, graph::DType dtype, Repeated repeated) {
   if (dtype == graph::DType::Float64) return by_aten<double>(op, repeated);

@@ -48,10 +48,8 @@ void visit_block(const WindowLine& line, int64_t window, int64_t channel, Count.
       held[w][v] = splat(Kind == Job::Weigh ? 0 : -std::numeric_limits<float>::infinity());
     }
   });
-  const std::span taps(line.horizontal + line.bounds[window],
-                       line.horizontal + line.bounds[window + 1]);
-  const int64_t step =
-      Windows == 1 ? 0 : line.horizontal[line.bounds[window + 1]].image - taps.front().image;
+  const std::span<const Tap> taps = line.taps_of(window);
+  const int64_t step = Windows == 1 ? 0 : line.step_after(window);
   for (const Tap down : line.vertical) {
     for (const Tap across : taps) {
       visit_tap<Kind, Windows, Vectors>(held, line.image + down.image + across.image + channel,
@@ -64,18 +62,6 @@ void visit_block(const WindowLine& line, int64_t window, int64_t channel, Count.
   }
 }
 
-// How many windows from this one on have its taps. Those are evenly spaced on the image.
-int64_t count_alike(const WindowLine& line, int64_t window, int64_t end) {
-  const auto taps = [&](int64_t w) { return line.bounds[w + 1] - line.bounds[w]; };
-  const auto first = [&](int64_t w) { return line.horizontal[line.bounds[w]].filter; };
-  int64_t next = window + 1;
-  while (next < std::min(end, window + kMostWindows) && taps(window) != 0 &&
-         taps(next) == taps(window) && first(next) == first(window)) {
-    ++next;
-  }
-  return next - window;
-}
-
 template <Job Kind>
 [[gnu::flatten]] void visit_line(const WindowLine& given) {
   const WindowLine line = given;  // which no store can change
@@ -85,7 +71,7 @@ template <Job Kind>
     int64_t channel = 0;
     const auto visit = [&]<int64_t Vectors>(auto... count) {
       for (int64_t window = begin, alike = 0; window < end; window += alike) {
-        alike = count_alike(line, window, end);
+        alike = line.count_alike(window, std::min(end, window + kMostWindows));
         unroll<kMostWindows>([&](auto i) {
           if (alike == i + 1) visit_block<Kind, i + 1, Vectors>(line, window, channel, count...);
         });
@@ -104,7 +90,7 @@ template <Job Kind>
 }  // namespace
 
 WindowKernels window_kernels() {
-  return {visit_line<Job::Weigh>, slider, visit_line<Job::TakeGreatest>,
+  return {visit_line<Job::Weigh>, slider, mixer, visit_line<Job::TakeGreatest>,
           visit_line<Job::AddToFilter>};
 }
 

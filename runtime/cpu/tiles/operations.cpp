@@ -14,6 +14,7 @@ using graph::DType;
 using graph::Op;
 using plan::Position;
 using plan::Statement;
+using Operands = Instruction::Operands;
 using Role = Operation::Role;
 
 constexpr int kNone = Instruction::kNone;
@@ -45,7 +46,7 @@ class Chooser {
  private:
   Operation& at(int id) { return made_.list[id]; }
 
-  int add(Role role, Run run, DType dtype, std::array<int, 3> operands, uint64_t varies = 0) {
+  int add(Role role, Run run, DType dtype, Operands operands, uint64_t varies = 0) {
     ensure(run != nullptr, "the CPU executor lacks an op for a type");
     const auto id = static_cast<int>(made_.list.size());
     Operation added{role, {.run = run, .result = id, .operands = operands}, varies, 0};
@@ -60,8 +61,8 @@ class Chooser {
     return id;
   }
 
-  int map(Run run, DType dtype, int first, int second = kNone, int third = kNone) {
-    const int id = add(Role::Value, run, dtype, {first, second, third});
+  int map(Run run, DType dtype, Operands operands) {
+    const int id = add(Role::Value, run, dtype, operands);
     at(id).is_elementwise = true;
     return id;
   }
@@ -83,9 +84,8 @@ class Chooser {
 
   // The position without its terms.
   int count(const Position& position) {
-    return with_access(
-        add(Role::Value, kernels_.index, DType::Int64, {kNone, kNone, kNone}, varies_of(position)),
-        position);
+    return with_access(add(Role::Value, kernels_.index, DType::Int64, {}, varies_of(position)),
+                       position);
   }
 
   int convert(int id, DType from, DType to) {
@@ -99,16 +99,16 @@ class Chooser {
   // Gives a value an element for each column, if `varies` has those.
   int spread(int id, DType dtype, uint64_t varies) {
     if ((varies & ~at(id).varies & columns_) == 0) return id;
-    return add(Role::Value, kernels_.spread(dtype), dtype, {id, kNone, kNone}, columns_);
+    return add(Role::Value, kernels_.spread(dtype), dtype, {id}, columns_);
   }
 
-  uint64_t varies_in(std::array<int, 3> operands) {
+  uint64_t varies_in(Operands operands) {
     uint64_t varies = 0;
     for (const int operand : operands) varies |= operand == kNone ? 0 : at(operand).varies;
     return varies;
   }
 
-  Repeated repeats_of(std::array<int, 3> operands) {
+  Repeated repeats_of(Operands operands) {
     const uint64_t varies = varies_in(operands);
     // Without columns, the rows run as one.
     const uint64_t along = varies & ((varies & columns_) != 0 ? columns_ : rows_);
@@ -119,17 +119,14 @@ class Chooser {
     return repeated;
   }
 
-  int apply(Op op, DType from, DType to, std::array<int, 3> operands) {
+  int apply(Op op, DType from, DType to, Operands operands) {
     if (op == Op::Where) operands[0] = spread(operands[0], DType::Bool, varies_in(operands));
     const Repeated repeated = repeats_of(operands);
-    const int id = map(kernels_.compute(op, register_type(from), repeated), to, operands[0],
-                       operands[1], operands[2]);
+    const int id = map(kernels_.compute(op, register_type(from), repeated), to, operands);
     return register_type(to) == to || stays_in_type(op, to) ? id : convert(id, to, to);
   }
 
-  int arithmetic(Op op, int a, int b) {
-    return apply(op, DType::Int64, DType::Int64, {a, b, kNone});
-  }
+  int arithmetic(Op op, int a, int b) { return apply(op, DType::Int64, DType::Int64, {a, b}); }
 
   // The sum of a position's terms, and of `start`.
   int offsets_of(const Position& position, int start = kNone) {
@@ -162,60 +159,62 @@ class Chooser {
         (as_stored || register_type(dtype) == dtype) && is_in_rows(position, offsets);
     const int id = add(is_plain ? Role::Reference : Role::Value,
                        is_plain ? kernels_.refer(dtype) : kernels_.load(dtype, kind_of(offsets)),
-                       dtype, {offsets, kNone, kNone}, varies_of(position));
+                       dtype, {offsets}, varies_of(position));
     return with_access(id, position, statement.buffer);
   }
 
   int draw(const Statement& statement) {
     const Position& position = statement.position;
-    std::array operands{values_[statement.operands[0]], values_[statement.operands[1]], kNone};
+    const Operands operands{values_[statement.operands[0]], values_[statement.operands[1]]};
     if (position.terms.empty() && position.steps.back() == 1) {
       return with_access(
           add(Role::Value, kernels_.draw_along, statement.dtype, operands, varies_of(position)),
           position);
     }
-    return map(kernels_.draw_at, statement.dtype, operands[0], operands[1], index(position));
+    return map(kernels_.draw_at, statement.dtype, {operands[0], operands[1], index(position)});
   }
 
   int literal(const Statement& statement) {
     const DType wide = statement.number.index() == 0 ? DType::Int64 : DType::Float64;
-    const int id = add(Role::Value, kernels_.literal, wide, {kNone, kNone, kNone});
+    const int id = add(Role::Value, kernels_.literal, wide, {});
     at(id).instruction.bits =
         std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, statement.number);
     return cast(id, wide, statement.dtype);
   }
 
   std::optional<int> as_activation(const Statement& result) {
-    const auto found = patterns_.activation(result);
+    const std::optional<Activated> found = patterns_.activation(result);
     if (!found) return std::nullopt;
-    const auto [activation, argument] = *found;
-    if (const Statement* sum = patterns_.sum_read_twice(argument)) {
-      const std::array terms{values_[sum->operands[0]], values_[sum->operands[1]], kNone};
-      if (repeats_of(terms) == 0) {
-        return map(kernels_.activate(activation, true), DType::Float32, terms[0], terms[1]);
-      }
+    Operands operands(values_[found->argument]);
+    for (size_t i = 0; i < found->parameters.size(); ++i) {
+      operands[i + 2] = values_[found->parameters[i]];
+      if ((at(operands[i + 2]).varies & (rows_ | columns_)) != 0) return std::nullopt;
     }
-    return map(kernels_.activate(activation, false), DType::Float32, values_[argument]);
+    if (const Statement* sum = patterns_.sum_inside(*found)) {
+      const Operands terms(values_[sum->operands[0]], values_[sum->operands[1]]);
+      if (repeats_of(terms) == 0) std::copy_n(terms.begin(), 2, operands.begin());
+    }
+    return map(kernels_.activate(found->activation), DType::Float32, operands);
   }
 
   std::optional<int> as_logistic(const Statement& quotient) {
     const std::optional<int> argument = patterns_.logistic(quotient);
     if (!argument) return std::nullopt;
-    const std::array operands{values_[quotient.operands[0]], values_[*argument], kNone};
+    const Operands operands{values_[quotient.operands[0]], values_[*argument]};
     const Run run = kernels_.logistic(repeats_of(operands));
     if (run == nullptr) return std::nullopt;
-    return map(run, DType::Float32, operands[0], operands[1]);
+    return map(run, DType::Float32, operands);
   }
 
   std::optional<int> as_pair(const Statement& outer) {
     for (size_t side = 0; side < 2 && outer.operands.size() == 2; ++side) {
       const Statement* inner = patterns_.part_of(outer, side);
       if (inner == nullptr || inner->operands.size() != 2) continue;
-      const std::array operands{values_[inner->operands[0]], values_[inner->operands[1]],
-                                values_[outer.operands[1 - side]]};
+      const Operands operands{values_[inner->operands[0]], values_[inner->operands[1]],
+                              values_[outer.operands[1 - side]]};
       const Run run = kernels_.compute_pair({inner->op, outer.op, side == 1}, repeats_of(operands));
       if (run != nullptr && at(values_[outer.operands[side]]).varies == varies_in(operands)) {
-        return map(run, DType::Float32, operands[0], operands[1], operands[2]);
+        return map(run, DType::Float32, operands);
       }
     }
     return std::nullopt;
@@ -225,12 +224,12 @@ class Chooser {
     if (const auto id = as_activation(statement)) return *id;
     if (const auto id = as_logistic(statement)) return *id;
     if (const auto id = as_pair(statement)) return *id;
-    std::array operands{kNone, kNone, kNone};
+    Operands operands;
     std::ranges::transform(statement.operands, operands.begin(), [&](int i) { return values_[i]; });
     const DType from = body_.statements[statement.operands.back()].dtype;
     if (statement.op == Op::Cast) return cast(operands[0], from, statement.dtype);
     if (statement.op != Op::Guard) return apply(statement.op, from, statement.dtype, operands);
-    with_access(add(Role::Check, kernels_.check, DType::Bool, {operands[0], kNone, kNone}),
+    with_access(add(Role::Check, kernels_.check, DType::Bool, {operands[0]}),
                 {std::get<int64_t>(statement.number)}, status_);
     return apply(Op::Where, from, statement.dtype, operands);
   }
@@ -284,8 +283,7 @@ class Chooser {
                          factor != kNone && (at(factor).varies & columns_) == 0});
 
     const DType wide = is_floating(term.dtype) ? DType::Float64 : DType::Int64;
-    const int total =
-        add(Role::Start, reducer.start, wide, {kNone, kNone, kNone}, statement.varies);
+    const int total = add(Role::Start, reducer.start, wide, {}, statement.varies);
     at(total).pass = statement.pass - 1;
     at(total).merge = reducer.merge;
     const int step =
@@ -323,8 +321,8 @@ class Chooser {
     if (at(value).role == Role::Reference && body_.stores.size() > 1 && !body_.domain.reduces()) {
       value = convert(value, dtype, dtype);
     }
-    const int id = add(Role::Store, kernels_.store(dtype, kind_of(offsets)), dtype,
-                       {offsets, value, kNone}, varies);
+    const int id =
+        add(Role::Store, kernels_.store(dtype, kind_of(offsets)), dtype, {offsets, value}, varies);
     with_access(id, store.position, store.buffer);
     at(id).can_be_direct = at(value).is_elementwise && at(value).varies == varies &&
                            offsets == kNone && register_type(dtype) == dtype &&

@@ -1,5 +1,6 @@
 #include "runtime/cpu/tiles/patterns.h"
 
+#include <bit>
 #include <numbers>
 
 namespace torch_ort::runtime::cpu {
@@ -27,21 +28,25 @@ const Statement* Patterns::part_of(const Statement& whole, size_t index,
   return computed(whole.operands[index], op, 1);
 }
 
-const Statement* Patterns::sum_read_twice(int statement) const {
-  return computed(statement, Op::Add, 2);
+const Statement* Patterns::sum_inside(const Activated& activated) const {
+  return computed(activated.argument, Op::Add, activated.reads);
+}
+
+// -0 is not taken for 0.
+bool Patterns::is_number(int statement, double number) const {
+  const auto bits = [](auto value) { return std::bit_cast<int32_t>(static_cast<float>(value)); };
+  const Statement& found = body_.statements[statement];
+  return found.kind == Statement::Kind::Literal && std::visit(bits, found.number) == bits(number);
+}
+
+std::optional<int> Patterns::before(const Statement* pair, double number) const {
+  if (pair == nullptr || !is_number(pair->operands[1], number)) return std::nullopt;
+  return pair->operands[0];
 }
 
 std::optional<int> Patterns::beside(const Statement* pair, double number) const {
-  const auto is_number = [&](auto given) {
-    return static_cast<float>(given) == static_cast<float>(number);
-  };
-  for (size_t side = 0; pair != nullptr && side < 2; ++side) {
-    const Statement& operand = body_.statements[pair->operands[side]];
-    if (operand.kind == Statement::Kind::Literal && std::visit(is_number, operand.number)) {
-      return pair->operands[1 - side];
-    }
-  }
-  return std::nullopt;
+  if (pair != nullptr && is_number(pair->operands[0], number)) return pair->operands[1];
+  return before(pair, number);
 }
 
 std::optional<int> Patterns::logistic(const Statement& quotient) const {
@@ -52,21 +57,58 @@ std::optional<int> Patterns::logistic(const Statement& quotient) const {
   return negated != nullptr ? std::optional(negated->operands[0]) : std::nullopt;
 }
 
-std::optional<int> Patterns::gelu(const Statement& product) const {
-  if (product.op != Op::Mul) return std::nullopt;
+std::optional<Activated> Patterns::leaky_relu(const Statement& choice) const {
+  const Statement& test = body_.statements[choice.operands[0]];
+  const Statement* product = part_of(choice, 2, Op::Mul);
+  const int x = choice.operands[1];
+  const bool fits = test.kind == Statement::Kind::Compute && test.op == Op::Less &&
+                    is_number(test.operands[0], 0) && test.operands[1] == x && product != nullptr &&
+                    product->operands[0] == x;
+  if (!fits) return std::nullopt;
+  return Activated{Activation::LeakyRelu, x, 3, {product->operands[1]}};
+}
+
+std::optional<Activated> Patterns::clamp(const Statement& least) const {
+  const Statement* greatest = part_of(least, 0, Op::Max);
+  if (greatest == nullptr) return std::nullopt;
+  return Activated{
+      Activation::Clamp, greatest->operands[0], 1, {greatest->operands[1], least.operands[1]}};
+}
+
+std::optional<Activated> Patterns::hard_swish(const Statement& product) const {
+  std::optional<int> x = product.operands[1];
+  for (const auto& [op, number] :
+       {std::pair(Op::Div, 6), {Op::Min, 6}, {Op::Max, 0}, {Op::Add, 3}}) {
+    if (x) x = before(computed(*x, op, 1), number);
+  }
+  if (x != product.operands[0]) return std::nullopt;
+  return Activated{Activation::HardSwish, product.operands[0], 2, {}};
+}
+
+std::optional<Activated> Patterns::silu(const Statement& quotient) const {
+  if (logistic(quotient) != quotient.operands[0]) return std::nullopt;
+  return Activated{Activation::Silu, quotient.operands[0], 2, {}};
+}
+
+std::optional<Activated> Patterns::gelu(const Statement& product) const {
   const std::optional<int> term = beside(part_of(product, 1, Op::Add), 1);
   const Statement* erf = term ? computed(*term, Op::Erf, 1) : nullptr;
   if (erf == nullptr) return std::nullopt;
   const std::optional<int> x = beside(part_of(*erf, 0, Op::Mul), 1 / std::numbers::sqrt2);
-  return x == beside(part_of(product, 0, Op::Mul), 0.5) ? x : std::nullopt;
+  if (!x || x != beside(part_of(product, 0, Op::Mul), 0.5)) return std::nullopt;
+  return Activated{Activation::Gelu, *x, 2, {}};
 }
 
-std::optional<std::pair<Activation, int>> Patterns::activation(const Statement& result) const {
-  if (const auto x = gelu(result)) return std::pair(Activation::Gelu, *x);
-  if (const auto x = logistic(result); x && *x == result.operands[0]) {
-    return std::pair(Activation::Silu, *x);
+std::optional<Activated> Patterns::activation(const Statement& result) const {
+  if (result.dtype != graph::DType::Float32) return std::nullopt;
+  switch (result.op) {
+    case Op::Relu: return Activated{Activation::Relu, result.operands[0], 1, {}};
+    case Op::Where: return leaky_relu(result);
+    case Op::Min: return clamp(result);
+    case Op::Div: return silu(result);
+    case Op::Mul: return gelu(result) ? gelu(result) : hard_swish(result);
+    default: return std::nullopt;
   }
-  return std::nullopt;
 }
 
 }  // namespace torch_ort::runtime::cpu
