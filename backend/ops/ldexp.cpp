@@ -17,11 +17,14 @@ bool has_whole_exponent(const Tensor& x, const Tensor& exponent) {
   return x.is_floating_point() && at::isIntegralType(exponent.scalar_type(), /*includeBool=*/false);
 }
 
-// The power alone may be out of range where the product is not.
+// The power alone may be out of range where the product is not. float64 spans 2,098 powers of 2, so
+// it takes three factors.
 Tensor ldexp(const Tensor& x, const Tensor& exponent) {
   if (!has_whole_exponent(x, exponent)) return at::native::ldexp(x, exponent);
-  const Tensor half = exponent.to(at::kDouble).clamp(-2046, 2046) / 2;
-  const Tensor product = x.to(at::kDouble) * at::pow(2.0, half.floor()) * at::pow(2.0, half.ceil());
+  const Tensor whole = exponent.to(at::kDouble).clamp(-2100, 2100);
+  const Tensor third = (whole / 3).trunc();
+  const Tensor factor = at::pow(2.0, third);
+  const Tensor product = x.to(at::kDouble) * factor * factor * at::pow(2.0, whole - 2 * third);
   return product.to(x.scalar_type());
 }
 

@@ -431,6 +431,14 @@ def test_ldexp_with_whole_exponents(device, dtype):
     assert_lowered_like_cpu(device, forms, x, torch.tensor([8, -8, reach, -reach, 5000, -5000]))
 
 
+def test_ldexp_crosses_the_whole_range_of_float64(device):
+    x = torch.tensor([1e308, 5e-324, 5e-324, 2.0**1023], dtype=torch.float64)
+    exponents = torch.tensor([-5000, 5000, 2097, -2097])
+    actual = x.to(device).ldexp(exponents.to(device))
+    assert actual.tolist() == [0, math.inf, 2.0**1023, 5e-324]
+    assert count("fallbacks") == {}
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_a_remainder_rounds_a_number_to_the_tensors_type(device, dtype):
     def remainders(x):

@@ -32,9 +32,11 @@ def _isinf(x: Tensor) -> Any:
 def _ldexp(x: Tensor, exponent: Tensor) -> Tensor:
     if exponent.is_floating_point() or not x.is_floating_point():
         return x * torch.pow(2.0, exponent)
-    # The power alone may be out of range where the product is not.
-    half = exponent.double().clamp(-2046, 2046) / 2
-    return (x.double() * torch.pow(2.0, half.floor()) * torch.pow(2.0, half.ceil())).to(x.dtype)
+    # In three factors, as backend/ops/ldexp.cpp explains.
+    whole = exponent.double().clamp(-2100, 2100)
+    third = (whole / 3).trunc()
+    factor = torch.pow(2.0, third)
+    return (x.double() * factor * factor * torch.pow(2.0, whole - 2 * third)).to(x.dtype)
 
 
 def _slogdet(x: Tensor) -> Any:
