@@ -67,7 +67,7 @@ class Tiles {
         outputs_(x_.columns[0].size) {
     // The taps of a gradient go backward over the image.
     for (Loop& taps : std::span(x_.depth).first(2)) {
-      if (taps.a > 0) continue;
+      if (taps.a >= 0) continue;
       x_.a += 2 * std::exchange(taps.a, -taps.a);
       x_.b += 2 * std::exchange(taps.b, -taps.b);
     }
