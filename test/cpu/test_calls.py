@@ -61,6 +61,9 @@ CONVOLUTIONS = {
     "depthwise, 5 wide with gaps": ((1, 20, 9, 19), (20, 1, 5, 5), 1, 2, (1, 2), 20),
     "depthwise, in long lines": ((1, 99, 5, 39), (99, 1, 3, 7), 1, (1, 3), 1, 99),
     "depthwise, padded past its reach": ((2, 17, 6, 11), (17, 1, 2, 2), (1, 3), 5, (1, 3), 17),
+    "depthwise, of one sound": ((1, 40, 1001), (40, 1, 5), 2, 2, 1, 40),
+    "depthwise, in two long rows": ((1, 70, 2, 333), (70, 1, 3, 3), 1, 1, 1, 70),
+    "groups of 4, of one sound": ((1, 24, 999), (24, 4, 7), 1, 6, 2, 6),
     "depthwise in one axis": ((2, 20, 700), (20, 1, 4), 1, 3, 2, 20),
     "in tiles, with odd sides": ((3, 67, 21, 17), (70, 67, 3, 3), 1, 1, 1, 1),
     "in tiles, unevenly padded": ((2, 48, 20, 30), (83, 48, 3, 3), 1, (0, 2), 1, 1),
@@ -264,6 +267,22 @@ def test_only_the_smaller_weights_of_a_large_model_are_packed():
     for _ in range(3):
         assert_close(layers(x.to(DEVICE), ours), layers(x, weights), rtol=0, atol=0)
     assert 2 <= (count("kernel_bytes") - before) / weights[1].nbytes < 3  # one is read and written
+
+
+@pytest.mark.parametrize("stored", [(1, 1), (1, 26), (26, 1)], ids=str)
+@torch.no_grad()
+def test_a_packed_weight_meets_an_expanded_image(stored):
+    def layer(x, weight):
+        y = F.conv2d(x.permute(0, 3, 1, 2).expand(2, 64, 26, 26), weight)
+        for _ in range(torch.get_num_threads()):
+            y = y - 1
+        return y
+
+    x, weight = small_integers(2, *stored, 64), small_integers(128, 64, 3, 3)
+    ours = weight.to(DEVICE)
+    for _ in range(6):
+        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
+    assert count("graphs_specialized") == 1
 
 
 @torch.no_grad()

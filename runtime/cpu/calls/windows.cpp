@@ -11,6 +11,8 @@ namespace {
 using Contents = ChannelsLast::Contents;
 using Kernel = c10::function_ref<void(const WindowLine& line)>;
 
+constexpr int64_t kWindowsAtOnce = 28;  // whole blocks, of 4 windows or of 7
+
 // A filter is held as (taps, members of a group, channels), with the channels padded to whole
 // vectors. They are those of the image that it is applied to.
 struct Filter {
@@ -89,20 +91,28 @@ class Sweep {
     across_ = list_taps(filter.kernel.size() - 1, filter.tap_step);
     down_ = filter.kernel.size() == 2 ? list_taps(0, filter.kernel[1] * filter.tap_step)
                                       : Taps{{{0, 0}}, {0, 1}};
+    // With few rows, as of one sound, each is cut into several lines.
+    const int64_t rows = pixels.sizes[0] * height();
+    threads_ = threads_for(rows * width() * filter.count / 8);
+    length_ = round_up(divide_up(width(), divide_up(4 * threads_ - 3, rows)), kWindowsAtOnce);
   }
 
-  int64_t lines() const { return pixels_.sizes[0] * height(); }
-  int64_t threads() const {
-    return std::min(lines(), threads_for(lines() * pixels_.sizes.back() * filter_.count / 8));
-  }
+  int64_t lines() const { return pixels_.sizes[0] * height() * divide_up(width(), length_); }
+  int64_t threads() const { return std::min(lines(), threads_); }
+  int64_t length() const { return std::min(length_, width()); }
 
   void run(Kernel kernel, float* weights, int64_t begin, int64_t end) const {
     for (int64_t line = begin; line < end; ++line) {
-      const auto [sample, row] = std::div(line, height());
-      kernel({image_.data.floats() + sample * image_.strides[0], weights,
-              pixels_.data.floats() + sample * pixels_.strides[0] + row * pixels_.strides[2],
-              pixels_.strides.back(), pixels_.sizes[1], down_.at(row), across_.all.data(),
-              across_.bounds});
+      const auto [rest, part] = std::div(line, divide_up(width(), length_));
+      const auto [sample, row] = std::div(rest, height());
+      const int64_t first = part * length_;
+      const int64_t step = pixels_.strides.back();
+      float* pixels =
+          pixels_.data.floats() + sample * pixels_.strides[0] + row * pixels_.strides[2];
+      kernel({image_.data.floats() + sample * image_.strides[0], weights, pixels + first * step,
+              step, pixels_.sizes[1], down_.at(row), across_.all.data(),
+              std::span(across_.bounds).subspan(first, std::min(length_, width() - first) + 1),
+              first});
     }
   }
 
@@ -114,12 +124,15 @@ class Sweep {
 
  private:
   int64_t height() const { return std::ssize(down_.bounds) - 1; }
+  int64_t width() const { return pixels_.sizes.back(); }
 
   const Filter& filter_;
   const Array& image_;
   const Array& pixels_;
   Taps down_;
   Taps across_;
+  int64_t threads_;
+  int64_t length_;  // the most windows in a line
 };
 
 void weigh(const Windows& windows, const Array& from, const Array& weight, const Array& to,
@@ -169,7 +182,7 @@ void correlate_channels(const Windows& windows, const Array& input, const Array&
   const ChannelsLast pixels(grad);
   const Sweep sweep(windows, filter, image, pixels);
   const int64_t threads = sweep.threads();
-  const int64_t lines_at_once = divide_up(512, grad.sizes.back());
+  const int64_t lines_at_once = divide_up(512, sweep.length());
   const Workspace totals(threads * filter.count);
   const auto add = [&](float* total, const float* part) {
     kernels().matrices.add(total, part, filter.count);

@@ -153,7 +153,7 @@ struct Tap {
   int64_t filter;
 };
 
-// One line of windows on a channels-last image. Each channel has its own filter.
+// One line of windows on a channels-last image. Each channel, or narrow group, has its own filter.
 struct WindowLine {
   std::span<const Tap> taps_of(int64_t window) const {
     return {horizontal + bounds[window], horizontal + bounds[window + 1]};
@@ -183,11 +183,12 @@ struct WindowLine {
   std::span<const Tap> vertical;
   const Tap* horizontal;
   std::span<const int64_t> bounds;  // of each window's taps among the horizontal ones
+  int64_t first_window;             // in the image's row, of which this line may be a part
 };
 
 // The horizontal taps of a line whose windows overlap, and have no gaps.
 struct Slide {
-  int64_t start;       // the pixel of the image that the first window starts at; it may be negative
+  int64_t start;       // the pixel that the row's first window starts at; it may be negative
   int64_t width;       // of the image
   int64_t image_step;  // for a pixel
   int64_t first_tap;   // in the filter

@@ -42,7 +42,7 @@ void slide_block(const WindowLine& line, const Slide& slide, int64_t window, int
   for (const Tap down : line.vertical) {
     add_row<Taps, Stride, Vectors>(sums, line.image + down.image + channel,
                                    line.filter + down.filter + slide.first_tap + channel, slide,
-                                   slide.start + window * Stride, count...);
+                                   slide.start + (line.first_window + window) * Stride, count...);
   }
   unroll<kWindows>([&](auto w) {
     if (window + w + 1 >= std::ssize(line.bounds)) return;
