@@ -185,6 +185,13 @@ def test_bags_are_summed_in_one_call(dtype):
     assert (count("library_calls"), count("fallbacks")) == (2, {})
 
 
+def assert_exact_before_and_after_packing(layer, x, weight):
+    ours = weight.to(DEVICE)
+    for _ in range(6):
+        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
+    assert count("graphs_specialized") == 1
+
+
 @pytest.mark.parametrize("axes", [1, 3])
 @torch.no_grad()
 def test_a_weight_is_packed_for_any_number_of_axes(axes):
@@ -194,10 +201,7 @@ def test_a_weight_is_packed_for_any_number_of_axes(axes):
         return getattr(F, f"conv{axes}d")(x, weight).relu()
 
     weight, x = small_integers(70, 130, *[2] * axes), small_integers(2, 130, *[5] * axes)
-    ours = weight.to(DEVICE)
-    for _ in range(6):
-        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
-    assert count("graphs_specialized") == 1
+    assert_exact_before_and_after_packing(layer, x, weight)
 
 
 @torch.no_grad()
@@ -279,10 +283,7 @@ def test_a_packed_weight_meets_an_expanded_image(stored):
         return y
 
     x, weight = small_integers(2, *stored, 64), small_integers(128, 64, 3, 3)
-    ours = weight.to(DEVICE)
-    for _ in range(6):
-        assert_close(layer(x.to(DEVICE), ours).cpu(), layer(x, weight), rtol=0, atol=0)
-    assert count("graphs_specialized") == 1
+    assert_exact_before_and_after_packing(layer, x, weight)
 
 
 @torch.no_grad()

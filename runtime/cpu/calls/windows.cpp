@@ -91,15 +91,16 @@ class Sweep {
     across_ = list_taps(filter.kernel.size() - 1, filter.tap_step);
     down_ = filter.kernel.size() == 2 ? list_taps(0, filter.kernel[1] * filter.tap_step)
                                       : Taps{{{0, 0}}, {0, 1}};
-    // With few rows, as of one sound, each is cut into several lines.
+    // With few rows, as of one sound, each is cut into lines: about four for each further thread.
     const int64_t rows = pixels.sizes[0] * height();
     threads_ = threads_for(rows * width() * filter.count / 8);
-    length_ = round_up(divide_up(width(), divide_up(4 * threads_ - 3, rows)), kWindowsAtOnce);
+    const int64_t parts = divide_up(1 + 4 * (threads_ - 1), rows);
+    length_ = std::min(width(), round_up(divide_up(width(), parts), kWindowsAtOnce));
   }
 
   int64_t lines() const { return pixels_.sizes[0] * height() * divide_up(width(), length_); }
   int64_t threads() const { return std::min(lines(), threads_); }
-  int64_t length() const { return std::min(length_, width()); }
+  int64_t length() const { return length_; }
 
   void run(Kernel kernel, float* weights, int64_t begin, int64_t end) const {
     for (int64_t line = begin; line < end; ++line) {

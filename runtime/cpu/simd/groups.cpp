@@ -2,6 +2,7 @@
 // idle in a contraction. A vector holds several groups' inputs. There is a sum for each member of a
 // group, and only at the end are each group's lanes of that sum added up.
 
+#include "runtime/cpu/kernels/workspace.h"
 #include "runtime/cpu/simd/simd.h"
 #include "runtime/cpu/simd/transpose.h"
 
@@ -28,7 +29,7 @@ Floats total_by_member(const Floats* sums) {
 // The windows have the same taps. `count` is left out for whole vectors.
 template <int64_t Width, int64_t Windows, class... Count>
 void mix_block(const WindowLine& line, int64_t window, int64_t channel, Count... count) {
-  const int64_t member_step = (line.channels + kLanes - 1) / kLanes * kLanes;
+  const int64_t member_step = round_up(line.channels, kLanes);
   const int64_t step = Windows == 1 ? 0 : line.step_after(window);
   std::array<std::array<Floats, Width>, Windows> sums;
   unroll<Windows * Width>([&](auto i) { sums[i / Width][i % Width] = Floats{}; });

@@ -106,7 +106,9 @@ std::optional<Activated> Patterns::activation(const Statement& result) const {
     case Op::Where: return leaky_relu(result);
     case Op::Min: return clamp(result);
     case Op::Div: return silu(result);
-    case Op::Mul: return gelu(result) ? gelu(result) : hard_swish(result);
+    case Op::Mul:
+      if (auto found = gelu(result)) return found;
+      return hard_swish(result);
     default: return std::nullopt;
   }
 }
