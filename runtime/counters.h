@@ -21,6 +21,7 @@ struct Counters {
   std::atomic<int64_t> library_calls;
   std::atomic<int64_t> library_bytes;
   std::atomic<int64_t> library_flops;
+  std::atomic<int64_t> copied_bytes;
 };
 
 inline Counters& counters() {

@@ -25,8 +25,9 @@ struct Turnover {
 // How far a run that failed had come with an output.
 enum class Progress : uint8_t { Untouched, Partial, Finished };
 
-// What one run of a graph reads and writes. Buffers are dense, aligned to kBufferAlignment and in
-// the executor's memory, and the caller allocates them all.
+// What one run of a graph reads and writes. Buffers are dense and in the executor's memory, and the
+// caller allocates them all. Inputs are aligned as the executor asks, and new outputs to
+// kBufferAlignment.
 struct Bindings {
   std::span<void* const> inputs;
   std::span<void* const> outputs;
@@ -102,6 +103,8 @@ class Executor {
   }
   // The inputs for which that makes a difference.
   virtual std::vector<size_t> find_weights(const graph::Graph& /*graph*/) const { return {}; }
+  // A power of two that the address of each input must be a multiple of.
+  virtual int64_t input_alignment() const { return 1; }
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
   // Waits for all that has been issued to its device.

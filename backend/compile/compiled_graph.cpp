@@ -12,6 +12,7 @@
 #include "backend/engine/flags.h"
 #include "backend/engine/settings.h"
 #include "runtime/aten_memory.h"
+#include "runtime/counters.h"
 
 namespace torch_ort::backend {
 
@@ -53,14 +54,15 @@ graph::Ints strides_in_order(at::IntArrayRef sizes, const graph::Ints& order) {
 // FX works out a view's strides from those that it expects of the base.
 at::Tensor with_strides(const at::Tensor& x, const graph::Ints& strides) {
   if (runtime::has_strides(x, strides)) return x;
+  runtime::counters().copied_bytes += static_cast<int64_t>(x.nbytes());
   return at::empty_strided(x.sizes(), strides, x.options()).copy_(x);
 }
 
 // Which tensors have memory in common with another. Separate storages can, as from NumPy.
-std::vector<bool> find_overlaps(const std::vector<at::Tensor>& tensors) {
+std::vector<bool> find_overlaps(const std::vector<at::Tensor>& tensors, const Engine& engine) {
   std::vector<std::tuple<int64_t, int64_t, size_t>> ranges;
   for (const at::Tensor& x : tensors) {
-    const Window window(x);
+    const Window window(x, engine);
     const auto start = reinterpret_cast<int64_t>(window.start);
     ranges.emplace_back(start, start + window.count * x.element_size(), ranges.size());
   }
@@ -99,7 +101,9 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
                      ? materialize(input, Access::Read, "a compiled graph needed its inputs")
                      : input;
   if (x.device() != engine_.memory) x = x.to(engine_.memory);  // a 0-dim cpu tensor
-  return x.is_neg() || !Window(x).is_aligned() ? x.clone() : x;
+  if (Window::exists(x, engine_)) return x;
+  runtime::counters().copied_bytes += static_cast<int64_t>(x.nbytes());
+  return x.clone();
 }
 
 // The mutated inputs that the graph may write: those that have the output's layout, and whose
@@ -107,15 +111,16 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
 runtime::Donations CompiledGraph::offer_inputs(const std::vector<at::Tensor>& inputs,
                                                const std::vector<at::Tensor>& operands) const {
   if (mutations_.empty()) return {};
-  const std::vector<bool> is_shared = find_overlaps(operands);
+  const std::vector<bool> is_shared = find_overlaps(operands, engine_);
   runtime::Donations offered;
   for (const auto& [input, output, order] : mutations_) {
     const at::Tensor& x = operands[input];
     const c10::Storage& own = inputs[input].is_privateuseone()
                                   ? lazy_storage(inputs[input]).buffer()
                                   : inputs[input].storage();
+    const Window window(x, engine_);
     if (x.numel() != 0 && x.storage().is_alias_of(own) && !is_shared[input] &&
-        Window(x).start == x.const_data_ptr() && Window(x).count == x.numel() &&
+        window.start == x.const_data_ptr() && window.count == x.numel() &&
         runtime::has_strides(x, strides_in_order(x.sizes(), order))) {
       offered.push_back({input, output});
     }
@@ -165,7 +170,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   std::vector<void*> addresses;
   std::vector<uint64_t> stamps;
   for (const at::Tensor& input : inputs) {
-    const Window window(operands.emplace_back(in_engine_memory(input)));
+    const Window window(operands.emplace_back(in_engine_memory(input)), engine_);
     addresses.push_back(const_cast<void*>(window.start));  // NOLINT(*-const-cast)
     stamps.push_back(stamp_of(stamps.size(), input, operands.back()));
   }
@@ -175,7 +180,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     const auto [seed, offset] = next_draw(device_);
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
-  const GraphCall call(operands, symbols);
+  const GraphCall call(operands, symbols, engine_);
   std::optional<Flags> early;
   if (early_checks_) {
     explanation::Preparation work;

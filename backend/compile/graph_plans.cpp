@@ -5,33 +5,31 @@
 #include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {
-namespace {
 
 using namespace graph;
 
-bool is_aligned_address(const void* address) {
-  return reinterpret_cast<uintptr_t>(address) % runtime::kBufferAlignment == 0;
+Window::Window(const at::Tensor& x, const Engine& engine) {
+  const bool is_dense = x.is_non_overlapping_and_dense();
+  const auto* first =
+      static_cast<const std::byte*>(is_dense ? x.const_data_ptr() : x.storage().data());
+  // The bytes that are skipped are in the same page as the first element.
+  const int64_t skipped = engine.misalignment(first);
+  start = first - skipped;
+  offset = skipped / x.element_size();
+  count =
+      offset + (is_dense ? x.numel() : static_cast<int64_t>(x.storage().nbytes() / x.itemsize()));
+  if (!is_dense) offset += x.storage_offset();
 }
 
-}  // namespace
-
-Window::Window(const at::Tensor& x) {
-  if (x.is_non_overlapping_and_dense() && is_aligned_address(x.const_data_ptr())) {
-    start = x.const_data_ptr();
-    count = x.numel();
-  } else {
-    start = x.storage().data();
-    count = static_cast<int64_t>(x.storage().nbytes() / x.itemsize());
-    offset = x.storage_offset();
-  }
+bool Window::exists(const at::Tensor& x, const Engine& engine) {
+  return !x.is_neg() && engine.misalignment(x.const_data_ptr()) % x.element_size() == 0;
 }
 
-bool Window::is_aligned() const { return is_aligned_address(start); }
-
-GraphCall::GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols)
+GraphCall::GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols,
+                     const Engine& engine)
     : inputs(inputs), symbol_count(symbols.size()), integers(std::move(symbols)) {
   for (const at::Tensor& x : inputs) {
-    const Window window(x);
+    const Window window(x, engine);
     structure.insert(structure.end(), {static_cast<int64_t>(x.scalar_type()), x.dim()});
     for (const at::IntArrayRef numbers : {x.sizes(), x.strides()}) {
       for (const int64_t number : numbers) {

@@ -9,19 +9,22 @@
 
 namespace torch_ort::backend {
 
-// The memory that a graph reads a tensor from: just its own elements if it can, else its storage.
+// The memory that a graph reads a tensor from: its own elements if it is dense, and else its
+// storage. It starts a few elements early where the executor needs an aligned address.
 struct Window {
-  explicit Window(const at::Tensor& x);
-  bool is_aligned() const;
+  Window(const at::Tensor& x, const Engine& engine);
+  // Whether a graph can read the tensor where it is.
+  static bool exists(const at::Tensor& x, const Engine& engine);
 
   const void* start;
   int64_t count;
-  int64_t offset = 0;
+  int64_t offset;
 };
 
 // One call of a lowered FX graph, as the plan cache takes it.
 struct GraphCall {
-  GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols);
+  GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols,
+            const Engine& engine);
 
   const std::vector<at::Tensor>& inputs;
   size_t symbol_count;

@@ -62,9 +62,9 @@ Allocator& allocator() {
   return instance;
 }
 
-const c10::AllocatorRegisterer<kOrt> kRegistered(&allocator());
-
 }  // namespace
+
+void register_allocator() { c10::SetAllocator(kOrt, &allocator()); }
 
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes) {
   return {c10::Storage::use_byte_size_t(), bytes, new_data_ptr(device, bytes), &allocator(),
@@ -98,9 +98,8 @@ at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
   TORCH_CHECK_NOT_IMPLEMENTED(
       tensor.layout() == at::kStrided && !tensor.is_quantized(),
       "the ort device has no compressed sparse, quantized or other special tensors");
-  const auto address = reinterpret_cast<uintptr_t>(tensor.storage().data());
   if (tensor.use_count() > 1 || tensor.storage().use_count() > 1 || !tensor.storage().resizable() ||
-      address % runtime::kBufferAlignment != 0) {
+      tape_of(device).engine().misalignment(tensor.storage().data()) != 0) {
     const NativeWork work({kOrt, device});
     tensor = tensor.clone();
   }
@@ -130,14 +129,15 @@ at::Tensor to_native(const at::Tensor& tensor) {
 }
 
 at::Tensor from_native(const at::Tensor& tensor, int64_t index) {
-  const c10::Device memory = backend::tape_of(index).engine().memory;
+  const backend::Engine& engine = backend::tape_of(index).engine();
+  const c10::Device memory = engine.memory;
   TORCH_CHECK_VALUE(
       tensor.device() == memory && tensor.layout() == at::kStrided && !tensor.is_quantized(),
       "ort:", index, " can share the memory of dense ", memory, " tensors, but this is a ",
       tensor.toString(), " on ", tensor.device());
-  TORCH_CHECK_VALUE(
-      reinterpret_cast<uintptr_t>(tensor.storage().data()) % runtime::kBufferAlignment == 0,
-      "memory must be aligned to ", runtime::kBufferAlignment, " bytes to be shared");
+  TORCH_CHECK_VALUE(engine.misalignment(tensor.storage().data()) == 0, "memory must be aligned to ",
+                    engine.executor->input_alignment(), " bytes to be shared with the executor '",
+                    engine.name, "'");
   const c10::Storage storage =
       backend::adopt_buffer(static_cast<c10::DeviceIndex>(index), tensor.storage());
   backend::lazy_storage(storage).share(/*is_borrowed=*/!tensor.storage().resizable());

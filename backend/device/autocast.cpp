@@ -8,6 +8,7 @@
 
 #include "backend/device/device.h"
 #include "backend/lazy/arguments.h"
+#include "backend/on_claim.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -90,7 +91,7 @@ void pass_or_adopt(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
   op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, kAutocast), stack);
 }
 
-TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
+IMPL_ON_CLAIM(_, AutocastPrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&pass_or_adopt>());
 }
 
@@ -100,7 +101,7 @@ TORCH_LIBRARY_IMPL(_, AutocastPrivateUse1, m) {
 #define FLOAT32_BY_SCHEMA(function, name, ...) add<Policy::Float32>(m, name, "");
 #define WIDEST(name, ...) add<Policy::Widest>(m, #name, #__VA_ARGS__);
 
-TORCH_LIBRARY_IMPL(aten, AutocastPrivateUse1, m) {
+IMPL_ON_CLAIM(aten, AutocastPrivateUse1, m) {
   AT_FORALL_LOWER_PRECISION_FP(LOWER_PRECISION)
   AT_FORALL_FP32(FLOAT32)
   AT_FORALL_FP32_SET_OPT_DTYPE(FLOAT32_RESULT)

@@ -1,12 +1,16 @@
 // The device guard, through which PyTorch reaches the current device, streams and events.
 
+#include "backend/device/guard.h"
+
 #include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <torch/csrc/autograd/engine.h>
 
 #include <array>
 #include <chrono>
 #include <utility>
 
 #include "backend/device/device.h"
+#include "backend/lazy/autograd_state.h"
 #include "backend/torch_ort.h"
 
 namespace torch_ort::backend {
@@ -46,7 +50,10 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     synchronize(resolve({kOrt, index}).index());
   }
 
+  // Autograd asks for this when a backward pass starts and before each of the device's nodes, which
+  // is ahead of each choice of a thread.
   c10::Stream getStream(c10::Device device) const override {
+    keep_backward_on_this_thread();
     return c10::Stream(c10::Stream::UNSAFE, resolve(device),
                        current_streams.at(resolve(device).index()));
   }
@@ -109,8 +116,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 };
 
-// Registered on loading, and not by claim(), so that autograd makes its queues for the device.
-C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard)
-
 }  // namespace
+
+// Autograd starts a thread for each device that it knows when it is first used, and a process that
+// is forked from one with such threads cannot differentiate. This device needs none, so autograd is
+// started before it can see the guard.
+void register_guard() {
+  torch::autograd::Engine::get_default_engine().initialize_device_threads_pool();
+  const c10::impl::DeviceGuardImplRegistrar registered(kOrt, new Guard());
+}
+
 }  // namespace torch_ort::backend

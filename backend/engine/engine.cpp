@@ -56,12 +56,9 @@ Engine make_ort_engine(const std::string& provider, const runtime::Options& opti
               {provider, options, at::get_num_threads(), settings().profile_dir})};
 }
 
-// ONNX Runtime has only standard ops, whichever the option asks for.
 Engine make_cpu_engine(const std::string& name, const runtime::Options& options) {
-  check_option_names(name, options, {"ops"});
-  if (is_switched(options, "ops", "custom", "standard") || name != "cpu") {
-    return make_ort_engine(runtime::ort::kCpuProvider, {});
-  }
+  check_option_names(name, options, {});
+  if (name != "cpu") return make_ort_engine(name, {});
   return {name, c10::kCPU, runtime::cpu::make_executor(settings().profile_dir)};
 }
 

@@ -33,6 +33,10 @@ struct Engine {
 
   Traits traits() const { return traits_of(name); }
   c10::Storage allocate(size_t bytes) const;
+  // The bytes by which an address is past one at which the executor can take an input.
+  int64_t misalignment(const void* address) const {
+    return reinterpret_cast<int64_t>(address) & (executor->input_alignment() - 1);
+  }
 };
 
 int64_t gpu_count();

@@ -29,6 +29,7 @@ constexpr std::array kCounters{
     std::pair{"library_calls", &Counters::library_calls},
     std::pair{"library_bytes", &Counters::library_bytes},
     std::pair{"library_flops", &Counters::library_flops},
+    std::pair{"copied_bytes", &Counters::copied_bytes},
 };
 
 struct Fallbacks {

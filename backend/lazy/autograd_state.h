@@ -13,9 +13,9 @@ bool is_differentiating();
 // Whether this is one of PyTorch's own derivatives, whose indices the forward pass has checked.
 bool is_in_built_in_derivative();
 
-// Makes this thread run its own backward passes, as it does for cpu tensors. A graph that ran on
-// autograd's thread would start a second team of OpenMP threads. With more of those than cores, all
-// sleep between loops, and a training step can take twice as long.
+// Makes this thread run its own backward passes, as it does for cpu tensors: autograd has no thread
+// for the device. Such a thread would also start a second team of OpenMP threads. With more of
+// those than cores, all sleep between loops, and a training step can take twice as long.
 void keep_backward_on_this_thread();
 
 }  // namespace torch_ort::backend

@@ -43,7 +43,6 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
 
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
-  keep_backward_on_this_thread();
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
   Locked locked(mutex_);
   if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);

@@ -8,6 +8,7 @@
 #include "aten_ops/layer_shapes.h"
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
+#include "backend/on_claim.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -44,7 +45,7 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
   return static_cast<int64_t>(drops ? at::SDPBackend::efficient_attention : at::SDPBackend::math);
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("_fused_sdp_choice", choose_attention);
   at::native::_fused_sdp_choice_stub.set_privateuse1_dispatch_ptr(choose_attention);
 }

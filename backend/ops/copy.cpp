@@ -11,6 +11,7 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/engine/stats.h"
+#include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 #include "runtime/aten_memory.h"
 
@@ -86,18 +87,14 @@ at::Scalar read_scalar(const at::Tensor& self) {
   return at::_local_scalar_dense(materialize(self));
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("_copy_from", copy_from);
   m.impl("_local_scalar_dense", read_scalar);
 }
 
 // PyTorch would resolve a conjugate or negative view by copying it, which leads back here.
-TORCH_LIBRARY_IMPL(aten, Conjugate, m) {
-  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
-}
-TORCH_LIBRARY_IMPL(aten, Negative, m) {
-  m.impl("_copy_from", torch::CppFunction::makeFallthrough());
-}
+IMPL_ON_CLAIM(aten, Conjugate, m) { m.impl("_copy_from", torch::CppFunction::makeFallthrough()); }
+IMPL_ON_CLAIM(aten, Negative, m) { m.impl("_copy_from", torch::CppFunction::makeFallthrough()); }
 
 }  // namespace
 }  // namespace torch_ort::backend

@@ -21,6 +21,7 @@
 #include <torch/library.h>
 
 #include "aten_ops/shapes.h"
+#include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 
 namespace torch_ort::backend {
@@ -158,7 +159,7 @@ Tensor bincount(const Tensor& x, const std::optional<Tensor>& weights, c10::SymI
   return InPyTorch<at::_ops::bincount>::call(x, weights, std::move(least_size));
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("nonzero", nonzero);
   m.impl("nonzero.out", nonzero_out);
   m.impl("masked_select", masked_select);

@@ -13,6 +13,7 @@
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/device/gradients.h"
+#include "backend/on_claim.h"
 #include "backend/ops/known_calls.h"
 #include "backend/ops/unboxed.h"
 
@@ -229,7 +230,7 @@ torch::CppFunction kernel_for(const aten_ops::EntryPoint& entry) {
                            std::make_unique<RecordingKernel>(entry));
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   for (const aten_ops::EntryPoint& entry : aten_ops::entry_points()) {
     if (entry.schema == nullptr) m.impl(entry.name, kernel_for(entry));
   }

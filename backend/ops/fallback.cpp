@@ -8,6 +8,7 @@
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/engine/stats.h"
+#include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 #include "backend/ops/sparse.h"
 #include "runtime/aten_memory.h"
@@ -120,7 +121,7 @@ class Fallback {
   std::vector<std::pair<at::Tensor, at::Tensor>> parts_;    // of sparse tensors, likewise
 };
 
-TORCH_LIBRARY_IMPL(_, PrivateUse1, m) {
+IMPL_ON_CLAIM(_, PrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&fall_back>());
 }
 

@@ -8,6 +8,8 @@
 #include <ATen/ops/pow.h>
 #include <torch/library.h>
 
+#include "backend/on_claim.h"
+
 namespace torch_ort::backend {
 namespace {
 
@@ -39,7 +41,7 @@ Tensor& ldexp_in_place(Tensor& x, const Tensor& exponent) {
                                          : at::native::ldexp_(x, exponent);
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("ldexp.Tensor", ldexp);
   m.impl("ldexp.out", ldexp_out);
   m.impl("ldexp_", ldexp_in_place);

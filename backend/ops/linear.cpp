@@ -6,6 +6,7 @@
 #include <torch/library.h>
 
 #include "aten_ops/product_shapes.h"
+#include "backend/on_claim.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -34,8 +35,8 @@ Tensor linear(c10::DispatchKeySet keys, const Tensor& input, const Tensor& weigh
   return is_whole ? op.redispatch(rest, input, weight, bias) : in_pieces(input, weight, bias);
 }
 
-TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) { m.impl("linear", linear); }
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { m.impl("linear", linear); }  // for inference mode
+IMPL_ON_CLAIM(aten, AutogradPrivateUse1, m) { m.impl("linear", linear); }
+IMPL_ON_CLAIM(aten, PrivateUse1, m) { m.impl("linear", linear); }  // for inference mode
 // What TORCH_ORT_CHECK compares the op with.
 TORCH_LIBRARY_IMPL(torch_ort, CompositeExplicitAutograd, m) { m.impl("linear", in_pieces); }
 

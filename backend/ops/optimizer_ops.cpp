@@ -11,6 +11,8 @@
 
 #include <limits>
 
+#include "backend/on_claim.h"
+
 namespace torch_ort::backend {
 namespace {
 
@@ -129,7 +131,7 @@ Tensor& update_scale(Tensor& scale, Tensor& successes, const Tensor& found_inf, 
   return scale;
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("_fused_adam_", adam<false, double>);
   m.impl("_fused_adam_.tensor_lr", adam<false, const Tensor&>);
   m.impl("_fused_adamw_", adam<true, double>);

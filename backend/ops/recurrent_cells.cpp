@@ -9,6 +9,8 @@
 #include <ATen/ops/zeros_like.h>
 #include <torch/library.h>
 
+#include "backend/on_claim.h"
+
 namespace torch_ort::backend {
 namespace {
 
@@ -75,11 +77,19 @@ std::tuple<Tensor, Tensor, Tensor, Tensor, Tensor> gru_cell_backward(const Tenso
           has_bias ? grad_hidden.sum(0) : Tensor()};
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("_thnn_fused_lstm_cell", lstm_cell);
   m.impl("_thnn_fused_lstm_cell_backward_impl", lstm_cell_backward);
   m.impl("_thnn_fused_gru_cell", gru_cell);
   m.impl("_thnn_fused_gru_cell_backward", gru_cell_backward);
+}
+
+// torch.compile traces through these in place of CUDA's kernels, without claiming the device.
+TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
+  m.def("lstm_cell", lstm_cell);
+  m.def("lstm_cell_backward", lstm_cell_backward);
+  m.def("gru_cell", gru_cell);
+  m.def("gru_cell_backward", gru_cell_backward);
 }
 
 }  // namespace

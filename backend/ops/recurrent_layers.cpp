@@ -11,6 +11,7 @@
 #include <algorithm>
 
 #include "backend/device/device.h"
+#include "backend/on_claim.h"
 #include "runtime/library/recurrence.h"
 
 namespace torch_ort::backend {
@@ -270,8 +271,8 @@ void add_networks(torch::Library& library) {
   library.impl("gru.data", packed_gru);
 }
 
-TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) { add_networks(m); }
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) { add_networks(m); }  // for inference mode
+IMPL_ON_CLAIM(aten, AutogradPrivateUse1, m) { add_networks(m); }
+IMPL_ON_CLAIM(aten, PrivateUse1, m) { add_networks(m); }  // for inference mode
 
 TORCH_LIBRARY_IMPL(torch_ort, CompositeExplicitAutograd, m) {
   m.impl("recurrence", plain_states);

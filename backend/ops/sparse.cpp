@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 
 namespace torch_ort::backend {
@@ -44,7 +45,7 @@ void rearrange(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   op.callBoxedForDispatchKey(c10::DispatchKey::SparseCPU, *stack);
 }
 
-TORCH_LIBRARY_IMPL(_, SparsePrivateUse1, m) {
+IMPL_ON_CLAIM(_, SparsePrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&fall_back>());
 }
 

@@ -16,6 +16,7 @@
 
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
+#include "backend/on_claim.h"
 
 namespace torch_ort::backend {
 
@@ -106,7 +107,7 @@ bool can_shallow_copy(const at::Tensor& self, const at::Tensor& from) {
   return is_dense(self) && is_dense(from);
 }
 
-TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   m.impl("empty.memory_format", empty);
   m.impl("empty_strided", empty_strided);
   m.impl("_efficientzerotensor", zeros);
@@ -128,7 +129,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, m) {
 }
 
 // The op is a composite, so its own autograd entry must be told to pass the call down.
-TORCH_LIBRARY_IMPL(aten, AutogradPrivateUse1, m) {
+IMPL_ON_CLAIM(aten, AutogradPrivateUse1, m) {
   m.impl("_has_compatible_shallow_copy_type", torch::CppFunction::makeFallthrough());
 }
 

@@ -234,6 +234,7 @@ class DryExecutor final : public Executor {
     return planning_->find_weights(graph);
   }
 
+  int64_t input_alignment() const override { return planning_->input_alignment(); }
   void empty_cache() override { planning_->empty_cache(); }
 
  private:

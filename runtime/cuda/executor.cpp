@@ -61,6 +61,7 @@ class Gpu final : public run::Machine {
     target = target_for(configuration_);
     memory = configuration_.memory;
     allocator = configuration_.allocator;
+    input_alignment = kBufferAlignment;  // for vector loads
     freezes_weights = configuration_.choices.freezes_weights;
   }
 

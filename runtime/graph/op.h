@@ -130,8 +130,6 @@ inline constexpr std::array kOpInfo{
 constexpr std::string_view name_of(Op op) { return kOpInfo.at(static_cast<size_t>(op)).name; }
 constexpr OpKind kind_of(Op op) { return kOpInfo.at(static_cast<size_t>(op)).kind; }
 
-constexpr bool is_attention(Op op) { return op == Op::Attention || op == Op::AttentionGrad; }
-
 // Whether the result is bool, whatever the operands are.
 constexpr bool is_predicate(Op op) {
   return op == Op::Equal || op == Op::Less || op == Op::LessOrEqual || op == Op::IsNaN;

@@ -42,6 +42,21 @@ std::optional<Value> read_by_slicing(Value memory, const Layout& layout) {
   return transpose(reshape(part, permuted(layout.sizes, order)), inverse_permutation(order));
 }
 
+// For a tensor that lies at any offset of a larger memory, as a weight in a flat buffer does.
+std::optional<Value> read_from_its_start(Value memory, const Layout& layout) {
+  Dim span = 1;
+  for (const int64_t axis : layout.memory_order()) {
+    if (layout.sizes[axis] == 1) continue;
+    span = layout.sizes[axis] * layout.strides[axis];
+    break;
+  }
+  // The gap after its last row may be missing, and then the blocks start before the tensor.
+  const Dim start = min(layout.offset, memory.numel() - span);
+  if (!always_at_most(0, start)) return std::nullopt;
+  return read_by_slicing(narrow(flatten(memory), 0, start, span),
+                         {layout.sizes, layout.strides, layout.offset - start});
+}
+
 }  // namespace
 
 Ints Layout::memory_order() const {
@@ -83,6 +98,7 @@ Value read_strided(Value memory, const Layout& layout) {
     if (layout.strides[axis] == 0) distinct.sizes[axis] = 1;
   }
   if (const auto view = read_by_slicing(memory, distinct)) return expand(*view, shape);
+  if (const auto view = read_from_its_start(memory, distinct)) return expand(*view, shape);
   const Value positions = strided_positions(g, distinct.sizes, layout.strides, layout.offset);
   return expand(gather(flatten(memory), positions, 0), shape);
 }

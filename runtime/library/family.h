@@ -7,6 +7,8 @@
 #include <optional>
 #include <vector>
 
+#include "runtime/counters.h"
+#include "runtime/executor.h"
 #include "runtime/plan/target.h"
 
 namespace torch_ort::runtime::library {
@@ -53,10 +55,12 @@ inline decltype(plan::LibraryOp::accept) marking(std::string_view name, bool is_
 // For kernels that load whole vectors from rows that they take to be contiguous and aligned.
 inline at::Tensor with_aligned_rows(const at::Tensor& x) {
   constexpr int64_t kRowAlignment = 8;  // in elements
-  bool fits = x.stride(-1) == 1 && x.storage_offset() % kRowAlignment == 0;
+  const int64_t alignment = std::min(kBufferAlignment, kRowAlignment * x.element_size());
+  bool fits = x.stride(-1) == 1 && reinterpret_cast<int64_t>(x.const_data_ptr()) % alignment == 0;
   for (int64_t axis = 0; axis + 1 < x.dim(); ++axis)
     fits = fits && x.stride(axis) % kRowAlignment == 0;
   if (fits) return x;
+  counters().copied_bytes += static_cast<int64_t>(x.nbytes());
   at::DimVector padded(x.sizes());
   padded.back() += -x.size(-1) & (kRowAlignment - 1);
   return x.new_empty(padded).narrow(-1, 0, x.size(-1)).copy_(x);

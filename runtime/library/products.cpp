@@ -52,8 +52,11 @@ Tensors product_with_bias(Call& call) {
 }
 
 Tensors integer_product(Call& call) {
-  // cuBLAS takes int8 only with the inner axis contiguous in both.
-  const at::Tensor columns = with_aligned_rows(call.operands[1].t()).t();
+  // cuBLAS takes int8 only with the inner axis contiguous in both. The CPU takes any dense matrix.
+  const at::Tensor& weight = call.operands[1];
+  const bool fits = weight.is_cpu() && weight.is_non_overlapping_and_dense() &&
+                    weight.size(0) > 1 && weight.size(1) > 1;
+  const at::Tensor columns = fits ? weight : with_aligned_rows(weight.t()).t();
   return {at::_int_mm(with_aligned_rows(call.operands[0]), columns)};
 }
 
@@ -74,7 +77,8 @@ Tensors int4_product(Call& call) {
   const Tensors& x = call.operands;
   const int64_t group = call.node.attribute<int64_t>("group");
   if (call.node.attribute<int64_t>("block") != 0) {
-    return {at::_weight_int4pack_mm_for_cpu(dense(x[0]), dense(x[1]), group, dense(x[2]))};
+    return {at::_weight_int4pack_mm_for_cpu(x[0].contiguous(), x[1].contiguous(), group,
+                                            x[2].contiguous())};
   }
   if (x[0].is_cpu()) return {int4_product_on_cpu(x[0], x[1], x[2])};
   return {at::_weight_int4pack_mm(dense(x[0]), dense(x[1]), group, dense(x[2]))};

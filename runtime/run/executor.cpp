@@ -264,6 +264,7 @@ class PlanningExecutor final : public Executor {
     machine_.empty_cache();
   }
 
+  int64_t input_alignment() const override { return machine_.input_alignment; }
   void synchronize() override { machine_.synchronize(); }
   void check_not_capturing() const override { machine_.check_not_capturing(); }
 

@@ -35,6 +35,7 @@ class Machine {
   plan::Target target;
   c10::Device memory = c10::kCPU;
   c10::Allocator* allocator = nullptr;  // of scratch memory and frozen weights
+  int64_t input_alignment = 1;
   bool freezes_weights = true;
   bool runs_overlap = false;  // if several threads make them; each then has its own scratch memory
 };

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import INDICES
 from support import run_python
 
 import torch_ort
@@ -37,7 +36,6 @@ def test_a_profile_has_every_step_of_every_run(tmp_path):
     assert [event["args"]["op_name"] for event in events] == ["MatMul", "Reduction"] * 2
 
 
-def test_standard_ops_are_onnx_runtimes():
-    assert torch_ort.executor(INDICES["standard"]) == "CPUExecutionProvider"
-    with pytest.raises(ValueError, match="must be 'custom' or 'standard'"):
-        torch_ort.set_device(5, "cpu", {"ops": "fast"})
+def test_it_takes_no_options():
+    with pytest.raises(ValueError, match="has no option 'ops'; it takes none"):
+        torch_ort.set_device(5, "cpu", {"ops": "standard"})

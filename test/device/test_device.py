@@ -1,7 +1,5 @@
 """Claiming the device, choosing executors, and torch.ort."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -107,41 +105,6 @@ def test_a_bad_variable_is_named(name, value):
             print(error)
     """
     assert f"'{value}'" in run_python(program, **{name: value})
-
-
-def test_backward_works_when_the_import_comes_after_a_first_backward():
-    printed = run_python("""
-        import torch
-        torch.ones(1, requires_grad=True).sum().backward()
-        import torch_ort.eager
-        x = torch.ones(2, device="ort", requires_grad=True)
-        (x * x).sum().backward()
-        print(x.grad.tolist())
-    """)
-    assert printed == "[2.0, 2.0]\n"
-
-
-def test_backward_runs_on_the_thread_that_calls_it(device):
-    def train():
-        threads = []
-        x = torch.ones(2, device=device, requires_grad=True)
-        x.register_hook(lambda _: threads.append(threading.get_ident()))
-        (x * x).sum().backward()
-        return threads == [threading.get_ident()]
-
-    with ThreadPoolExecutor() as pool:
-        assert pool.submit(train).result()
-    assert train()
-
-
-def test_a_bare_import_claims_nothing_where_there_is_a_gpu():
-    printed = run_python("""
-        import torch
-        torch.cuda.is_available = lambda: True
-        import torch_ort
-        print(hasattr(torch, "ort"), torch._C._get_privateuse1_backend_name(), torch_ort.device())
-    """)
-    assert printed.split() == ["False", "privateuseone", "ort:0"]
 
 
 def test_another_version_of_pytorch_is_refused():

@@ -31,7 +31,12 @@ LAYERS = [
     "backend",
 ]
 # Any part of the backend may include these, and they include nothing of ours.
-COMMON = {"backend/torch_ort.h", "backend/bytes.h", "backend/fork_safe_mutex.h"}
+COMMON = {
+    "backend/torch_ort.h",
+    "backend/bytes.h",
+    "backend/fork_safe_mutex.h",
+    "backend/on_claim.h",
+}
 WITHOUT_PYTORCH = ("runtime/graph", "runtime/plan", "runtime/cuda/kernel", "aten_ops/rules")
 
 SOURCES = {

@@ -34,7 +34,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--dtype", nargs="+", choices=DTYPES.split(), metavar="DTYPE", help=f"some of: {DTYPES}")
     add("--test", nargs="+", choices=KINDS, help="the kinds of test")
     add("--executor", default="cpu", help="cpu (the default), or another executor")
-    add("--standard-ops", action="store_true", help="run on ONNX Runtime in place of cpu")
     add("--samples", type=int, metavar="N", help="at most N samples of each entry")
     add(
         "--extended", action="store_true", help="use the larger set of samples, with extreme values"
@@ -79,7 +78,6 @@ def main() -> int:
         frozenset(op.full_name for op in entries),
         tuple(dtypes),
         options.executor,
-        options.standard_ops,
         options.samples,
         options.extended,
     )
@@ -116,7 +114,7 @@ def main() -> int:
 
     problems = [f"{each.case.method} failed" for each in outcomes if each.status == "failed"]
     filters = options.op, options.dtype, options.test, options.samples, options.every
-    if any(filters) or options.standard_ops or options.executor != "cpu":
+    if any(filters) or options.executor != "cpu":
         problems += [] if options.extended else lost_lowerings(outcomes)
     elif not (problems or options.extended):
         # The last section is written by tools/export-zoo.

@@ -16,7 +16,6 @@ class Selection:
     entries: frozenset[str]
     dtypes: tuple[str, ...]
     executor: str
-    standard_ops: bool
     most_samples: int | None
     extended: bool
 
@@ -25,7 +24,6 @@ class Selection:
 def load_tests(selection: Selection) -> Any:
     """Binds the device, and returns the test class."""
     options = {"nvrtc": "sm_90"} if selection.executor == "cuda-host" else {}
-    options |= {"ops": "standard"} if selection.standard_ops else {}
     torch.set_num_threads(1)
     torch_ort.set_device(0, selection.executor, options)
     entries = [op for op in op_db if op.full_name in selection.entries]

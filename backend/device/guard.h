@@ -1,0 +1,7 @@
+#pragma once
+
+namespace torch_ort::backend {
+
+void register_guard();
+
+}  // namespace torch_ort::backend
