@@ -7,7 +7,7 @@ import contextlib
 from unittest import mock
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorConverter
+from torch._subclasses.fake_tensor import FakeTensorConverter, FakeTensorMode
 from torch.autograd.graph import get_gradient_edge
 from torch.fx.experimental import proxy_tensor
 from torch.utils._pytree import tree_map_only
@@ -79,6 +79,8 @@ def fake_cuda():
     with (
         mock.patch.object(torch.autograd, "_engine_run_backward", choose_engine),
         mock.patch.object(FakeTensorConverter, "from_real_tensor", convert_to_cuda),
+        # Tracing keeps away from CUDA's driver only if it sees no accelerator, and "ort" is one.
+        mock.patch.object(FakeTensorMode, "avoid_device_init", not torch.cuda.is_available()),
         # The tracer would really compute small constants, on the GPU.
         mock.patch.object(proxy_tensor, "CONSTANT_NUMEL_LIMIT", -1),
         mock.patch.object(classes, "CompiledGraph", on_the_host, create=True),

@@ -1,4 +1,4 @@
-"""Classifies sentences with DistilBERT on the "ort" device, and compares with eager PyTorch."""
+"""Classifies sentences with DistilBERT, on the "ort" device and compiled, against eager PyTorch."""
 
 import argparse
 import copy
@@ -51,6 +51,13 @@ def classify(model: Any, inputs: Inputs) -> torch.Tensor:
     return logits.cpu()
 
 
+def tuning(memory: torch.device) -> str:
+    """What the executor has chosen for this machine."""
+    if memory.type == "cuda":
+        return f"{torch_ort.stats()['graphs_specialized']} graphs frozen or captured for replay"
+    return f"{torch.backends.cpu.get_cpu_capability()} kernels on {torch.get_num_threads()} threads"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/demo", description=__doc__)
     parser.add_argument("sentences", nargs="*", default=SENTENCES)
@@ -63,28 +70,33 @@ def main() -> None:
         model, inputs = untrained(sentences)
 
     eager = model.eval().to("cuda" if torch_ort.executor() == "cuda" else "cpu")
-    lazy = copy.deepcopy(eager).to("ort")
-    first_call = seconds(lambda: classify(lazy, inputs))
-    # In turns, so that whatever else the machine does slows both.
-    calls = [functools.partial(classify, each, inputs) for each in (lazy, eager)]
-    laps = [[seconds(call) for call in calls] for _ in range(LAPS)]
-    lazy_time, eager_time = map(statistics.median, zip(*laps, strict=True))
-    tuning = "captured for replay" if eager.device.type == "cuda" else "with frozen weights"
-    tuned = torch_ort.stats()["graphs_specialized"]
-    torch_ort.reset_stats()
-    logits = classify(lazy, inputs)
-    stats = torch_ort.stats()
+    ours = {
+        "the device": copy.deepcopy(eager).to("ort"),
+        "compiled": torch.compile(eager, backend="ort", options={"freeze": True}),
+    }
+    calls = {name: functools.partial(classify, each, inputs) for name, each in ours.items()}
+    first_calls = {name: seconds(call) for name, call in calls.items()}
+    calls["eager"] = functools.partial(classify, eager, inputs)
+    # In turns, so that whatever else the machine does slows all alike.
+    laps = [{name: seconds(call) for name, call in calls.items()} for _ in range(LAPS)]
+    times = {name: statistics.median(lap[name] for lap in laps) for name in calls}
+    expected = calls["eager"]()
 
     print()
-    for sentence, chances in zip(sentences, logits.softmax(-1), strict=True):
+    for sentence, chances in zip(sentences, calls["the device"]().softmax(-1), strict=True):
         print(f"  {model.config.id2label[int(chances.argmax())]}  {chances.max():6.1%}  {sentence}")
-    print(f"\nexecutor            {torch_ort.executor()}")
-    print(f"largest difference  {(logits - classify(eager, inputs)).abs().max():.1e} in the logits")
-    print(f"eager on {eager.device.type:<11}{eager_time * 1e3:.1f} ms (median of {LAPS} calls)")
-    print(f"ort                 {lazy_time * 1e3:.1f} ms (the first call took {first_call:.2f} s)")
-    print(f"graphs per call     {stats['graphs_run']}, from {stats['ops_recorded']} ops")
-    print(f"tuned graphs        {tuned}, {tuning}")
-    print(f"fallbacks           {sum(stats['fallbacks'].values())}")
+    print(f"\nexecutor    {torch_ort.executor()}, with {tuning(eager.device)}")
+    print(
+        f"eager       {times['eager'] * 1e3:.1f} ms on {eager.device.type} (median of {LAPS} calls)"
+    )
+    for name, first_call in first_calls.items():
+        torch_ort.reset_stats()
+        difference = (calls[name]() - expected).abs().max()
+        stats = torch_ort.stats()
+        gain, fallbacks = times["eager"] / times[name], sum(stats["fallbacks"].values())
+        print(f"{name:<12}{times[name] * 1e3:.1f} ms, {gain:.2f} times eager's speed")
+        print(f"  first call {first_call:.2f} s, largest difference in the logits {difference:.1e}")
+        print(f"  graphs per call {stats['graphs_run']}, fallbacks {fallbacks}")
 
 
 if __name__ == "__main__":

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 import torch
 
 from torch_ort._claim import claim as _claim
-from torch_ort._claim import claim_as_accelerator as _claim_as_accelerator
 from torch_ort._explain import Report, explain
 from torch_ort._export import export
 from torch_ort._integrations import hf_accelerate as _hf_accelerate
-from torch_ort._integrations import hf_trainer as _hf_trainer
 from torch_ort._memory_profile import profile_memory
 from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
@@ -69,18 +67,23 @@ class Stats(TypedDict):
     library_calls: int
     library_bytes: int
     library_flops: int
+    copied_bytes: int
     fallbacks: dict[str, int]
 
 
 def device(index: int = 0) -> torch.device:
     """Returns `ort:index`, and claims the name as `import torch_ort.eager` does."""
-    _claim_as_accelerator()
+    _claim()
     _ops.executor(index)  # rejects an index that no device has
     return torch.device("ort", index)
 
 
 def set_device(index: int, executor: str, options: Mapping[str, object] | None = None) -> None:
-    """Binds `ort:index`, before its first use, to an executor, such as "cuda" or "cpu"."""
+    """Binds `ort:index`, before its first use, to an executor, such as "cuda" or "cpu".
+
+    It claims the device, as `device()` does.
+    """
+    _claim()
     _find_provider_plugins()
     _ops.set_device(index, executor, {name: str(value) for name, value in (options or {}).items()})
 
@@ -124,8 +127,4 @@ def reset_stats() -> None:
     _ops.reset_stats()
 
 
-_hf_accelerate.register()
-_hf_trainer.register()
-# Where there is a GPU, a claim would break backward() on CUDA tensors, so it has to be asked for.
-if not torch.cuda.is_available():
-    _claim()
+_hf_accelerate.offer_compile_backend()

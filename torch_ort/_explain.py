@@ -8,9 +8,9 @@ from pathlib import Path
 from types import FrameType
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._native import ops
+from torch_ort._private import without_dispatch_modes
 
 _ROLES = "input", "intermediate", "output"
 _LIBRARIES = tuple(
@@ -121,5 +121,5 @@ def explain() -> Iterator[Report]:
     try:
         yield report
     finally:
-        with _disable_current_modes():
+        with without_dispatch_modes():
             _fill(report, started)

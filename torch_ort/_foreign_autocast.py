@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._C import DispatchKey, DispatchKeySet, _ExcludeDispatchKeyGuard
-from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ort._native import ops
+from torch_ort._private import (
+    OpOverload,
+    TorchDispatchMode,
+    schema_of,
+    tree_leaves,
+    tree_map_only,
+    without_device_autocast,
+    without_dispatch_modes,
+)
 
 Dtypes = tuple[torch.dtype, ...]
-_AUTOCAST = DispatchKeySet(DispatchKey.AutocastPrivateUse1)  # type: ignore[attr-defined]
 _libraries: dict[str, torch.library.Library] = {}
 
 
@@ -58,13 +62,13 @@ class _Probe(TorchDispatchMode):
         self.seen = tuple(x.dtype for x in tensors)
         mark = tensors[0].new_empty(0, dtype=self.MARK)
         kinds = {"Tensor": mark, "Optional[Tensor]": mark, "List[Tensor]": [], "bool": False}
-        results = tuple(kinds.get(str(each.type), 0) for each in func._schema.returns)
+        results = tuple(kinds.get(str(each.type), 0) for each in schema_of(func).returns)
         return results[0] if len(results) == 1 else results or None
 
 
 def _observe(op: OpOverload, call: Any, native: str, dtype: torch.dtype) -> _Casts:
     """Runs the library's own rule on tensors without elements."""
-    with _disable_current_modes(), torch.no_grad(), torch.autocast(native, dtype):
+    with without_dispatch_modes(), torch.no_grad(), torch.autocast(native, dtype):
         args, kwargs = tree_map_only(
             torch.Tensor, lambda x: torch.empty((0,) * x.dim(), dtype=x.dtype, device=native), call
         )
@@ -78,9 +82,9 @@ def _autocast(op: OpOverload, known: dict[Any, _Casts], *args: Any, **kwargs: An
     index = next((x.device.index for x in tensors if x.device.type == "ort"), 0)
     dtype = torch.get_autocast_dtype("ort")
     key = (index, dtype, *(x.dtype for x in tensors))
-    with _ExcludeDispatchKeyGuard(_AUTOCAST):
+    with without_device_autocast():
         if key not in known:
-            with _disable_current_modes():
+            with without_dispatch_modes():
                 native = ops.memory_device(index).type
             known[key] = _observe(op, (args, kwargs), native, dtype)
         args, kwargs = _cast((args, kwargs), known[key].arguments)

@@ -19,8 +19,7 @@ class _Call:
 
     def run(self, call: Any, tensors: list[torch.Tensor]) -> Any:
         # These take seconds to import.
-        from torch._functorch.aot_autograd import aot_function
-
+        from torch_ort._private import aot_function
         from torch_ort.compiler import Compiler, check_cuda_autograd
 
         if self._compiled is not None:
@@ -48,6 +47,11 @@ def _state_of(_call_id: int) -> _Call:
 @functools.cache
 def register_ort_as_torch_jit_executor() -> None:
     """From now on, TorchScript runs the supported parts of its graphs as `ort::graph` nodes."""
+    if not hasattr(torch.jit, "script"):
+        raise RuntimeError(
+            f"PyTorch {torch.__version__} has no TorchScript (torch.jit.script), so there is no "
+            'executor to register. Use torch.compile(model, backend="ort") instead.'
+        )
 
     def run_script(call: Any, tensors: list[torch.Tensor]) -> list[torch.Tensor]:
         return list(_state_of(call.id()).run(call, tensors))

@@ -11,9 +11,9 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils._pytree import tree_leaves
 
 from torch_ort._native import ops
+from torch_ort._private import tree_leaves
 
 
 def _outside_dynamo(hook: Callable[..., None]) -> Callable[..., None]:

@@ -7,10 +7,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
-from torch._guards import TracingContext
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from torch_ort._fx import backward, intermediates, recomputing
 from torch_ort._fx.attention import unify_attention
@@ -20,6 +16,14 @@ from torch_ort._fx.masks import simplify_masks
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
 from torch_ort._native import find_provider_plugins, ops, traits_on
+from torch_ort._private import (
+    aot_autograd,
+    aot_config,
+    dynamo_config,
+    is_traceable_wrapper_subclass,
+    keep_saved_tensors,
+    make_boxed_func,
+)
 
 OPTIONS = ("executor", "freeze")
 # Whether each of PyTorch's modes lets a GPU replay graphs. No mode has anything to tune.
@@ -52,13 +56,6 @@ def check_memory(executor: str, module: fx.GraphModule, inputs: Sequence[Any]) -
     has_data = any(isinstance(x, torch.Tensor) and x.dim() > 0 for x in inputs)
     if executor == "cuda" and is_all_on_cpu and has_data:
         raise ValueError("the executor 'cuda' cannot run a graph whose tensors are in cpu memory")
-
-
-def keep_saved_tensors() -> None:
-    """AOTAutograd takes a backward graph to overwrite them, and so refuses to run it twice."""
-    context = TracingContext.try_get()
-    if context is not None and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
-        context.fw_metadata.bw_donated_idxs.clear()
 
 
 def without_replays(function: Function) -> Function:
@@ -137,14 +134,14 @@ class Compiler:
         # These read the backward graph or its arguments as AOTAutograd made them.
         needs_zeros = (
             ops.is_checking()
-            or torch._dynamo.config.compiled_autograd
+            or dynamo_config.compiled_autograd
             or any(
                 is_traceable_wrapper_subclass(node.meta.get("example_value"))
                 for node in module.graph.nodes
             )
         )
         # As PyTorch advises, backward() is taken to be called outside autocast.
-        with torch._functorch.config.patch(backward_pass_autocast="off"):
+        with aot_config.patch(backward_pass_autocast="off"):
             compiled = aot_autograd(**settings, partition_fn=split)(module, inputs)
         if prunable and not needs_zeros:
             compiled = backward.passing_none(compiled)

@@ -4,6 +4,6 @@ From then on `backward()` fails on plain CUDA tensors in this process, because a
 kind of accelerator.
 """
 
-from torch_ort._claim import claim_as_accelerator
+from torch_ort._claim import claim
 
-claim_as_accelerator()
+claim()

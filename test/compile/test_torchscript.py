@@ -3,10 +3,14 @@ import torch
 from support import count, run_python
 from torch.testing import assert_close
 
+import torch_ort
+
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.torch.jit"),
-    pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"),
+    pytest.mark.every_version,
 ]
+HAS_TORCHSCRIPT = hasattr(torch.jit, "script")
+needs_torchscript = pytest.mark.skipif(not HAS_TORCHSCRIPT, reason="PyTorch has no TorchScript")
 
 # Registration lasts as long as the process, so each of these has its own.
 PRELUDE = """
@@ -45,6 +49,7 @@ def run_with_executor(program, tmp_path):
     assert run_python(f"import runpy; runpy.run_path({str(script)!r}); print('ok')") == "ok\n"
 
 
+@needs_torchscript
 def test_an_elementwise_function_runs_as_a_graph(tmp_path):
     program = """
 def function(a, b):
@@ -61,6 +66,7 @@ check(function, torch.jit.trace(function, (torch.ones(4, 5), torch.ones(5))), ma
     run_with_executor(program, tmp_path)
 
 
+@needs_torchscript
 def test_a_cnn_runs_as_graphs(tmp_path):
     program = """
 model = nn.Sequential(
@@ -84,6 +90,7 @@ assert torch_ort.stats()["graphs_run"] == 1
     run_with_executor(program, tmp_path)
 
 
+@needs_torchscript
 def test_the_rest_stays_in_torchscript(tmp_path):
     program = """
 def function(a, b):
@@ -99,6 +106,7 @@ assert "aten::linalg_matrix_exp" in graph and "aten::add_" in graph
     run_with_executor(program, tmp_path)
 
 
+@needs_torchscript
 def test_a_scripted_module_runs_on_ort_tensors_without_it(device):
     model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GELU(), torch.nn.Linear(4, 2))
     x = torch.randn(3, 4)
@@ -110,3 +118,9 @@ def test_a_scripted_module_runs_on_ort_tensors_without_it(device):
         actual = torch.autograd.grad(y.sum(), list(scripted.parameters()))
         assert_close([each.cpu() for each in (y, *actual)], [expected, *gradients])
     assert count("fallbacks") == {}
+
+
+def test_a_pytorch_without_torchscript_is_named(monkeypatch):
+    monkeypatch.delattr(torch.jit, "script", raising=False)
+    with pytest.raises(RuntimeError, match=r"PyTorch 2\.\S+ has no TorchScript"):
+        torch_ort.register_ort_as_torch_jit_executor()

@@ -82,6 +82,8 @@ def test_a_gradient_graph_refuses_that(path):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.every_version
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="PyTorch has no TorchScript")
 @pytest.mark.parametrize("is_nested", [False, True])
 @pytest.mark.parametrize("how", ["trace", "script", "load"])
 def test_torchscript(path, how, is_nested):

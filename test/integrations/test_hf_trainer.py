@@ -125,7 +125,8 @@ def test_accelerate_prepares_for_the_device(current):
     [
         ("import torch_ort", "", {}, "cpu"),
         ("", "model.compile(backend='ort')", {}, "cpu"),
-        ("import torch_ort", "", {"ACCELERATE_TORCH_DEVICE": "ort"}, "ort"),
+        ("import torch_ort.eager", "", {"ACCELERATE_TORCH_DEVICE": "cpu"}, "cpu"),
+        ("import torch_ort; torch_ort.device()", "", {}, "ort"),
         ("", "import torch_ort.eager", {}, "ort"),
     ],
 )
@@ -140,10 +141,10 @@ def test_only_asking_for_it_moves_a_script_to_the_device(
         model = tiny()
         {then}
         losses = fine_tune(model, os.environ["FOLDER"])
-        print(model.device.type, model.to("ort").device.type, *losses)
+        print(model.device.type, *losses)
     """
     places = {"TESTS": str(Path(__file__).parents[1]), "FOLDER": str(tmp_path)}
     output = run_python(program, CUDA_VISIBLE_DEVICES="", **places, **environment)
-    chosen, named, *losses = output.splitlines()[-1].split()
-    assert (chosen, named) == (device, "ort")
+    chosen, *losses = output.splitlines()[-1].split()
+    assert chosen == device
     assert list(map(float, losses)) == pytest.approx(expected, abs=1e-4)

@@ -1,5 +1,5 @@
 import copy
-import pickle
+from pathlib import Path
 
 import onnx
 import onnxruntime
@@ -376,6 +376,13 @@ def test_the_options_have_defaults_and_torchruns(monkeypatch):
     assert (ranks.world_rank, ranks.world_size, ranks.local_rank) == (3, 4, 1)
 
 
-def test_options_that_an_earlier_release_pickled_still_load():
-    loaded = pickle.loads(b"ctorch_ort.training._options\nORTTrainerOptions\n.")
-    assert loaded is torch_ort.training.ORTTrainerOptions
+def test_objects_that_were_stored_under_their_old_modules_open():
+    """f689e51 had these classes directly in torch_ort.training, and wrote the file."""
+    stored = torch.load(Path(__file__).parents[1] / "data/flat_modules.pt", weights_only=False)
+    options, info = stored["options"], stored["info"]
+    assert type(options) is torch_ort.training.ORTTrainerOptions
+    assert (options.batch.gradient_accumulation_steps, options.utils.grad_norm_clip) == (3, False)
+    assert type(info) is torch_ort.training.TrainStepInfo
+    assert (info.step, info.optimizer_config.lr) == (7, 0.25)
+    assert stored["configuration"].initializer_names == ["w"]
+    assert stored["graph_info"].initializer_grad_names_to_train == ["w_grad"]

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_ort._fx.expansions import expansions
 from torch_ort._fx.markers import onnx_node, template
 from torch_ort._fx.refusals import refusal
 from torch_ort._fx.segment import example_of, tensors_of
+from torch_ort._private import tree_leaves, tree_map
 
 aten = torch.ops.aten
 
@@ -229,6 +229,7 @@ def in_real_numbers(
     if not any(x.is_complex() for node in graph.nodes for x in tensors_of(node)):
         return inputs, outputs
     graph.eliminate_dead_code()
+    assert graph.owning_module is not None
     interpreter = _InParts(graph.owning_module)
     interpreter.extra_traceback = False
     with torch.fx.traceback.preserve_node_meta():

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from torch_ort._fx.markers import onnx_node, template
+from torch_ort._private import tree_flatten, tree_unflatten
 
 
 def _as_tensor(x: Any) -> Tensor:

@@ -1,83 +1,104 @@
-"""Watches what traced code asks about dynamic sizes.
+"""Records the branches that traced code takes on dynamic sizes.
 
-PyTorch takes every dynamic size to be 2 or more, and answers `n == 1` without leaving a guard.
+PyTorch takes every dynamic size to be 2 or more, and answers `n == 1` without leaving a guard. Its
+own functions ask that all the time, to choose among equal formulas for broadcasting and layouts. So
+a question is recorded unless one of those is running.
 """
 
+import contextlib
 import itertools
-import sys
-from collections.abc import Collection
-from pathlib import Path
-from types import FrameType
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
+from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from torch_ort._explain import is_library, user_line
+from torch_ort._explain import user_line
+from torch_ort._fx.assumptions import Shapes
+from torch_ort._private import (
+    FakeTensorMode,
+    HigherOrderOperator,
+    op_name,
+    static_value,
+    tree_leaves,
+)
 
-_MESSENGERS = {"sym_node.py", "symbolic_shapes.py", "recording.py"}
-_CONVERSIONS = {"__bool__", "__int__", "__index__", "__float__"}
-# In PyTorch and in this package, these decide the shape of a result. Other functions there choose
-# among equal formulas, as they do for broadcasting and layouts.
-_SHAPING = {"slice_forward", "_compute_slice_index", "chunk", "split"}
-_SHAPING |= {"squeeze_dynamic", "attend_dynamic"}
+aten = torch.ops.aten
+
+# The functions whose questions decide the sizes of their results, with the position of their `dim`.
+_CUTS: dict[Any, int] = {
+    aten.slice.Tensor: 1,
+    **dict.fromkeys((aten.split.Tensor, torch.split, Tensor.split), 2),
+    **dict.fromkeys((aten.chunk.default, torch.chunk, Tensor.chunk), 2),
+    **dict.fromkeys((aten.unsafe_split.Tensor, torch.unsafe_split, Tensor.unsafe_split), 2),
+    **dict.fromkeys((aten.unsafe_chunk.default, torch.unsafe_chunk, Tensor.unsafe_chunk), 2),
+}
 
 
 class DependsOnSize(Exception):
     """The answer for a size of 1 cannot be given without knowing other sizes."""
 
 
-def _picks_a_kernel(frame: FrameType) -> bool:
-    """Transformers asks in each layer whether there is one query. Unless that decides on a causal
-    mask, both answers give the same values, and a second trace would only double the time."""
-    if frame.f_globals.get("__name__") != "transformers.integrations.sdpa_attention":
+def cuts_dynamic_axis(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    if func not in _CUTS:
         return False
-    variables = frame.f_locals
-    return variables.get("attention_mask") is not None or variables.get("is_causal") is False
+    dim = args[_CUTS[func]] if len(args) > _CUTS[func] else kwargs.get("dim", 0)
+    given = tree_leaves((args, kwargs))
+    sizes = [x.size(dim) if isinstance(x, Tensor) and x.dim() else x for x in given]
+    return any(isinstance(size, torch.SymInt) for size in sizes)
 
 
-def _asker() -> FrameType:
-    frame = sys._getframe(2)
-    while frame.f_back is not None:
-        code = frame.f_code
-        is_conversion = code.co_name in _CONVERSIONS and code.co_filename == torch.__file__
-        if not is_conversion and Path(code.co_filename).name not in _MESSENGERS:
-            break
-        frame = frame.f_back
-    return frame
+def may_run_user_code(func: Any) -> bool:
+    """Whether a call that a function mode intercepts may reach code outside PyTorch."""
+    if name := op_name(getattr(func, "overloadpacket", func)):
+        return not name.startswith("aten::")
+    package = (getattr(func, "__module__", None) or "torch").partition(".")[0]
+    differentiates = func in (torch.autograd.grad, torch.autograd.backward, Tensor.backward)
+    return package != "torch" or differentiates or isinstance(func, HigherOrderOperator)
 
 
-def _is_deliberate(frame: FrameType) -> bool:
-    return frame.f_code.co_name in _SHAPING or not (is_library(frame) or _picks_a_kernel(frame))
+class _FakeMode(FakeTensorMode):
+    """Sees the cuts that other ops are made of, too."""
+
+    shape_env: "Decisions"
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with self.shape_env.recording(cuts_dynamic_axis(func, args, kwargs or {})):
+            return super().__torch_dispatch__(func, types, args, kwargs or {})
 
 
-class Decisions(ShapeEnv):
+class Decisions(Shapes):
     def __init__(self, as_one: Collection[str] = ()) -> None:
         """Questions about the symbols in `as_one` get the answers for a size of 1."""
-        super().__init__(duck_shape=False)
+        super().__init__()
         self._as_one = as_one
+        self._is_recording = False
         self.asked_if_one: set[str] = set()
         self.assumed: dict[Any, None] = {}
         self.fixed_at: dict[str, str] = {}  # the line that made each symbol a number
 
-    def evaluate_sym_node(
-        self, sym_node: Any, size_oblivious: bool = False, fallback_value: bool | None = None
-    ) -> Any:
-        term, asker = sym_node.expr, _asker()
+    def fake_mode(self, kind: type[FakeTensorMode] = _FakeMode) -> Any:
+        return super().fake_mode(kind)
+
+    @contextlib.contextmanager
+    def recording(self, is_on: bool = True) -> Iterator[None]:
+        before, self._is_recording = self._is_recording, is_on
+        try:
+            yield
+        finally:
+            self._is_recording = before
+
+    def evaluate_sym_node(self, sym_node: Any, *arguments: Any, **keywords: Any) -> Any:
+        term = sym_node.expr
         is_question = sym_node.pytype is bool and term.free_symbols
-        is_watched = is_question and not free_unbacked_symbols(term) and _is_deliberate(asker)
-        usual = self._maybe_evaluate_static(term) if is_watched else None
+        is_recorded = self._is_recording and is_question and not free_unbacked_symbols(term)
+        usual = static_value(self, term) if is_recorded else None
         if usual is not None:
             return self._answer_for_ones(term, usual)
-        count, ranges = len(self.guards), dict(self.var_to_range)
-        answer = super().evaluate_sym_node(sym_node, size_oblivious, fallback_value)
-        # A new guard names this method as its place. One that narrowed a range keeps it, and so is
-        # checked: it may answer later questions.
-        if len(self.guards) > count and ranges == self.var_to_range:
-            place: Any = f"{asker.f_code.co_filename} in {asker.f_code.co_name}"
-            self.guards[count:] = [each._replace(sloc=place) for each in self.guards[count:]]
-        if is_watched:
+        answer = super().evaluate_sym_node(sym_node, *arguments, **keywords)
+        if is_recorded:
             self.assumed[term if answer else sympy.Not(term)] = None
         for symbol in term.free_symbols & self.replacements.keys():
             self.fixed_at.setdefault(symbol.name, user_line())
@@ -96,4 +117,4 @@ class Decisions(ShapeEnv):
 
     def _for_ones(self, term: Any, ones: Collection[sympy.Symbol]) -> Any:
         rest = term.xreplace(dict.fromkeys(ones, sympy.S.One))
-        return self._maybe_evaluate_static(rest) if rest.free_symbols else rest
+        return static_value(self, rest) if rest.free_symbols else rest

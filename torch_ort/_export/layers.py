@@ -11,10 +11,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._prims_common import suggest_memory_format
-from torch._subclasses.functional_tensor import FunctionalTensor
 
 from torch_ort._fx.markers import onnx_node, template
+from torch_ort._private import FunctionalTensor, check, suggest_memory_format
 
 
 def are_plain(*tensors: Any) -> bool:
@@ -32,7 +31,7 @@ def _matmul(input: Tensor, other: Tensor, **options: Any) -> Any:
     if options or not are_plain(input, other) or min(input.dim(), other.dim()) < 2:
         return NotImplemented
     a, b = input.shape, other.shape
-    torch._check(a[-1] == b[-2], lambda: f"shapes {[*a]} and {[*b]} cannot be multiplied")
+    check(a[-1] == b[-2], lambda: f"shapes {[*a]} and {[*b]} cannot be multiplied")
     shape = [*torch.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1]]
     return onnx_node("MatMul", [input, other], [template(shape)])[0]
 

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from torch_ort._integrations import caches
+from torch_ort._private import container_kind
 
 Path = tuple[str, ...]
 # What these hold is part of the code, and no value that is passed.
@@ -56,7 +56,7 @@ def _attributes(x: Any) -> dict[str, Any]:
 def _parts(x: Any) -> _Parts | None:
     if isinstance(x, (Tensor, *_CODE, *_NUMBERS)):
         return None
-    if (kind := pytree.SUPPORTED_NODES.get(pytree._get_node_type(x))) is not None:
+    if (kind := container_kind(x)) is not None:
         children, context = kind.flatten_fn(x)
         keyed = kind.flatten_with_keys_fn
         keys = [_key(key) for key, _ in keyed(x)[0]] if keyed else map(str, range(len(children)))

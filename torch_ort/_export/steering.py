@@ -1,6 +1,7 @@
 """What export does with each call of a PyTorch function while it traces."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
@@ -8,17 +9,26 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._C._functorch import is_functorch_wrapped_tensor
-from torch.nn.utils.stateless import _reparametrize_module
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_map_only
 
 from torch_ort._explain import user_line
 from torch_ort._export import control_flow, detection
+from torch_ort._export.decisions import Decisions, cuts_dynamic_axis, may_run_user_code
 from torch_ort._export.layers import LAYERS
 from torch_ort._fx.attention import multi_head_attention
 from torch_ort._fx.markers import onnx_node
 from torch_ort._fx.steering import Steering
+from torch_ort._integrations import hf_attention
+from torch_ort._private import (
+    DisableTorchFunction,
+    is_functionalizing,
+    is_transformed,
+    module_of,
+    op_name,
+    pack_padded_sequence,
+    tree_map_only,
+    without_dispatch_modes,
+    write_count,
+)
 from torch_ort._writing.graph import Stored
 
 _CPU = torch.device("cpu")
@@ -40,19 +50,21 @@ _DROPOUTS: dict[Any, tuple[str, ...]] = {
 }
 
 
-def squeeze_dynamic(input: Tensor, dim: Any = None) -> Any:
-    """Asks aloud whether a size is 1, so that `decisions.py` hears it."""
+def _squeeze(decisions: Decisions, input: Tensor, dim: Any = None) -> Any:
+    """Evaluates `size == 1`, so that decisions.py records the branch."""
     axes = range(input.dim()) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
-    for axis in axes if input.dim() else ():
-        if not isinstance(input.size(axis), int) and input.size(axis) == 1:
+    sizes = [input.size(axis) for axis in axes] if input.dim() else []
+    with decisions.recording():
+        if any(not isinstance(size, int) and size == 1 for size in sizes):
             raise ValueError("a dynamic axis cannot be squeezed")
     return NotImplemented
 
 
-def attend_dynamic(*args: Any, **kwargs: Any) -> Tensor:
+def _attend(decisions: Decisions, /, *args: Any, **kwargs: Any) -> Tensor:
     """`is_causal=length > 1 and ...` can be symbolic, which PyTorch's parser refuses."""
     if isinstance(kwargs.get("is_causal"), torch.SymBool):
-        kwargs["is_causal"] = bool(kwargs["is_causal"])
+        with decisions.recording():
+            kwargs["is_causal"] = bool(kwargs["is_causal"])
     return _ATTENTION(*args, **kwargs)
 
 
@@ -70,15 +82,26 @@ def _drops(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return bool(names) and all(given.get(name) for name in names)
 
 
+class _Caller(torch.nn.Module):
+    """A module that has another's state, and calls a function."""
+
+    def __init__(self, owner: torch.nn.Module, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self.owner, self.forward = owner, function
+
+
 class ExportSteering(Steering):
     """Each real tensor that the code touches is traced as a stand-in, and is never copied."""
 
-    def __init__(self, module: torch.nn.Module, opset: int) -> None:
+    def __init__(self, module: torch.nn.Module, opset: int, decisions: Decisions) -> None:
         super().__init__()
+        self._decisions = decisions
         self._replacements = {
             **LAYERS,
-            **dict.fromkeys((torch.squeeze, Tensor.squeeze), squeeze_dynamic),
-            torch._pack_padded_sequence: _refuse_packing,
+            **dict.fromkeys(
+                (torch.squeeze, Tensor.squeeze), functools.partial(_squeeze, decisions)
+            ),
+            pack_padded_sequence: _refuse_packing,
             Tensor.cuda: lambda x, *_, **__: x,
             # By name, since torchvision need not be installed.
             "torchvision::nms": detection.nms,
@@ -98,26 +121,28 @@ class ExportSteering(Steering):
     def tracing(self) -> Iterator[None]:
         with (
             super().tracing(),
-            mock.patch.object(F, _ATTENTION.__name__, attend_dynamic),
+            mock.patch.object(F, _ATTENTION.__name__, functools.partial(_attend, self._decisions)),
             mock.patch.object(
                 torch.ScriptMethod, "__call__", lambda *x, **y: self._script(*x, **y)
             ),
             detection.without_branches(),
+            hf_attention.without_kernel_choices(lambda: self._decisions.recording(False)),
+            self._decisions.recording(),
         ):
             yield
 
     def _script(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """TorchScript reads its weights in C++, so they are swapped for their stand-ins."""
-        owner = torch.jit._recursive.wrap_cpp_module(method.owner)
-        state = {name: self.current(x) for name, x in owner.state_dict(keep_vars=True).items()}
+        caller = _Caller(module_of(method), functools.partial(_CALL_SCRIPT, method))
+        state = {name: self.current(x) for name, x in caller.state_dict(keep_vars=True).items()}
         args, kwargs = tree_map_only(Tensor, self.current, (args, kwargs))
         with (
-            _reparametrize_module(owner, state),
+            self._decisions.recording(False),  # TorchScript cannot compute with a dynamic size
             torch.jit.optimized_execution(False),
-            # With these set, PyTorch calls the method's Python source, and passes `self` twice.
-            mock.patch.multiple(torch.compiler, _is_compiling_flag=False, _is_exporting_flag=False),
+            # While exporting, PyTorch calls the method's Python source, and passes `self` twice.
+            mock.patch.object(torch.compiler, "is_exporting", lambda: False),
         ):
-            return _CALL_SCRIPT(method, *args, **kwargs)
+            return torch.func.functional_call(caller, state, args, kwargs, tie_weights=False)
 
     def updated(self) -> list[Tensor]:
         """The real tensors that the code may write to when it is not traced. A batch norm leaves
@@ -126,7 +151,7 @@ class ExportSteering(Steering):
         return [
             self._indices[key][1]
             for key, x in stand_ins
-            if x._version or x.dim() == 1 or id(x) in self._successors
+            if write_count(x) or x.dim() == 1 or id(x) in self._successors
         ]
 
     def forget_updates(self) -> None:
@@ -139,7 +164,7 @@ class ExportSteering(Steering):
             raise ValueError(f"the lazy module at {user_line()} has no weights yet; call it first")
         if type(x) not in (Tensor, torch.nn.Parameter) or x.layout != torch.strided:
             return x
-        if is_functorch_wrapped_tensor(x) or torch._is_functional_tensor(x):
+        if is_transformed(x):
             raise NotImplementedError(
                 f"the code at {user_line()} uses torch.func, which cannot be exported"
             )
@@ -148,7 +173,7 @@ class ExportSteering(Steering):
         return self._stand_ins[id(x)]
 
     def _stand_in(self, x: Tensor) -> Tensor:
-        with _disable_current_modes(), torch._C.DisableTorchFunction():
+        with without_dispatch_modes(), DisableTorchFunction():
             data = torch.view_as_real(x.detach().resolve_conj()) if x.is_complex() else x.detach()
         if id(x) not in self._indices:
             self._indices[id(x)] = len(self.stored), x  # which keeps its id from being reused
@@ -163,6 +188,13 @@ class ExportSteering(Steering):
         [traced] = onnx_node("Stored", [], [like], index=self._indices[id(x)][0])
         return torch.view_as_complex(traced) if x.is_complex() else traced
 
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_ours = (op_name(func) or func) in self._replacements
+        with self._decisions.recording(
+            is_functionalizing() and not is_ours and may_run_user_code(func)
+        ):
+            return super().__torch_function__(func, types, args, kwargs)
+
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._may_drop and _drops(func, args, kwargs):
             raise ValueError(
@@ -170,7 +202,7 @@ class ExportSteering(Steering):
                 "call eval() on the module first"
             )
         if func in _READS and (real := self._unchanged(args[0])) is not None:
-            with _disable_current_modes(), torch._C.DisableTorchFunction():
+            with without_dispatch_modes(), DisableTorchFunction():
                 return func(real)
         if isinstance(kwargs.get("device"), str) and kwargs["device"] != "meta":
             kwargs["device"] = _CPU
@@ -179,14 +211,17 @@ class ExportSteering(Steering):
         if whole := self._nested(func):
             with self:
                 return whole(*args, **kwargs)
-        layer = self._replacements.get(getattr(func, "_qualified_op_name", func))
+        if cuts_dynamic_axis(func, args, kwargs):
+            with self._decisions.recording():
+                return super().call(func, args, kwargs)
+        layer = self._replacements.get(op_name(func) or func)
         result = layer(*args, **kwargs) if layer else NotImplemented
         return super().call(func, args, kwargs) if result is NotImplemented else result
 
     def _unchanged(self, traced: Tensor) -> Tensor | None:
         """The real tensor that this one stands for, unless the code has written to it."""
         for key, stand_in in self._stand_ins.items():
-            if stand_in is traced and traced._version == 0:
+            if stand_in is traced and write_count(traced) == 0:
                 return self._indices[key][1]
         return None
 

@@ -8,7 +8,6 @@ from typing import Any
 import sympy
 import torch
 from torch import Tensor, fx
-from torch._subclasses.fake_tensor import DataDependentOutputException, DynamicOutputShapeException
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from torch_ort._explain import line_that_raised
@@ -21,6 +20,11 @@ from torch_ort._export.steering import ExportSteering
 from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.tracing import Tracer, attributes_restored
+from torch_ort._private import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    first_expression,
+)
 from torch_ort._writing.graph import Stored
 
 # A dynamic axis: its name, and its size in the example.
@@ -79,7 +83,8 @@ class _Tracing:
 
     def run(self, as_one: Collection[str] = (), apart: Collection[str] = ()) -> Trace:
         """With the symbols in `as_one` said to be 1, and a branch for each of `apart` being 1."""
-        decisions, steering = Decisions(as_one), ExportSteering(self._call.module, self._opset)
+        decisions = Decisions(as_one)
+        steering = ExportSteering(self._call.module, self._opset, decisions)
         tracer = Tracer(decisions, steering)
         sizes = {axis: tracer.size(str(axis), hint) for axis, hint in self._hints.items()}
         symbols = {axis: size.node.expr for axis, size in sizes.items()}
@@ -96,7 +101,7 @@ class _Tracing:
             inputs, outputs = in_real_numbers(inputs, outputs)
         for (name, _), size in sizes.items():
             if size.node.expr.is_number:
-                place = decisions.fixed_at.get(size.node._expr.name)
+                place = decisions.fixed_at.get(first_expression(size).name)
                 raise ValueError(
                     f"the axis '{name}' cannot be dynamic: the model needs {size} there"
                     + (f", at {place}" if place else "")

@@ -4,19 +4,52 @@ A trace takes one side of each branch on a size: in the user's code, and in ops 
 may reach past the end. PyTorch notes each as a guard.
 """
 
-import re
+import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy import functions
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from torch_ort._private import FakeTensorMode, is_choosing_strides, size_functions
 
 # Layouts and broadcasting ask these of nearly every size, and give the same values either way.
 _ABOUT_0_AND_1 = {("!=", 0), ("!=", 1), (">", 0), (">", 1), (">=", 1), (">=", 2)}
-_REMAINDERS = sympy.Mod, functions.Mod, functions.PythonMod
-# The places in PyTorch whose branches choose only strides, or one of two equal formulas.
-_HARMLESS_PLACES = re.compile(r" in (div_rtn|_reshape_view_helper)|_prims_common")
+_REMAINDERS = sympy.Mod, size_functions.Mod, size_functions.PythonMod
+
+
+class _Guards(list[Any]):
+    """A list that knows which of its guards only chose strides."""
+
+    def __init__(self, shapes: ShapeEnv) -> None:
+        self._shapes = shapes
+        self.harmless: set[int] = set()
+
+    def append(self, guard: Any) -> None:
+        if is_choosing_strides(self._shapes, inspect.currentframe()):
+            self.harmless.add(len(self))
+        super().append(guard)
+
+
+class Shapes(ShapeEnv):
+    """The symbolic sizes of one trace."""
+
+    guards: _Guards
+
+    def __init__(self) -> None:
+        super().__init__(duck_shape=False)
+        self.guards = _Guards(self)
+
+    def fake_mode(self, kind: type[FakeTensorMode] = FakeTensorMode) -> Any:
+        return kind(shape_env=self, allow_non_fake_inputs=True)
+
+    def evaluate_sym_node(self, *arguments: Any, **keywords: Any) -> Any:
+        count, ranges = len(self.guards), dict(self.var_to_range)
+        answer = super().evaluate_sym_node(*arguments, **keywords)
+        if ranges != self.var_to_range:  # a guard that narrows a range may answer later questions
+            self.guards.harmless.difference_update(range(count, len(self.guards)))
+        return answer
 
 
 def _matters(guard: Any) -> bool:
@@ -26,18 +59,18 @@ def _matters(guard: Any) -> bool:
         return guard is not sympy.true
     left, right = guard.canonical.args
     # A quotient is a size, even if it is that of a length that was padded by a remainder.
-    is_remainder = left.has(*_REMAINDERS) and not isinstance(left, functions.FloorDiv)
+    is_remainder = left.has(*_REMAINDERS) and not isinstance(left, size_functions.FloorDiv)
     return is_remainder or (guard.canonical.rel_op, right) not in _ABOUT_0_AND_1
 
 
 def assumptions_of(examples: Iterable[torch.Tensor]) -> list[Any]:
     """Those on the sizes of these inputs."""
     lengths: list[Any] = [size for x in examples for size in x.shape]
-    sizes = [size.node for size in lengths if isinstance(size, torch.SymInt)]
+    sizes: list[Any] = [size.node for size in lengths if isinstance(size, torch.SymInt)]
     if not sizes:
         return []
     shapes, known = sizes[0].shape_env, {x for size in sizes for x in size.expr.free_symbols}
-    noted = (each.expr for each in shapes.guards if not _HARMLESS_PLACES.search(str(each.sloc)))
+    noted = (each.expr for i, each in enumerate(shapes.guards) if i not in shapes.guards.harmless)
     guards = dict.fromkeys(map(shapes.replace, noted))
     return [guard for guard in guards if guard.free_symbols <= known and _matters(guard)]
 

@@ -15,13 +15,14 @@ from torch.autograd.function import BackwardCFunction
 
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols
+from torch_ort._private import base_of, is_tangent, next_sequence_number, sequence_number
 
 aten = torch.ops.aten
 
 
 def _tangents(module: fx.GraphModule) -> dict[int, fx.Node]:
     placeholders = module.graph.find_nodes(op="placeholder")
-    return {i: node for i, node in enumerate(placeholders) if node.name.startswith("tangents")}
+    return {i: node for i, node in enumerate(placeholders) if is_tangent(node)}
 
 
 def can_prune(module: fx.GraphModule) -> bool:
@@ -101,21 +102,17 @@ def pruning(
     return run
 
 
-def base_of(x: torch.Tensor) -> torch.Tensor:
-    """AOTAutograd makes the views among the outputs outside the graph."""
-    return x if x._base is None else x._base
-
-
 def passing_none(function: Callable[..., Sequence[Any]]) -> Callable[..., Sequence[Any]]:
     """Tells the autograd node that each call makes to pass None for missing gradients."""
 
     def run(*inputs: Any) -> Sequence[Any]:
-        first = torch.autograd._get_sequence_nr()
+        first = next_sequence_number()
         results = function(*inputs)
         for result in results:
             if isinstance(result, torch.Tensor) and result.requires_grad:
+                # AOTAutograd makes the views among the outputs outside the graph.
                 node: Any = base_of(result).grad_fn
-                if isinstance(node, BackwardCFunction) and node._sequence_nr() >= first:
+                if isinstance(node, BackwardCFunction) and sequence_number(node) >= first:
                     node.set_materialize_grads(False)
                     break
         return results

@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
 
 from torch_ort._fx.partition import partition
 from torch_ort._fx.segment import is_random
 from torch_ort._native import ops
+from torch_ort._private import OpOverload, tree_leaves, tree_map_only
 
 
 def _on_cpu(tree: Any) -> Any:

@@ -7,13 +7,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_map_only
 
 from torch_ort._fx.formulas import FORMULAS
 from torch_ort._fx.markers import onnx_node, template
 from torch_ort._fx.preparation import decompositions
+from torch_ort._private import OpOverload, check, tree_map_only
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
@@ -80,7 +79,7 @@ def _repeated_positions(repeats: Tensor, output_size: Any = None) -> Tensor:
     ends, total = repeats.cumsum(0), output_size
     if total is None:
         total = repeats.sum().item()
-        torch._check(total >= 0)
+        check(total >= 0)
     marks = torch.zeros(total + 1, dtype=torch.int64).index_add(0, ends, torch.ones_like(ends))
     return marks.cumsum(0).narrow(0, 0, total).to(repeats.dtype)
 

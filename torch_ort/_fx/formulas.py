@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
+
+from torch_ort._private import OpOverload
 
 aten = torch.ops.aten
 _MOST_INTEGERS = 1 << 24  # that a uniform number tells apart

@@ -14,7 +14,7 @@ import torch
 from torch import fx
 from torch.autograd.function import BackwardCFunction
 
-from torch_ort._fx.backward import base_of
+from torch_ort._private import base_of, has_gradient_hooks
 
 Function = Callable[..., Sequence[Any]]
 
@@ -52,7 +52,7 @@ def _check(
                 "use, and the gradient from that use stays inside the graph. Call retain_grad() "
                 "as soon as the tensor is made, or run this model uncompiled."
             )
-        if x is not None and x._backward_hooks:
+        if x is not None and has_gradient_hooks(x):
             warnings.warn(
                 "A tensor that a compiled graph made and went on to use has a hook, which does "
                 "not see the gradient from that use. Register it as soon as the tensor is made.",

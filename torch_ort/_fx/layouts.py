@@ -9,11 +9,14 @@ from typing import Any, NoReturn
 
 import torch
 from torch import fx
-from torch._dynamo.exc import SkipFrame
-from torch._guards import TracingContext
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._native import ops
+from torch_ort._private import (
+    clone_preserve_strides,
+    dynamo_errors,
+    traced_code,
+    without_dispatch_modes,
+)
 
 
 def _example(node: fx.Node) -> Any:
@@ -49,7 +52,7 @@ class _Rehearsal(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         value = super().run_node(node)
         if node.op == "placeholder" and isinstance(value, torch.Tensor):
-            return torch._prims_common.clone_preserve_strides(value)
+            return clone_preserve_strides(value)
         if node in self._wanted:
             self.results[node] = value, value.stride()
         return _hint(value)
@@ -64,9 +67,20 @@ def _laid_out(x: torch.Tensor, order: list[int]) -> torch.Tensor:
     return x.permute(order).contiguous().permute([order.index(axis) for axis in range(x.dim())])
 
 
+def _keeping_random_state(module: fx.GraphModule) -> Any:
+    """A context that puts back the generators of the CPU and of the graph's devices."""
+    devices = {
+        x.device
+        for x in map(_example, module.graph.nodes)
+        if isinstance(x, torch.Tensor) and x.device.type in ("cuda", "ort")
+    }
+    kind = next((device.type for device in devices), "cuda")
+    return torch.random.fork_rng(list(devices), device_type=kind)
+
+
 def _leave_to_pytorch(reason: str) -> NoReturn:
     ops.note_fallback("aten::as_strided")
-    raise SkipFrame(f"as_strided cannot be compiled here: {reason}")
+    raise dynamo_errors.SkipFrame(f"as_strided cannot be compiled here: {reason}")
 
 
 def pin_layouts(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
@@ -76,7 +90,7 @@ def pin_layouts(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         return
     rehearsal = _Rehearsal(module, made)
     try:
-        with _disable_current_modes(), torch.no_grad(), torch._dynamo.utils.preserve_rng_state():
+        with without_dispatch_modes(), torch.no_grad(), _keeping_random_state(module):
             rehearsal.run(*inputs)
     except (RuntimeError, IndexError):
         _leave_to_pytorch("the real strides are unknown, since the call raises")
@@ -84,7 +98,7 @@ def pin_layouts(module: fx.GraphModule, inputs: Sequence[Any]) -> None:
         real, strides = rehearsal.results[node]
         if not _differs(_example(node), real.stride()):
             continue
-        if any("stride" in code.co_names for code in TracingContext.get_traced_code() or ()):
+        if any("stride" in code.co_names for code in traced_code()):
             _leave_to_pytorch("wrong strides may have become constants of the graph")
         order = sorted(range(len(strides)), key=lambda axis: -strides[axis])
         with module.graph.inserting_after(node):

@@ -8,11 +8,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.operator_schemas import normalize_function
 
 from torch_ort._fx.segment import example_of, is_random, tensors_of
+from torch_ort._private import OpOverload, unset_fake_temporarily
 
 aten = torch.ops.aten
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import HigherOrderOperator, OpOverload
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
 from torch_ort._native import ops
+from torch_ort._private import HigherOrderOperator, OpOverload, without_dispatch_modes
 
 DROPOUT_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_efficient_attention_backward.default
 # PyTorch only steers these. Their branches and bodies are partitioned like any graph.
@@ -134,7 +133,7 @@ class Partitioner:
 
 
 def partition(module: fx.GraphModule, executor: str, freeze: bool = False) -> fx.GraphModule:
-    with _disable_current_modes():
+    with without_dispatch_modes():
         result = fx.GraphModule(module, Partitioner(module.graph, executor, freeze).graph)
     for node in module.graph.find_nodes(op="get_attr"):
         part = operator.attrgetter(node.target)(module)

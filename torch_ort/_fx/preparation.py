@@ -7,11 +7,19 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import _core_aten_decompositions_post_autograd
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ort._native import ops
+from torch_ort._private import (
+    DisableTorchFunction,
+    DispatchKey,
+    OpOverload,
+    all_op_names,
+    call_kernel,
+    core_decompositions,
+    fma,
+    schema_of,
+)
 
 aten = torch.ops.aten
 
@@ -55,35 +63,36 @@ def _cudnn_grid_sampler(x: torch.Tensor, grid: torch.Tensor) -> Any:
 
 
 # PyTorch chooses these on a GPU as on the device, whose kernels are written in ops that have rules.
-_FUSED_CELLS = (
-    aten._thnn_fused_lstm_cell.default,
-    aten._thnn_fused_lstm_cell_backward_impl.default,
-    aten._thnn_fused_gru_cell.default,
-    aten._thnn_fused_gru_cell_backward.default,
-)
-# Tracing does not take a composite op apart where the device has a kernel for it.
-_WHOLE_ON_THE_DEVICE = (aten.linear.default, aten.lstm.input, aten.gru.input)
+_FUSED_CELLS = {
+    aten._thnn_fused_lstm_cell.default: ops.lstm_cell.default,
+    aten._thnn_fused_lstm_cell_backward_impl.default: ops.lstm_cell_backward.default,
+    aten._thnn_fused_gru_cell.default: ops.gru_cell.default,
+    aten._thnn_fused_gru_cell_backward.default: ops.gru_cell_backward.default,
+}
 
 
-def _in_pieces(op: OpOverload) -> Callable[..., Any]:
-    def composite(*arguments: Any, **keywords: Any) -> Any:
-        with torch._C.DisableTorchFunction():  # a mode would be handed the whole op
-            return op._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *arguments, **keywords)
+def _in_pieces(op: OpOverload, /, *arguments: Any, **keywords: Any) -> Any:
+    with DisableTorchFunction():  # a mode would be handed the whole op
+        return call_kernel(op, DispatchKey.CompositeImplicitAutograd, *arguments, **keywords)
 
-    return composite
+
+def _cell_in_pieces(cell: OpOverload, *arguments: Any) -> Any:
+    """Our ops have no defaults, and those of PyTorch's are None."""
+    missing = len(schema_of(cell).arguments) - len(arguments)
+    return _in_pieces(cell, *arguments, *[None] * missing)
 
 
 def _foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
     """Each `_foreach` op as a loop over its tensors, which is PyTorch's kernel for any device."""
     loops: dict[OpOverload, Callable[..., Any]] = {}
-    for name in torch._C._dispatch_get_all_op_names():
+    for name in all_op_names():
         packet, _, overload = name.removeprefix("aten::").partition(".")
         if name.startswith("aten::_foreach_"):
             op = getattr(getattr(aten, packet), overload or "default")
             reads_values = packet.startswith("_foreach_addc") and overload == "Tensor"
-            if not op._schema.is_mutable and not reads_values:
-                key = torch._C.DispatchKey.CompositeExplicitAutograd
-                loops[op] = functools.partial(op._op_dk, key)
+            if not schema_of(op).is_mutable and not reads_values:
+                key = DispatchKey.CompositeExplicitAutograd
+                loops[op] = functools.partial(call_kernel, op, key)
     # The kernels of these two write in place, which a traced graph may not.
     loops[aten._foreach_zero.default] = lambda xs: [torch.zeros_like(x) for x in xs]
     loops[aten._foreach_copy.default] = lambda xs, sources, _non_blocking=False: [
@@ -92,34 +101,23 @@ def _foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
     return loops
 
 
-def split_composites(module: torch.fx.GraphModule) -> None:
-    """For an exported program, which would ignore a decomposition of these ops."""
-    for part in module.modules():
-        if isinstance(part, torch.fx.GraphModule):
-            for node in part.graph.nodes:
-                if (
-                    node.target in _WHOLE_ON_THE_DEVICE
-                    and node.args[0].meta["val"].device.type == "ort"
-                ):
-                    node.target = _in_pieces(node.target)
-            part.recompile()
-
-
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     """PyTorch's own decompositions, of the ops that have no rule."""
     table = {
         op: decomposition
-        for op, decomposition in _core_aten_decompositions_post_autograd().items()
+        for op, decomposition in core_decompositions().items()
         if isinstance(op, OpOverload) and not ops.has_rule(op.name())
     }
     table[aten.as_strided.default] = _as_strided
     table[aten.as_strided_scatter.default] = _as_strided_scatter
     table[aten.repeat.default] = _repeat
-    table[aten.linear.default] = _in_pieces(aten.linear.default)
+    # Tracing does not take a composite op apart where the device has a kernel for it.
+    table[aten.linear.default] = functools.partial(_in_pieces, aten.linear.default)
     table[aten.cudnn_grid_sampler.default] = _cudnn_grid_sampler
-    for op in _FUSED_CELLS:
-        table[op] = functools.partial(op._op_dk, torch._C.DispatchKey.PrivateUse1)
+    table[fma] = lambda a, b, c: a * b + c  # Dynamo writes `addcmul_` and its like with it
+    for op, cell in _FUSED_CELLS.items():
+        table[op] = functools.partial(_cell_in_pieces, cell)
     return table | _foreach_loops()
 
 

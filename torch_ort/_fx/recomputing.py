@@ -6,13 +6,17 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._decomp import get_decompositions
-from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
-from torch._functorch.partitioners import default_partition, min_cut_rematerialization_partition
-from torch._ops import OpOverload
 from torch.utils.checkpoint import CheckpointPolicy
 
 from torch_ort._fx.segment import is_view
+from torch_ort._private import (
+    InputMutation,
+    OpOverload,
+    aot_config,
+    default_partition,
+    get_decompositions,
+    min_cut_partition,
+)
 
 aten = torch.ops.aten
 
@@ -41,7 +45,7 @@ def _readers(node: fx.Node) -> Iterator[fx.Node]:
 def _unrepeatable(graph: fx.Graph) -> Iterator[fx.Node]:
     """Random ops, and those that read an input which the function then overwrites."""
     results = graph.output_node().meta.get("desc", ())
-    overwritten = [x.mutated_input for x in results if isinstance(x, InputMutationAOTOutput)]
+    overwritten = [x.mutated_input for x in results if isinstance(x, InputMutation)]
     for node in graph.nodes:
         if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
             yield node
@@ -54,7 +58,7 @@ def split(joint: fx.GraphModule, *arguments: Any, recomputes: bool, **keywords: 
     for node in _unrepeatable(joint.graph):
         for pinned in (node, *(user for user in node.users if user.target is operator.getitem)):
             pinned.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    cut = min_cut_rematerialization_partition if recomputes else default_partition
+    cut = min_cut_partition if recomputes else default_partition
     # PyTorch's search for common subexpressions would merge two draws of most random ops.
-    with torch._functorch.config.patch(cse=False):
+    with aot_config.patch(cse=False):
         return cut(joint, *arguments, **keywords)

@@ -2,9 +2,9 @@
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 
 from torch_ort._fx.segment import example_of, schema_arguments
+from torch_ort._private import OpOverload, schema_of
 
 
 def _describe(argument: object) -> str:
@@ -21,7 +21,7 @@ def refusal(node: fx.Node | None, reason: str) -> NotImplementedError:
     assert node is not None
     lines = [f"{node.target} has no lowering to ONNX: {reason}"]
     if isinstance(node.target, OpOverload):
-        given = zip(node.target._schema.arguments, schema_arguments(node), strict=True)
+        given = zip(schema_of(node.target).arguments, schema_arguments(node), strict=True)
         shown = (f"{formal.name}={_describe(x)}" for formal, x in given if x is not None)
         lines.append(f"  with {', '.join(shown)}")
     if place := node.meta.get("stack_trace"):

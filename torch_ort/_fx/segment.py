@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._ops import OpOverload
 
 from torch_ort._fx.symbols import NotLowerable, Symbols
 from torch_ort._native import classes, ops
+from torch_ort._private import OpOverload, schema_of
 
 # The type of a result that the op was not asked for.
 ABSENT = (torch.float32, ("list", 0))
@@ -52,7 +52,7 @@ def can_read_gaps(graph: fx.Graph) -> bool:
 def schema_arguments(node: fx.Node) -> Iterable[Any]:
     """A node's arguments in the order of its schema, with the defaults filled in."""
     assert isinstance(node.target, OpOverload)
-    for position, formal in enumerate(node.target._schema.arguments):
+    for position, formal in enumerate(schema_of(node.target).arguments):
         given = position < len(node.args)
         yield node.args[position] if given else node.kwargs.get(formal.name, formal.default_value)
 

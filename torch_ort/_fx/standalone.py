@@ -9,11 +9,11 @@ import sympy
 import torch
 from onnx import helper
 from torch import fx
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable
+from torch_ort._private import first_expression, without_dispatch_modes
 from torch_ort._writing.folding import Folder
 from torch_ort._writing.graph import CODES, Node, Stored, Type
 from torch_ort._writing.lowering import Lowering
@@ -62,7 +62,7 @@ class Writer:
         ]
         lowering = Lowering(g, self._for_inference, names)
         kept = [] if self._for_inference else list(g.constants)
-        with _disable_current_modes(), torch.no_grad():
+        with without_dispatch_modes(), torch.no_grad():
             lowering.take(self._inputs)
             checks = [self._check(each) for each in assumptions]
             lowering.compute(node for _, node in self._outputs)
@@ -95,7 +95,7 @@ class Writer:
         sizes: list[int | str | None] = []
         for size, term in zip(example.shape, Type.of(example).shape, strict=True):
             is_own = node in self._inputs and not term.is_Number
-            symbol = str(size.node._expr if is_own else term)
+            symbol = str(first_expression(size) if is_own else term)
             unnamed = str(term) if term.is_Symbol and is_own else None
             named = self._axis_names.get(symbol) or self._axis_names.get(str(term), unnamed)
             sizes.append(int(term) if term.is_Number else named)
@@ -140,14 +140,3 @@ def to_model(
         if node in weights:
             writer.g.store(weights[node].detach(), name, is_weight=True)
     return writer.write(assumptions_of(map(example_of, inputs)))
-
-
-def to_onnx(
-    inputs: Mapping[fx.Node, str],
-    outputs: Iterable[tuple[str, fx.Node]],
-    weights: Mapping[fx.Node, torch.Tensor],
-    axis_names: Mapping[str, str],
-    opset: int | None = None,
-) -> bytes:
-    """The bytes of that model."""
-    return to_model(inputs, outputs, weights, axis_names, opset).to_bytes()

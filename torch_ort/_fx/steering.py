@@ -10,14 +10,23 @@ from unittest import mock
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler, _override_builtin_ops
-from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import traceback
-from torch.utils._python_dispatch import _disable_current_modes
-from torch.utils._pytree import tree_any_only
 
 from torch_ort._explain import user_line
 from torch_ort._fx.attention import UnifiedAttention
+from torch_ort._private import (
+    FunctionalTensor,
+    SymbolicArguments,
+    is_functionalizing,
+    pooled_sizes_from,
+    symbolic_builtins,
+    tensor_from_pieces,
+    tree_any_only,
+    unchecked_distributions,
+    without_dispatch_modes,
+)
+
+_SET = Tensor.set_
 
 
 def _max_pool1d(
@@ -75,17 +84,13 @@ _WITHOUT_INNER_TENSOR: dict[str, Any] = {
 def _tensor(data: Any, **options: Any) -> Any:
     """PyTorch's own would read the memory of each tensor in a list."""
     has_tensors = not isinstance(data, Tensor) and tree_any_only(Tensor, lambda _: True, data)
-    return torch._refs.tensor(data, **options) if has_tensors else NotImplemented
-
-
-def _is_in_tracer() -> bool:
-    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is None
+    return tensor_from_pieces(data, **options) if has_tensors else NotImplemented
 
 
 def _set(x: Tensor, *given: Any, **named: Any) -> Any:
     """PyTorch's own is not shown to a function mode."""
-    if _is_in_tracer():
-        return torch._C.TensorBase.set_(x, *given, **named)
+    if not is_functionalizing():
+        return _SET(x, *given, **named)
     if named or len(given) != 1 or not isinstance(given[0], Tensor):
         raise NotImplementedError(f"the set_() at {user_line()} can only be given a tensor")
     x.data = given[0]
@@ -117,15 +122,14 @@ class Steering(torch.overrides.TorchFunctionMode):
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         with (
-            mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", _pooled_size),
+            pooled_sizes_from(_pooled_size),
             mock.patch("math.sqrt", _root),
             mock.patch.multiple(FunctionalTensor, **_WITHOUT_INNER_TENSOR),
             mock.patch.object(Tensor, "set_", _set),
-            # Its checks of arguments are branches on values.
-            mock.patch.object(torch.distributions.Distribution, "_validate_args", False),
-            _override_builtin_ops(),
+            unchecked_distributions(),  # whose checks of arguments are branches on values
+            symbolic_builtins(),
             traceback.preserve_node_meta(),
-            _NonStrictTorchFunctionHandler(),
+            SymbolicArguments(),
             UnifiedAttention(),
             self,
         ):
@@ -134,7 +138,7 @@ class Steering(torch.overrides.TorchFunctionMode):
     def operand(self, x: Any) -> Any:
         if not isinstance(x, Tensor) or x.is_cpu:
             return x
-        with _disable_current_modes():
+        with without_dispatch_modes():
             return x.detach().cpu()
 
     def current(self, x: Any) -> Any:
@@ -157,7 +161,7 @@ class Steering(torch.overrides.TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         # What C++ code calls, as TorchScript does, comes by only on its way through the tracer.
-        if _is_in_tracer():
+        if not is_functionalizing():
             return func(*args, **(kwargs or {}))
         traceback.set_stack_trace([user_line()])
         convert = functools.partial(_mapped, self.current)

@@ -9,7 +9,8 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch.utils._sympy import functions
+
+from torch_ort._private import size_functions
 
 Size = int | torch.SymInt
 Encoded = int | tuple[Any, ...]
@@ -24,9 +25,9 @@ OPERATORS: dict[str, Callable[[int, int], int]] = {
 TAGS = (
     (sympy.Add, "add"),
     (sympy.Mul, "mul"),
-    (functions.FloorDiv, "floordiv"),
-    ((sympy.Min, functions.Min), "min"),
-    ((sympy.Max, functions.Max), "max"),
+    (size_functions.FloorDiv, "floordiv"),
+    ((sympy.Min, size_functions.Min), "min"),
+    ((sympy.Max, size_functions.Max), "max"),
 )
 
 
@@ -68,7 +69,7 @@ class Symbols:
         self.sources: list[Source] = []
         self.hints: list[int] = []
         self._indices: dict[sympy.Expr, int] = {}
-        found = [
+        found: list[tuple[Any, Source]] = [
             (size.node, source)
             for placeholder in placeholders
             for size, source in _sizes_in(placeholder)
@@ -99,12 +100,12 @@ class Symbols:
             return ("symbol", self._indices[expression])
         if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
             return self._fold("mul", [expression.base] * int(expression.exp))
-        if isinstance(expression, sympy.Mod | functions.Mod | functions.PythonMod):
+        if isinstance(expression, sympy.Mod | size_functions.Mod | size_functions.PythonMod):
             a, b = map(self.encode_expression, expression.args)
             return ("add", a, ("mul", ("mul", ("floordiv", a, b), b), -1))
-        if isinstance(expression, functions.CeilToInt):
+        if isinstance(expression, size_functions.CeilToInt):
             (quotient,) = expression.args
-            if isinstance(quotient, functions.IntTrueDiv):
+            if isinstance(quotient, size_functions.IntTrueDiv):
                 a, b = quotient.args
                 return ("mul", self._fold("floordiv", [-a, b]), -1)
         for kinds, tag in TAGS:

@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch._subclasses.functional_tensor import FunctionalTensorMode, dispatch_functionalize
-from torch.export._trace import _compiling_state_context
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-from torch.utils._pytree import tree_leaves
+from torch.fx.experimental.symbolic_shapes import DimDynamic
 
+from torch_ort._fx.assumptions import Shapes
 from torch_ort._fx.expansions import expansions
 from torch_ort._fx.preparation import plain_cpu_ops
 from torch_ort._fx.steering import Steering
+from torch_ort._private import (
+    ConstantSource,
+    FunctionalTensorMode,
+    dispatch_functionalize,
+    exporting,
+    trace_symbolically,
+    tree_leaves,
+)
 
 
 @contextlib.contextmanager
@@ -43,11 +46,11 @@ class Tracer:
     It traces for the CPU, wherever the examples are.
     """
 
-    def __init__(self, shapes: ShapeEnv | None = None, steering: Steering | None = None) -> None:
-        self._shapes = shapes or ShapeEnv(duck_shape=False)
+    def __init__(self, shapes: Shapes | None = None, steering: Steering | None = None) -> None:
+        self._shapes = shapes or Shapes()
         self._steering = steering or Steering()
-        self._mode = FakeTensorMode(shape_env=self._shapes, allow_non_fake_inputs=True)
-        self._sizes: dict[str, torch.SymInt] = {}
+        self._mode = self._shapes.fake_mode()
+        self._sizes: dict[str, Any] = {}
 
     @property
     def axis_names(self) -> dict[str, str]:
@@ -83,13 +86,8 @@ class Tracer:
 
         functional = dispatch_functionalize(steered, FunctionalTensorMode())
         # Libraries ask whether they are being traced before they branch on a tensor's values.
-        with _compiling_state_context(), plain_cpu_ops():
-            module = make_fx(
-                lambda arguments: functional(*arguments),
-                expansions(),
-                tracing_mode="symbolic",
-                _allow_non_fake_inputs=True,
-            )(list(inputs))
+        with exporting(), plain_cpu_ops():
+            module = trace_symbolically(lambda xs: functional(*xs), expansions(), list(inputs))
         graph = module.graph
         return graph.find_nodes(op="placeholder"), tree_leaves(graph.output_node().args)
 

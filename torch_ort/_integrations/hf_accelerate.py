@@ -1,7 +1,7 @@
 """What accelerate has no switch for: our ranks, our compile backend's name, and ORTModule."""
 
+import functools
 import os
-import sys
 from typing import Any
 
 import torch
@@ -14,12 +14,16 @@ from torch_ort._integrations.patching import after_import, around
 def _run_on_the_device(accelerate: Any) -> None:
     @around(accelerate.PartialState, "_prepare_backend")
     def _(
-        prepare: Any, state: Any, cpu: bool = False, sagemaker: bool = False, backend: Any = None
+        prepare: Any,
+        state: Any,
+        /,
+        cpu: bool = False,
+        sagemaker_dp: bool = False,
+        backend: Any = None,
     ) -> Any:
         named = state.device  # by ACCELERATE_TORCH_DEVICE
-        if cpu or not (pytorch.is_offered() if named is None else named.type == "ort"):
-            return prepare(state, cpu, sagemaker, backend)
-        pytorch.offer()
+        if cpu or (named is not None and named.type != "ort"):
+            return prepare(state, cpu, sagemaker_dp, backend)
         rank = int(os.environ.get("LOCAL_RANK", -1))
         if rank < 0:
             state.device = named or torch.device("ort", _device_module.current_device())
@@ -32,35 +36,38 @@ def _run_on_the_device(accelerate: Any) -> None:
         return backend or pytorch.default_collectives(), accelerate.DistributedType.MULTI_GPU
 
 
-def _take_our_backend(backends: Any) -> None:
+def _take_our_backend(accelerate: Any) -> None:
     """The names that accelerate passes on to `torch.compile` are an enum."""
+    backends = accelerate.utils.DynamoBackend
     member = str.__new__(backends, "ORT")
     member._name_ = member._value_ = "ORT"
     backends._value2member_map_["ORT"] = member
 
 
-def _see_through_ort_module(accelerate: Any) -> None:
+def _see_through(wrapper: type, accelerate: Any) -> None:
     """`Trainer` saves a pretrained model as one only if it finds it under the compiled wrappers."""
 
     @around(accelerate.Accelerator, "unwrap_model")
     def _(
         unwrap: Any,
         accelerator: Any,
+        /,
         model: Any,
         keep_fp32_wrapper: bool = True,
         keep_torch_compile: bool = True,
     ) -> Any:
         model = unwrap(accelerator, model, keep_fp32_wrapper, keep_torch_compile)
-        ours = sys.modules.get("torch_ort.training._module")
-        is_ours = ours is not None and isinstance(model, ours.ORTModule)
+        is_ours = isinstance(model, wrapper)
         return model.module if is_ours and not keep_torch_compile else model
 
 
-def _patch(accelerate: Any) -> None:
-    _run_on_the_device(accelerate)
-    _take_our_backend(accelerate.utils.DynamoBackend)
-    _see_through_ort_module(accelerate)
+def offer_compile_backend() -> None:
+    after_import("accelerate", _take_our_backend)
+
+
+def unwrap_when_saving(wrapper: type) -> None:
+    after_import("accelerate", functools.partial(_see_through, wrapper))
 
 
 def register() -> None:
-    after_import("accelerate", _patch)
+    after_import("accelerate", _run_on_the_device)

@@ -1,19 +1,17 @@
 """Transformers' `Trainer` knows devices from a list. These make it follow accelerate to ours."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from torch_ort import _device_module
-from torch_ort._integrations import pytorch
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._integrations.patching import after_import, around, target
 
 
 def _choose_the_device(module: Any) -> None:
-    @around(getattr(module.TrainingArguments, "_setup_devices", None), "func")
-    def _(choose: Any, arguments: Any) -> Any:
+    @around(target(module.TrainingArguments, "_setup_devices"), "func")
+    def _(choose: Any, arguments: Any, /) -> Any:
         chosen, state = choose(arguments), arguments.distributed_state
         if state is None or state.device.type != "ort":
             return chosen
@@ -21,9 +19,8 @@ def _choose_the_device(module: Any) -> None:
         return state.device
 
     @around(module, "is_torch_bf16_gpu_available")
-    def _(is_available: Any) -> bool:
-        is_named = os.environ.get("ACCELERATE_TORCH_DEVICE", "").startswith("ort")
-        return pytorch.is_offered() or is_named or bool(is_available())
+    def _(_is_available: Any) -> bool:
+        return True
 
 
 def _random_state_in(checkpoint: str, trainer: Any) -> Path:
@@ -32,14 +29,14 @@ def _random_state_in(checkpoint: str, trainer: Any) -> Path:
 
 def _keep_the_random_state(module: Any) -> None:
     @around(module.Trainer, "_save_rng_state")
-    def _(save: Any, trainer: Any, output_dir: str) -> None:
+    def _(save: Any, trainer: Any, /, output_dir: str) -> None:
         save(trainer, output_dir)
         if trainer.args.device.type == "ort":
             state = _device_module.get_rng_state(trainer.args.device)
             torch.save(state, _random_state_in(output_dir, trainer))
 
     @around(module.Trainer, "_load_rng_state")
-    def _(load: Any, trainer: Any, checkpoint: str | None) -> None:
+    def _(load: Any, trainer: Any, /, checkpoint: str | None) -> None:
         load(trainer, checkpoint)
         if checkpoint is None or trainer.args.device.type != "ort":
             return

@@ -7,18 +7,7 @@ import torch
 from torch import fx
 
 from torch_ort._integrations.patching import after_import, around
-
-_is_offered = False
-
-
-def offer() -> None:
-    """Lets libraries choose the device. Until then, it is used only where a program names it."""
-    global _is_offered
-    _is_offered = True
-
-
-def is_offered() -> bool:
-    return _is_offered
+from torch_ort._private import InductorBackend
 
 
 def default_collectives() -> str:
@@ -27,7 +16,7 @@ def default_collectives() -> str:
 
 def _keep_a_default_backend(c10d: Any) -> None:
     @around(c10d.BackendConfig, "__init__")
-    def _(initialize: Any, config: Any, backend: Any) -> None:
+    def _(initialize: Any, config: Any, /, backend: Any) -> None:
         initialize(config, default_collectives() if backend == c10d.Backend.UNDEFINED else backend)
 
 
@@ -37,16 +26,15 @@ def _uses_the_device(module: fx.GraphModule) -> bool:
 
 
 def _stand_in_for_inductor(
-    inductor: Any, settings: Any, module: fx.GraphModule, inputs: Sequence[Any], **keywords: Any
+    inductor: Any, settings: Any, /, model_: fx.GraphModule, inputs_: Sequence[Any], **keywords: Any
 ) -> Any:
-    if not _uses_the_device(module):
-        return inductor(settings, module, inputs, **keywords)
+    if not _uses_the_device(model_):
+        return inductor(settings, model_, inputs_, **keywords)
     from torch_ort.compiler import Compiler  # which takes seconds
 
-    return Compiler()(module, inputs)
+    return Compiler()(model_, inputs_)
 
 
 def register() -> None:
-    around(torch.accelerator, "is_available")(lambda is_available: _is_offered and is_available())
-    around(torch._TorchCompileInductorWrapper, "__call__")(_stand_in_for_inductor)
+    around(InductorBackend, "__call__")(_stand_in_for_inductor)
     after_import("torch.distributed.distributed_c10d", _keep_a_default_backend)

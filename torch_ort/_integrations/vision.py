@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ort._private import check
+
 # Boxes are settled this many at a time, in this many rounds between looks at the result.
 BLOCK, ROUNDS = 512, 4
 
@@ -59,7 +61,7 @@ def _taps(start: Tensor, length: Tensor, bins: int, samples: int, size: Any) -> 
     most: Any = samples
     if samples <= 0:
         most = torch.cat([counts.flatten(), step.new_ones(1)]).max().long().item()
-        torch._check(most >= 1)
+        check(most >= 1)
     ranks, shares = torch.arange(most, device=step.device), counts.clamp(min=1)
     starts = start[:, None, None] + torch.arange(bins, device=step.device)[:, None] * step
     places = starts + (ranks + 0.5).to(step.dtype) * step / shares

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torch_ort._onnx.known import NeedsValues
 from torch_ort._onnx.program import PROGRAMS
+from torch_ort._private import DataDependentOutputException
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]

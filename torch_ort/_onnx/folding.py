@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from torch_ort._onnx import known, sizes
 from torch_ort._onnx.graph import Node
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.table import Context
+from torch_ort._private import DisableTorchFunction, without_dispatch_modes
 
 _CPU = torch.device("cpu")
 _MOST_REMEMBERED = 64
@@ -40,8 +40,8 @@ def _of_numbers(node: Node, inputs: Sequence[Any], context: Context) -> Sequence
         return node.memory[key]  # type: ignore[no-any-return]
     assert node.binding is not None
     with (
-        _disable_current_modes(),
-        torch._C.DisableTorchFunction(),
+        without_dispatch_modes(),
+        DisableTorchFunction(),
         torch.autocast("cpu", enabled=False),
     ):
         results = node.binding.call(inputs, context._replace(device=_CPU))

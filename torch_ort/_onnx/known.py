@@ -3,16 +3,16 @@
 They are NumPy arrays, so that `Shape` and the arithmetic after it can give `Reshape` its sizes.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
 
 from torch_ort._onnx import dtypes
 from torch_ort._onnx.dtypes import Carried
+from torch_ort._private import is_fake
 
 Known = np.ndarray[Any, Any]
 # A list is a sequence, and None an input that is left out, or an optional with no element.
@@ -94,3 +94,8 @@ def read(value: Value, purpose: str) -> Known:
     require_values(tensor, purpose)
     tensor = tensor.detach().cpu()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+
+
+# For sizes, which are typed as ints although they may be symbolic. Neither takes a branch on one.
+larger = cast(Callable[[int, int], int], torch.sym_max)
+smaller = cast(Callable[[int, int], int], torch.sym_min)

@@ -11,6 +11,7 @@ from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.model import Input, Source, load
 from torch_ort._onnx.program import Program
 from torch_ort._onnx.saving import Refilled
+from torch_ort._private import own_buffers, own_parameters
 
 
 def _expected(x: Input) -> arguments.Expected:
@@ -51,9 +52,9 @@ class OnnxModule(nn.Module):
             self._places[name] = owner, leaf = self._place(self._paths[name])
             # register_parameter() would refuse the dots in a flat name.
             if name in learned:
-                owner._parameters[leaf] = learned[name]
+                own_parameters(owner)[leaf] = learned[name]
             else:
-                owner._buffers[leaf] = tensor
+                own_buffers(owner)[leaf] = tensor
 
     def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         outputs = self._run(self._weights(), arguments.bind(self._expected, inputs, named_inputs))
@@ -84,10 +85,11 @@ class OnnxModule(nn.Module):
         return owner, path[-1]
 
     def _weights(self) -> dict[str, Any]:
-        return {
-            name: (owner._parameters if leaf in owner._parameters else owner._buffers)[leaf]
-            for name, (owner, leaf) in self._places.items()
-        }
+        def find(owner: nn.Module, leaf: str) -> Any:
+            learned = own_parameters(owner)
+            return learned[leaf] if leaf in learned else own_buffers(owner)[leaf]
+
+        return {name: find(*place) for name, place in self._places.items()}
 
     def _refilled(self) -> Refilled:
         small = {name: torch.tensor(x) for name, x in self._program.constants.items()}

@@ -15,6 +15,7 @@ from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.known import Known, Value
 from torch_ort._onnx.model import Model
 from torch_ort._onnx.replay import Recorder, Replay
+from torch_ort._private import DisableTorchFunction, base_of
 
 PROGRAMS = weakref.WeakValueDictionary[str, "Program"]()
 _MOST_REPLAYS = 256
@@ -91,8 +92,8 @@ def _signature(arguments: Sequence[Any], device: torch.device, training: bool) -
 
 
 def _memory_of(x: Tensor) -> int:
-    with torch._C.DisableTorchFunction():
-        return id(x if x._base is None else x._base)
+    with DisableTorchFunction():
+        return id(base_of(x))
 
 
 def _plain(value: Value, device: torch.device, stored: Collection[int]) -> Any:

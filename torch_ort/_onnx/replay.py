@@ -11,10 +11,10 @@ from typing import Any
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_ort._onnx.interpreter import FAULTS, blamed
+from torch_ort._private import tree_leaves, tree_map_only
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._sympy.numbers import int_oo
-from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
 
 from torch_ort._onnx.known import Known, Value, from_sizes
+from torch_ort._private import ValueRanges, bound_sympy, int_oo
 
 # These only move the elements of their first input, or for Concat of all inputs.
 MOVES = {

@@ -8,13 +8,13 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._ops import OpOverload
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._fx.markers import ONNX_NODE
 from torch_ort._fx.refusals import refusal
 from torch_ort._fx.segment import example_of, is_random, schema_arguments, tensors_of
 from torch_ort._fx.symbols import NotLowerable
+from torch_ort._private import OpOverload, first_expression
 from torch_ort._writing import direct_layers, direct_math, direct_shapes  # noqa: F401
 from torch_ort._writing.direct import DIRECT
 from torch_ort._writing.graph import CODES, Type, expression
@@ -71,8 +71,12 @@ class Lowering:
                     f"'{name}' cannot be exported: it has a dtype that graphs do not have"
                 )
             self.values[node] = self.g.typed(name, Type.of(example))
-            sizes = [(n.node, i) for i, n in enumerate(example.shape) if not isinstance(n, int)]
-            axes += [(x, size.hint, name, i) for size, i in sizes for x in (size._expr, size.expr)]
+            sizes = [(n, i) for i, n in enumerate(example.shape) if not isinstance(n, int)]
+            axes += [
+                (x, n.node.hint, name, i)
+                for n, i in sizes
+                for x in (first_expression(n), n.node.expr)
+            ]
         # A compound size is read only if no input provides its parts.
         for term, hint, name, axis in sorted(axes, key=lambda entry: not entry[0].is_Symbol):
             self.g.bind_axis(term, name, axis)

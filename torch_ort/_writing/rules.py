@@ -10,12 +10,11 @@ import sympy
 import torch
 from onnx import helper, numpy_helper
 from torch import fx
-from torch._ops import OpOverload
-from torch.utils._sympy.functions import FloorDiv, Max, Min, PythonMod
 
 from torch_ort._fx.segment import ABSENT, FOREIGN_OPS, example_of, schema_arguments
 from torch_ort._fx.symbols import NotLowerable
 from torch_ort._native import classes, ops
+from torch_ort._private import OpOverload, schema_of, size_functions
 from torch_ort._writing.graph import CODES, Type, expression
 from torch_ort._writing.sizes import SizedGraph, dtype_of
 
@@ -24,22 +23,22 @@ _SIZE_OPS: dict[str, Callable[[Any, Any], Any]] = {
     "Add": operator.add,
     "Sub": operator.sub,
     "Mul": operator.mul,
-    "Div": FloorDiv,
-    "Mod": PythonMod,
-    "Min": Min,
-    "Max": Max,
+    "Div": size_functions.FloorDiv,
+    "Mod": size_functions.PythonMod,
+    "Min": size_functions.Min,
+    "Max": size_functions.Max,
 }
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 
 
 def _with_tensors_for(op: OpOverload, positions: list[int]) -> OpOverload:
     """The form of an op that takes tensors where this call has numbers that change."""
-    names = [each.name for each in op._schema.arguments]
+    names = [each.name for each in schema_of(op).arguments]
     for form in (op, *(getattr(op.overloadpacket, x) for x in op.overloadpacket.overloads())):
-        formals = form._schema.arguments
+        formals = schema_of(form).arguments
         if [each.name for each in formals] == names and ops.has_rule(form.name()):
             kinds = [str(each.type) for each in formals]
-            is_new = [a != str(b.type) for a, b in zip(kinds, op._schema.arguments, strict=True)]
+            is_new = [a != str(b.type) for a, b in zip(kinds, schema_of(op).arguments, strict=True)]
             if all("Tensor" in kinds[i] for i in positions) and all(
                 "Tensor" in kind for kind, new in zip(kinds, is_new, strict=True) if new
             ):
@@ -103,7 +102,7 @@ class RuleCall:
 
     def _numbers_as_tensors(self, op: OpOverload, arguments: list[Any], result: Any) -> list[Any]:
         converted = []
-        for formal, x in zip(op._schema.arguments, arguments, strict=True):
+        for formal, x in zip(schema_of(op).arguments, arguments, strict=True):
             number = example_of(x) if isinstance(x, fx.Node) else x
             if "Tensor" in str(formal.type) and isinstance(number, _SYMBOLIC | int | float):
                 term = expression(number)

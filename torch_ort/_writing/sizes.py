@@ -7,9 +7,9 @@ from typing import Any
 
 import sympy
 import torch
-from torch.utils._sympy import functions
 
 from torch_ort._fx.symbols import NotLowerable
+from torch_ort._private import size_functions
 from torch_ort._writing.graph import Graph, Type
 
 # The ops that take their operands in the type of their result.
@@ -63,10 +63,10 @@ def _merged_quotient(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
     is never negative."""
     offset, rest = a.as_coeff_Add()
     if not (b.is_Integer and b > 0 and offset.is_Integer):
-        return functions.FloorDiv(a, b)
-    if isinstance(rest, functions.FloorDiv) and rest.args[1].is_Integer and rest.args[1] > 0:
+        return size_functions.FloorDiv(a, b)
+    if isinstance(rest, size_functions.FloorDiv) and rest.args[1].is_Integer and rest.args[1] > 0:
         return _merged_quotient(rest.args[0] + offset * rest.args[1], b * rest.args[1])
-    return functions.FloorDiv(rest + offset % b, b) + offset // b
+    return size_functions.FloorDiv(rest + offset % b, b) + offset // b
 
 
 class SizedGraph(Graph):
@@ -86,7 +86,7 @@ class SizedGraph(Graph):
         """A vector of one element."""
         own = dtype_of(term)
         if term not in self._sources and term.free_symbols <= self._sources.keys():
-            term = term.replace(functions.FloorDiv, _merged_quotient)
+            term = term.replace(size_functions.FloorDiv, _merged_quotient)
         if term.is_Number or term in (sympy.true, sympy.false):
             kind = {torch.bool: bool, torch.int64: int, torch.float64: float}[own]
             return self.constant([kind(term)], dtype or own)
@@ -142,7 +142,7 @@ class SizedGraph(Graph):
             op = _COMPARISONS.get(term.rel_op, "Equal")
             result = self.add(op, *(self.number(each, common) for each in args))
             return self.add("Not", result) if term.rel_op == "!=" else result
-        if isinstance(term, functions.FloorDiv):
+        if isinstance(term, size_functions.FloorDiv):
             return self._floor_divide(*args)
         if term.is_Pow:
             return self.add("Pow", *(self.number(each, dtype) for each in args))

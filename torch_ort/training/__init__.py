@@ -34,7 +34,8 @@ __all__ = [
     "optim",
 ]
 
-# Pickles from earlier releases look for these modules directly in this package.
+# A migration: stored objects, such as pickled options, may name these modules as if they were
+# directly in this package.
 sys.modules.update(
     {
         f"{__name__}.{name.rpartition('.')[2]}": module

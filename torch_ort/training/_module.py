@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch._dynamo import exc
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from torch_ort._explain import explain
+from torch_ort._integrations import hf_accelerate
+from torch_ort._private import MODULE_STATE, dynamo_config, dynamo_errors
 from torch_ort.compiler import Compiler, Function
 from torch_ort.training._log import LogLevel, log
 
 # How many graphs Dynamo may make of one function before it leaves that to PyTorch.
 GRAPHS_PER_FUNCTION = 64
-_SHARED = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
 _CONTAINER_METHODS = (
     "__len__",
     "__iter__",
@@ -30,9 +30,9 @@ _CONTAINER_METHODS = (
     "__delitem__",
 )
 _CANNOT_CAPTURE = (
-    exc.Unsupported,
-    exc.UserError,
-    exc.FailOnRecompileLimitHit,
+    dynamo_errors.Unsupported,
+    dynamo_errors.UserError,
+    dynamo_errors.FailOnRecompileLimitHit,
     GuardOnDataDependentSymNode,
 )
 _serial_numbers = itertools.count()
@@ -115,7 +115,7 @@ class _Runner:
 
     def run(self, *call: Any) -> Any:
         settings = {"recompile_limit": GRAPHS_PER_FUNCTION, "skip_nnmodule_hook_guards": False}
-        with torch._dynamo.config.patch(settings):
+        with dynamo_config.patch(settings):
             if self._whole is None:
                 return self._in_pieces(*call)
             try:
@@ -155,7 +155,7 @@ class ORTModule(torch.nn.Module):
             raise TypeError(f"debug_options must be DebugOptions, not {debug_options!r}")
         super().__init__()
         del self.__dict__["training"]
-        self.__dict__.update({name: module.__dict__[name] for name in _SHARED})
+        self.__dict__.update({name: module.__dict__[name] for name in MODULE_STATE})
         self.__dict__.update(module=module, _runner=_Runner(debug_options or DebugOptions()))
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
@@ -223,3 +223,6 @@ def _like(base: Any, wrapped: Any) -> type[ORTModule]:
         methods["forward"] = forward
     name = f"{base.__name__}[{wrapped.__name__}]"
     return type(name, (base,), {"__module__": base.__module__, **methods})
+
+
+hf_accelerate.unwrap_when_saving(ORTModule)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from torch_ort._onnx import limits
+from torch_ort._onnx.known import larger
 from torch_ort._onnx.ops.attention import (
     attend,
     bias_of,
@@ -187,7 +188,7 @@ def grouped_attention(
     if do_rotary and cos is not None and sin is not None:
         how = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.size(1)}
         query, key = (rotary_embedding(x, cos, sin, positions, **how) for x in (query, key))
-    length = total_length if past_key is None else torch.sym_max(total_length, past_key.size(2))
+    length = total_length if past_key is None else larger(total_length, past_key.size(2))
     keys, values = (
         _cached(*each, positions, length) for each in ((past_key, key), (past_value, value))
     )

@@ -124,7 +124,7 @@ def multiply_integers(
         )
         return (a @ b).long().int()
     (a, a_zero), (b, b_zero) = _signed(a, a_zero), _signed(b, b_zero)
-    product: Tensor = torch._int_mm(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
+    product: Tensor = torch.ops.aten._int_mm(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
     rows, columns = a.sum(-1, keepdim=True, dtype=torch.int32), b.sum(0, dtype=torch.int32)
     return product - b_zero * rows - a_zero * (columns - b.size(0) * b_zero)
 

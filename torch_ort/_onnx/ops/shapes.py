@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ort._onnx import dtypes, known, limits
-from torch_ort._onnx.known import Known, Value
+from torch_ort._onnx.known import Known, Value, larger
 from torch_ort._onnx.table import Context, Floats, Ints, one_of, op, require
+from torch_ort._private import check
 
 
 def _literal(array: Known, device: torch.device) -> Tensor | dtypes.Carried:
@@ -115,7 +116,7 @@ def squeeze(x: Tensor, axes: Ints | None = None) -> Tensor:
             raise known.NeedsValues("leaving out axes, with dynamic sizes, is not supported")
         return x.squeeze()
     for axis in axes:
-        torch._check(x.size(axis) == 1, lambda: "an axis to squeeze must have size 1")
+        check(x.size(axis) == 1, lambda: "an axis to squeeze must have size 1")
     return x.squeeze(list(axes))
 
 
@@ -164,7 +165,7 @@ def sliced(
     for axis, start, end, step in ranges:
         if step < 0:
             if start < -1:  # one that is before the axis means its first element
-                start = torch.sym_max(start, -x.size(axis))
+                start = larger(start, -x.size(axis))
             x, start, end, step = x.flip(axis), -1 - start, -1 - end, -step
         x = torch.ops.aten.slice(x, axis, start, end, min(step, limits.ELEMENTS))
     return x
@@ -202,7 +203,7 @@ def pad(
     for axis, before, after in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
         if statically_known_true(before == 0) and statically_known_true(after == 0):
             continue
-        grown = [torch.sym_max(side, 0) for side in (before, after)]
+        grown = [larger(side, 0) for side in (before, after)]
         cut = [before - grown[0]], [after - grown[1]]
         last = x.movedim(axis, -1)
         if mode == "constant":
@@ -213,7 +214,7 @@ def pad(
         limits.require_shape([*last.shape[:-1], before + size + after])
         index = torch.arange(-before, size + after, device=x.device)
         if mode == "reflect":
-            index = size - 1 - (index % torch.sym_max(2 * size - 2, 1) - size + 1).abs()
+            index = size - 1 - (index % larger(2 * size - 2, 1) - size + 1).abs()
         x = x.index_select(axis, index % size if mode == "wrap" else index.clamp(0, size - 1))
     return x
 

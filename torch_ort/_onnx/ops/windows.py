@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_ort._onnx import limits
 from torch_ort._onnx.dtypes import widened
+from torch_ort._onnx.known import larger, smaller
 from torch_ort._onnx.ops.indexing import along
 from torch_ort._onnx.ops.reductions import extremes_of
 from torch_ort._onnx.ops.shapes import pad_last
@@ -39,7 +40,7 @@ class Window:
         pads = () if auto_pad == "VALID" else pads
         self.before, self.after = list(pads[:rank] or [0] * rank), list(pads[rank:] or [0] * rank)
         for axis in range(rank if auto_pad.startswith("SAME") else 0):
-            total = torch.sym_max(self.reaches[axis] - (sizes[axis] - 1) % self.strides[axis], 0)
+            total = larger(self.reaches[axis] - (sizes[axis] - 1) % self.strides[axis], 0)
             self.divide(axis, total, auto_pad)
 
     def divide(self, axis: int, padding: int, auto_pad: str) -> None:
@@ -125,8 +126,8 @@ def convolve_transposed(
     for axis in range(window.rank if output_shape or auto_pad.startswith("SAME") else 0):
         size = window.sizes[axis] * window.strides[axis]
         excess = whole.size(2 + axis) - (output_shape[axis - window.rank] if output_shape else size)
-        window.divide(axis, torch.sym_max(excess, 0), auto_pad)
-        window.after[axis] += torch.sym_min(excess, 0) if output_shape else 0
+        window.divide(axis, larger(excess, 0), auto_pad)
+        window.after[axis] += smaller(excess, 0) if output_shape else 0
     y = pad_last(whole, [-size for size in window.before], [-size for size in window.after])
     return y if bias is None else y + along(bias, 1, y.dim()).to(y.dtype)
 

@@ -130,7 +130,7 @@ class Updater:
         """Makes them the clipped mean. Returns their norm before that, if anything needs it."""
         gradients = [x.grad for x in self.weights if x.grad is not None]
         if gradients and self.scale * self.accumulated != 1:
-            torch._foreach_mul_(gradients, 1 / (self.scale * self.accumulated))
+            torch.ops.aten._foreach_mul_(gradients, 1 / (self.scale * self.accumulated))
         clips = self._options.utils.grad_norm_clip
         if not gradients or not (clips or self._options.mixed_precision.enabled):
             return None

@@ -1,0 +1,222 @@
+"""Every private name of PyTorch's that this package uses.
+
+Any release may change these, so no other module spells one. test/tools/test_private_names.py checks
+that, and has a test of what is assumed of each. ATen ops, such as `aten._to_copy`, are not counted.
+"""
+
+import pkgutil
+from collections.abc import Callable, Sequence
+from types import CodeType, FrameType
+from typing import Any
+from unittest import mock
+
+import torch
+from torch import Tensor, fx, nn
+from torch import _check as check
+from torch import _pack_padded_sequence as pack_padded_sequence
+from torch import _register_device_module as register_device_module
+from torch import _TorchCompileInductorWrapper as InductorBackend
+from torch._C import DisableTorchFunction, DispatchKey
+from torch._C import _dispatch_get_all_op_names as all_op_names
+from torch._C import _get_privateuse1_backend_name as outside_device_name
+from torch._decomp import _core_aten_decompositions_post_autograd as core_decompositions
+from torch._decomp import get_decompositions
+from torch._guards import TracingContext
+from torch._ops import HigherOrderOperator, OpOverload
+from torch._prims_common import clone_preserve_strides, suggest_memory_format
+from torch._refs import tensor as tensor_from_pieces
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    FakeTensorMode,
+    is_fake,
+    unset_fake_temporarily,
+)
+from torch._subclasses.functional_tensor import (
+    FunctionalTensor,
+    FunctionalTensorMode,
+    dispatch_functionalize,
+)
+from torch.autograd import _get_sequence_nr as next_sequence_number
+from torch.utils import _pytree
+from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
+from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._pytree import (
+    tree_any_only,
+    tree_flatten,
+    tree_leaves,
+    tree_map,
+    tree_map_only,
+    tree_unflatten,
+)
+
+# These take up to seconds to import, so each is looked up when a module asks for it.
+ON_DEMAND = {
+    "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
+    "aot_config": "torch._functorch.config",
+    "aot_function": "torch._functorch.aot_autograd:aot_function",
+    "bound_sympy": "torch.utils._sympy.value_ranges:bound_sympy",
+    "ConstantSource": "torch._dynamo.source:ConstantSource",
+    "default_partition": "torch._functorch.partitioners:default_partition",
+    "dynamo_config": "torch._dynamo.config",
+    "dynamo_errors": "torch._dynamo.exc",
+    "exporting": "torch._export.utils:_compiling_state_context",
+    "fma": "torch._inductor.inductor_prims:fma",
+    "InputMutation": "torch._functorch._aot_autograd.descriptors:InputMutationAOTOutput",
+    "int_oo": "torch.utils._sympy.numbers:int_oo",
+    "make_boxed_func": "torch._functorch.aot_autograd:make_boxed_func",
+    "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
+    "size_functions": "torch.utils._sympy.functions",
+    "symbolic_builtins": "torch._export.non_strict_utils:_override_builtin_ops",
+    "SymbolicArguments": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler",
+    "ValueRanges": "torch.utils._sympy.value_ranges:ValueRanges",
+}
+# The attributes in which a module keeps its parameters, buffers and children.
+MODULE_STATE = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
+
+
+def __getattr__(name: str) -> Any:
+    if name not in ON_DEMAND:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return pkgutil.resolve_name(ON_DEMAND[name])
+
+
+# Ops
+
+
+def schema_of(op: OpOverload) -> Any:
+    return op._schema
+
+
+def call_kernel(op: OpOverload, key: DispatchKey, /, *arguments: Any, **keywords: Any) -> Any:
+    return op._op_dk(key, *arguments, **keywords)
+
+
+def op_name(function: Any) -> str | None:
+    """The name of a packet such as `torch.ops.aten.add`, and None for any other function."""
+    return (
+        function._qualified_op_name if isinstance(function, torch._ops.OpOverloadPacket) else None
+    )
+
+
+def without_device_autocast() -> Any:
+    keys = torch._C.DispatchKeySet(DispatchKey.AutocastPrivateUse1)
+    return torch._C._ExcludeDispatchKeyGuard(keys)
+
+
+# Tensors and autograd
+
+
+def base_of(x: Tensor) -> Tensor:
+    """The tensor that `x` is a view of, or else `x`."""
+    return x if x._base is None else x._base
+
+
+def write_count(x: Tensor) -> int:
+    return x._version
+
+
+def has_gradient_hooks(x: Tensor) -> bool:
+    return bool(x._backward_hooks)
+
+
+def sequence_number(node: Any) -> Any:
+    return node._sequence_nr()
+
+
+def is_transformed(x: Tensor) -> bool:
+    """Whether `x` is an argument of a function under a `torch.func` transform."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(x) or torch._is_functional_tensor(x)
+
+
+# Modules and containers
+
+
+def own_parameters(module: nn.Module) -> dict[str, Any]:
+    return module._parameters
+
+
+def own_buffers(module: nn.Module) -> dict[str, Any]:
+    return module._buffers
+
+
+def module_of(method: Any) -> Any:
+    """A module that shares its state with the owner of a `ScriptMethod`."""
+    return torch.jit._recursive.wrap_cpp_module(method.owner)
+
+
+def container_kind(x: object) -> Any:
+    """The functions with which PyTorch flattens `x`, or None if it is a leaf."""
+    return _pytree.SUPPORTED_NODES.get(_pytree._get_node_type(x))
+
+
+# Tracing
+
+
+def is_functionalizing() -> bool:
+    """True in the code that `dispatch_functionalize` runs, and false inside the ops it calls."""
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FUNCTIONAL) is not None
+
+
+def trace_symbolically(
+    function: Callable[..., Any], decompositions: Any, *arguments: Any
+) -> fx.GraphModule:
+    """The function may also use real tensors that are not among its arguments."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(function, decompositions, "symbolic", _allow_non_fake_inputs=True)(*arguments)
+
+
+def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
+    """A context in which fake pooling kernels get the size of an axis from this function."""
+    return mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", formula)
+
+
+def unchecked_distributions() -> Any:
+    return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+
+
+def keep_saved_tensors() -> None:
+    """AOTAutograd takes a backward graph to overwrite them, and so refuses to run it twice."""
+    context = TracingContext.try_get()
+    if context is not None and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()
+
+
+def is_tangent(placeholder: fx.Node) -> bool:
+    """Whether an input of AOTAutograd's backward graph is the gradient of an output."""
+    return placeholder.name.startswith("tangents")
+
+
+def traced_code() -> Sequence[CodeType]:
+    """Of the functions that Dynamo has traced for the graph that is being compiled."""
+    return TracingContext.get_traced_code() or ()
+
+
+# Symbolic sizes
+
+
+def first_expression(size: Any) -> Any:
+    """What a `SymInt` was made as. Its `node.expr` has also had equal sizes substituted."""
+    return size.node._expr
+
+
+def static_value(shapes: Any, term: Any) -> Any:
+    """The value of a term, if the ranges of its symbols decide it."""
+    return shapes._maybe_evaluate_static(term)
+
+
+def is_choosing_strides(shapes: Any, frame: FrameType | None) -> bool:
+    """Whether the guard that `frame` adds to a `ShapeEnv` only chooses strides, or one of two equal
+    formulas. If PyTorch moves such a branch, the answer is False and the guard is checked."""
+    from torch.fx.experimental import recording, sym_node
+
+    relays = {each.__name__ for each in (torch, recording, sym_node)}
+    relays |= {kind.__module__ for kind in type(shapes).__mro__}
+    while frame is not None and frame.f_globals.get("__name__") in relays:
+        frame = frame.f_back
+    reshapes = torch._refs._reshape_view_helper, torch._refs._reshape_view_helper_core_alg
+    return frame is not None and (
+        frame.f_globals is vars(torch._prims_common)
+        or frame.f_code in [each.__code__ for each in reshapes]
+    )
