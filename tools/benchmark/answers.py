@@ -35,15 +35,15 @@ WEIGHT_DECAY = 10.0
 
 
 @dataclass(frozen=True)
-class Precision:
+class Tolerance:
     nudge: float
     # As shares of a tensor's norm. A gradient moves more, whenever a ReLU's input changes sign.
     answer: float
     gradient: float
 
 
-FLOAT32 = Precision(2**-20, answer=1e-4, gradient=1e-2)
-BFLOAT16 = Precision(2**-8, answer=3e-2, gradient=5e-2)
+FLOAT32 = Tolerance(2**-20, answer=1e-4, gradient=1e-2)
+BFLOAT16 = Tolerance(2**-8, answer=3e-2, gradient=5e-2)
 
 
 @dataclass
@@ -185,10 +185,10 @@ class Reference:
         self.workload = workload
         self.answers = dict(Run(workload, eager).answers())
         gc.collect()  # a Run and its model refer to each other
-        precision = BFLOAT16 if eager.half else FLOAT32
+        tolerance = BFLOAT16 if eager.half else FLOAT32
         self.bounds = {
-            step: _bounds(self.answers[step], nudged, precision)
-            for step, nudged in Run(workload, eager, precision.nudge).answers()
+            step: _bounds(self.answers[step], nudged, tolerance)
+            for step, nudged in Run(workload, eager, tolerance.nudge).answers()
         }
 
     def compare(self, setup: Setup) -> Comparison:
@@ -201,7 +201,7 @@ class Reference:
         return comparison
 
 
-def _bounds(answers: Tensors, nudged: Tensors, precision: Precision) -> dict[str, float]:
+def _bounds(answers: Tensors, nudged: Tensors, tolerance: Tolerance) -> dict[str, float]:
     sizes = {name: norm(x) for name, x in answers.items()}
     gradients = [name for name in answers if name.startswith("gradient")]
     largest = max((sizes[name] / math.sqrt(answers[name].numel()) for name in gradients), default=0)
@@ -209,16 +209,16 @@ def _bounds(answers: Tensors, nudged: Tensors, precision: Precision) -> dict[str
     def floor(name: str, noise: float) -> float:
         """For a tensor that is zero but for rounding, and so only has to be as small."""
         if name.endswith("running_mean"):  # it rounds at the scale of its data
-            return precision.nudge * norm(answers[name.removesuffix("mean") + "var"].sqrt())
+            return tolerance.nudge * norm(answers[name.removesuffix("mean") + "var"].sqrt())
         if name in gradients and 2 * noise >= sizes[name]:  # as a key bias's gradient is
-            return precision.nudge * largest * math.sqrt(answers[name].numel())
+            return tolerance.nudge * largest * math.sqrt(answers[name].numel())
         return 0
 
     def bound(name: str, x: torch.Tensor) -> float:
         if not x.is_floating_point():
             return 0
         noise = distance(nudged[name], x)
-        share = precision.gradient if name in gradients else precision.answer
+        share = tolerance.gradient if name in gradients else tolerance.answer
         return NOISE_FACTOR * noise + share * sizes[name] + floor(name, noise)
 
     return {name: bound(name, x) for name, x in answers.items()}

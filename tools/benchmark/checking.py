@@ -15,7 +15,9 @@ import torch
 
 from benchmark.answers import Reference
 from benchmark.contenders import LABELS, OTHER_SIDES, Machine, label_of, set_up
+from benchmark.entries import absence, enters
 from benchmark.job import Failure, Job
+from benchmark.precisions import FLOATS, Precision
 from benchmark.workloads import WORKLOADS
 
 MOST_UNDECIDED = 0.25  # as a share of the tensors
@@ -25,11 +27,14 @@ MOST_UNDECIDED = 0.25  # as a share of the tensors
 class Check:
     workload: str
     contender: str
-    half: bool
+    precision: Precision
 
     def __str__(self) -> str:
-        precision = "bfloat16" if self.half else "float32"
-        return f"{self.workload}, {label_of(self.contender)}, {precision}"
+        return f"{self.workload}, {label_of(self.contender)}, {self.precision}"
+
+    @property
+    def half(self) -> bool:
+        return self.precision == "bfloat16"
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
     import torch_ort
 
     torch_ort.reset_stats()
-    with set_up(check.contender, reference.workload, machine, check.half) as setup:
+    with set_up(check.contender, reference.workload, machine, check.precision) as setup:
         comparison = reference.compare(setup)
     stats, wrong = torch_ort.stats(), comparison.wrong
     if stats["fallbacks"]:
@@ -78,7 +83,7 @@ def verdicts(checks: Sequence[Check], machine: Machine, threads: int) -> Iterato
     if machine.executor == "cuda-host":
         torch.backends.mkldnn.set_flags(False)  # on most processors, it has no bfloat16 LSTM
     workload = WORKLOADS[checks[0].workload]
-    with set_up("eager", workload, machine, checks[0].half) as eager:
+    with set_up("eager", workload, machine, checks[0].precision) as eager:
         reference = Reference(workload, eager)
     for check in checks:
         gc.collect()
@@ -89,23 +94,33 @@ def verdicts(checks: Sequence[Check], machine: Machine, threads: int) -> Iterato
             yield Verdict(check, False, traceback.format_exc())
 
 
-def checks_of(workload: str, contenders: Sequence[str], machine: Machine) -> list[Check]:
-    """Where it is timed in bfloat16, it is also checked in float32, which hides much less."""
+def checks_of(
+    workload: str, contenders: Sequence[str], machine: Machine, precisions: Sequence[Precision] = ()
+) -> list[Check]:
+    """By default, a GPU is also checked in float32, which hides much less than bfloat16."""
+    precisions = precisions or (["float32"] if machine.executor == "cpu" else FLOATS)
     return [
-        Check(workload, contender, half)
+        Check(workload, contender, precision)
         for contender in (*LABELS, *OTHER_SIDES)
-        if contender in contenders and machine.can_run(contender, WORKLOADS[workload])
-        for half in ([False] if machine.executor == "cpu" else [False, True])
+        for precision in FLOATS
+        if contender in contenders and precision in precisions
+        if enters(contender, workload, precision, machine)
+        if not absence(contender, workload, precision)
     ]
 
 
 def check_answers(
-    workloads: Sequence[str], contenders: Sequence[str], machine: Machine, jobs: int, seconds: float
+    workloads: Sequence[str],
+    contenders: Sequence[str],
+    machine: Machine,
+    jobs: int,
+    seconds: float,
+    precisions: Sequence[Precision] = (),
 ) -> Iterator[Verdict]:
     """Yields each verdict as it comes. `seconds` is the limit for one."""
     # A process can give its device only one set of options.
     groups = defaultdict(list)
-    for each in (check for name in workloads for check in checks_of(name, contenders, machine)):
+    for each in (x for name in workloads for x in checks_of(name, contenders, machine, precisions)):
         side = each.contender if each.contender in OTHER_SIDES else None
         groups[each.workload, each.half, side].append(each)
     waiting = list(groups.values())

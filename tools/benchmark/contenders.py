@@ -1,26 +1,37 @@
 """The ways to run a workload: where its tensors are, and what wraps its model."""
 
 import contextlib
-import functools
+import importlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from benchmark.workloads import WORKLOADS, Setup, Size, Workload, Wrap
+from benchmark.peers.exported import Exported, Runner, Runtime
+from benchmark.precisions import FLOATS, GROUP_SIZE, Precision
+from benchmark.workloads import Inputs, Setup, Size, Workload
 
 # The device comes last, since claiming it ends training on CUDA tensors in that process.
 LABELS = {
     "eager": "eager",
     "inductor": "Inductor",
     "inductor-graphs": "Inductor, reduce-overhead",
-    "onnx": "ONNX Runtime session",
+    "zentorch": "zentorch",
+    "onnx": "ONNX Runtime",
+    "openvino": "OpenVINO",
+    "llama.cpp": "llama.cpp",
     "compile": 'backend="ort"',
+    "load_onnx": "load_onnx",
     "device": '"ort" device',
 }
-OURS = ("compile", "device")
+OURS = ("compile", "load_onnx", "device")
+PEERS = tuple(name for name in LABELS if name not in OURS)
+INDUCTOR = ("inductor", "inductor-graphs")
+COMPILERS = (*INDUCTOR, "zentorch", "compile")
+# These take the model as a file, which is converted from the float32 weights.
+CONVERTED = ("onnx", "openvino", "llama.cpp", "load_onnx")
 # Each of these is the device with one option off its default, on the workloads that it bears on.
 OTHER_SIDES = {
     "replays=fixed": ("llama_chat",),
@@ -48,17 +59,15 @@ class Machine:
     def at_hand() -> "Machine":
         return GPU if torch.cuda.is_available() else CPU
 
+    @property
+    def precision(self) -> Precision:
+        """The one that is raced unless others are chosen."""
+        return "bfloat16" if self.size == "full" else "float32"
+
     def has_room_for(self, gpu_gib: float) -> bool:
         if self.native != "cuda":
             return True
         return bool(gpu_gib * 2**30 <= 0.9 * torch.cuda.get_device_properties(0).total_memory)
-
-    def can_run(self, contender: str, workload: Workload) -> bool:
-        if contender in OTHER_SIDES:
-            return any(WORKLOADS[name] is workload for name in OTHER_SIDES[contender])
-        if contender == "onnx":
-            return self.native == "cpu" and workload.exports
-        return contender != "inductor-graphs" or self.native == "cuda"
 
 
 GPU = Machine("cuda", "cuda", "full")
@@ -67,39 +76,59 @@ EMULATED = Machine("cpu", "cuda-host", "tiny")
 DRY = Machine("cpu", "cuda-host", "full", is_dry=True)
 
 
-class Exported(torch.nn.Module):
-    """Exports its model at the first call, and from then on runs a stock InferenceSession."""
+def _quantize_weights(model: Any, precision: Precision) -> None:
+    """With torchao, which quantizes only linear layers."""
+    from torchao import quantization
 
-    def __init__(self, model: Any, has_new_lengths: bool) -> None:
-        super().__init__()
-        self.model, self.has_new_lengths = model, has_new_lengths
-        self.session: Any = None
+    if precision == "int8":
+        config = quantization.Int8WeightOnlyConfig(set_inductor_config=False, version=2)
+    else:
+        int4 = torch.int4  # type: ignore[attr-defined]
+        config = quantization.IntxWeightOnlyConfig(int4, quantization.PerGroup(GROUP_SIZE))
+    quantization.quantize_(model, config)
 
-    def forward(self, inputs: list[torch.Tensor]) -> Any:
-        arguments, keywords = tree_unflatten(inputs, self.call)
-        results, self.structure = tree_flatten(self.model(*arguments, **keywords))
-        return results
 
-    def run(self, *arguments: torch.Tensor, **keywords: torch.Tensor) -> Any:
-        import onnxruntime
+def _load_on_the_device(exported: Path, workload: Workload, precision: Precision) -> Runner:
+    """The file that ONNX Runtime is raced on."""
+    import torch_ort
+    from benchmark.peers.onnx_runtime import file_for
 
-        inputs, self.call = tree_flatten((arguments, keywords))
-        if self.session is None:
-            axes = {1: torch.export.Dim.DYNAMIC} if self.has_new_lengths else {}
-            program = torch.onnx.export(
-                self.eval(), (inputs,), dynamic_shapes=([axes] * len(inputs),), verbose=False
-            )
-            assert program is not None
-            self.forward(inputs)
-            self.session = onnxruntime.InferenceSession(program.model_proto.SerializeToString())
-            self.names = [each.name for each in self.session.get_inputs()]
-        feeds = {name: x.numpy() for name, x in zip(self.names, inputs, strict=True)}
-        return tree_unflatten(map(torch.from_numpy, self.session.run(None, feeds)), self.structure)
+    module = torch_ort.load_onnx(file_for(exported, workload, precision)).to("ort").eval()
+
+    def run(inputs: Inputs) -> Inputs:
+        results = module(*inputs)
+        return results if isinstance(results, tuple) else [results]
+
+    return run
+
+
+def _converted(model: Any, contender: str, workload: Workload, precision: Precision) -> Any:
+    if contender == "llama.cpp":
+        from benchmark.peers.llama import LlamaGenerator
+
+        return LlamaGenerator(model, precision)
+    runtime: Runtime
+    if contender == "onnx":
+        from benchmark.peers.onnx_runtime import load as runtime
+    elif contender == "openvino":
+        from benchmark.peers.open_vino import load as runtime
+    else:
+        runtime = _load_on_the_device
+    return Exported(model, runtime, workload, precision).run
+
+
+def _compiled(model: Any, workload: Workload, **settings: Any) -> Any:
+    if not workload.generates:
+        return torch.compile(model, **settings)
+    model.compile(**settings)  # `generate` would bypass a wrapper
+    return model
 
 
 @contextlib.contextmanager
-def set_up(contender: str, workload: Workload, machine: Machine, half: bool) -> Iterator[Setup]:
-    """Both compilers freeze the weights in inference."""
+def set_up(
+    contender: str, workload: Workload, machine: Machine, precision: Precision
+) -> Iterator[Setup]:
+    """Every compiler freezes the weights in inference."""
     device, freezes = machine.native, not workload.trains
     options: dict[str, Any] = {"executor": machine.executor, "freeze": freezes}
     choice = {"run": "dry"} if machine.is_dry else {}
@@ -107,19 +136,30 @@ def set_up(contender: str, workload: Workload, machine: Machine, half: bool) -> 
         option, value = contender.split("=")
         contender, choice = "device", {option: value}
     # In a dry run, the ops around a compiled graph must not compute either.
-    if contender == "device" or machine.is_dry:
+    if contender in ("device", "load_onnx") or machine.is_dry:
         import torch_ort.eager
 
         torch_ort.set_device(0, machine.executor, choice)
         device, options = "ort", {}
-    wrappers: dict[str, Wrap] = {
-        "eager": lambda model: model,
-        "inductor": torch.compile,
-        "inductor-graphs": functools.partial(torch.compile, mode="reduce-overhead"),
-        "onnx": lambda model: Exported(model, workload.new_steps > 0).run,
-        "compile": functools.partial(torch.compile, backend="ort", options=options),
-        "device": lambda model: model,
+    if contender == "zentorch":
+        importlib.import_module("zentorch")  # registers the backend
+    compilers: dict[str, dict[str, Any]] = {
+        "inductor": {},
+        "inductor-graphs": {"mode": "reduce-overhead"},
+        "zentorch": {"backend": "zentorch"},
+        "compile": {"backend": "ort", "options": options},
     }
+
+    def wrap(model: Any) -> Any:
+        if contender in CONVERTED:
+            return _converted(model, contender, workload, precision)
+        if precision not in FLOATS:
+            _quantize_weights(model, precision)
+        if contender in compilers:
+            return _compiled(model, workload, **compilers[contender])
+        return model
+
+    half = precision == "bfloat16" and contender not in CONVERTED
     torch.compiler.reset()
-    with torch._inductor.config.patch(freezing=freezes and contender.startswith("inductor")):
-        yield Setup(device, machine.size, wrappers[contender], half)
+    with torch._inductor.config.patch(freezing=freezes and contender in (*INDUCTOR, "zentorch")):
+        yield Setup(device, machine.size, wrap, half)

@@ -1,8 +1,12 @@
 """What a step would cost on an H100, estimated from a run that launches nothing."""
 
+from collections.abc import Iterable
+
 from benchmark.contenders import LABELS
+from benchmark.ratios import IN_EAGER
 from benchmark.record import Laps, Record
-from benchmark.report import IN_EAGER, Results, in_order, markdown, milliseconds
+from benchmark.report import markdown, milliseconds
+from benchmark.results import Row, in_order
 from benchmark.workloads import WORKLOADS
 
 # Assumed costs to the host, in seconds, by the counter of each. A replay issues no launch or call.
@@ -56,11 +60,11 @@ def cells(record: Record) -> list[str]:
     ]
 
 
-def estimates(results: Results) -> str:
+def estimates(results: Iterable[Row]) -> str:
     rows = []
-    for name, row in in_order(results).items():
-        for contender, outcome in row.items():
-            label = LABELS[contender]
+    for row in in_order(results):
+        for contender, outcome in row.outcomes.items():
+            name, label = row.workload, LABELS[contender]
             if contender == "compile" and not WORKLOADS[name].compiles:
                 label += f" ({IN_EAGER})"
             if isinstance(outcome, Record):

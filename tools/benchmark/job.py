@@ -5,7 +5,7 @@ import faulthandler
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,10 @@ CACHES = "TORCH_ORT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "
 # Left to itself, glibc moves these with what a process has freed, and eager PyTorch then takes up
 # to three times as long in one process as in another, for its page faults.
 STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(1 << 30)}
+# By default, these peers send usage reports to their makers.
+NO_TELEMETRY = {"OPENVINO_TELEMETRY_OPTOUT": "1", "NNCF_CI": "1", "ORT_DISABLE_TELEMETRY": "1"}
+# A job ends by being killed, so the lock of a library's progress bar would be reported as leaked.
+NO_LEAK_WARNING = {"PYTHONWARNINGS": "ignore:resource_tracker"}
 LOG_TAIL = 6000  # characters
 
 
@@ -57,15 +61,25 @@ def _serve(
 class Job:
     """It runs up to its first `yield` at once, in an empty folder, and with `cold` empty caches."""
 
+    _context: Any = multiprocessing.get_context("spawn")
+
+    @classmethod
+    def share_imports(cls, modules: Sequence[str]) -> None:
+        """From now on, jobs are forked from a process that has only imported these modules.
+
+        That saves each job several seconds. It is not for a GPU: CUDA does not survive a fork.
+        """
+        cls._context = multiprocessing.get_context("forkserver")
+        cls._context.set_forkserver_preload(list(modules))
+
     def __init__(self, work: Callable[[], Iterator[Any]], cold: bool = False) -> None:
         self._temporary = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         (self.folder / "log").touch()
         self.connection, far_end = multiprocessing.Pipe()
-        # CUDA does not survive a fork.
-        context = multiprocessing.get_context("spawn")
-        self._process = context.Process(target=_serve, args=(work, far_end, self.folder, cold))
-        with mock.patch.dict(os.environ, STEADY_MALLOC):
+        arguments = work, far_end, self.folder, cold
+        self._process = self._context.Process(target=_serve, args=arguments)
+        with mock.patch.dict(os.environ, STEADY_MALLOC | NO_TELEMETRY | NO_LEAK_WARNING):
             self._process.start()
         far_end.close()
 

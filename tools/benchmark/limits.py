@@ -1,4 +1,4 @@
-"""How the cpu executor gains from threads, and how near it comes to the processor's limit.
+"""How the cpu executor gains from threads, and how fast its products run.
 
 Everything runs in turns in one process, so a change in the machine's speed meets all of it.
 """
@@ -9,12 +9,12 @@ import json
 import math
 import os
 import statistics
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from timing import seconds
 
 from benchmark.job import Job
 from benchmark.record import LAPS, WARM_UP_STEPS
@@ -34,19 +34,13 @@ class Limits:
     # These are with all threads.
     outside: float  # the share of the step that is not in products
     rate: float  # of the products, in FLOP/s
-    of_peak: float
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    of_aten: float  # that rate, as a share of ATen's on a large square product
 
 
 def _lap(step: Step, count: int) -> float:
     if step.restart is not None:
         step.restart()
-    return _seconds(lambda: [step.run().cpu() for _ in range(count)])
+    return seconds(lambda: [step.run().cpu() for _ in range(count)])
 
 
 def _product_seconds(trace: Path, start: int) -> float:
@@ -75,7 +69,7 @@ def _measure(name: str, size: Size) -> Iterator[Limits]:
 
     theirs: list[list[float]] = [[] for _ in THREADS]
     own: list[list[float]] = [[] for _ in THREADS]
-    products, rates, peaks = [], [], []
+    products, rates, aten_rates = [], [], []
     for _ in range(LAPS):
         for i, threads in enumerate(THREADS):
             torch.set_num_threads(threads)
@@ -83,7 +77,9 @@ def _measure(name: str, size: Size) -> Iterator[Limits]:
             start = trace.stat().st_size - 1
             torch_ort.reset_stats()
             own[i].append(_lap(ours, count))
-        peaks.append(2 * len(square) ** 3 / min(_seconds(lambda: square @ square) for _ in "ab"))
+        aten_rates.append(
+            2 * len(square) ** 3 / min(seconds(lambda: square @ square) for _ in "ab")
+        )
         products.append(_product_seconds(trace, start))
         rates.append(torch_ort.stats()["library_flops"] / (products[-1] or math.inf))
     yield Limits(
@@ -92,13 +88,13 @@ def _measure(name: str, size: Size) -> Iterator[Limits]:
         gains=[_median_ratio(own[0], each) for each in own],
         outside=1 - _median_ratio(products, own[-1]),
         rate=statistics.median(rates),
-        of_peak=_median_ratio(rates, peaks),
+        of_aten=_median_ratio(rates, aten_rates),
     )
 
 
-def limits_of(name: str, size: Size, seconds: float) -> Limits:
+def limits_of(name: str, size: Size, timeout: float) -> Limits:
     with contextlib.closing(Job(functools.partial(_measure, name, size))) as job:
-        limits: Limits = job.receive(seconds)
+        limits: Limits = job.receive(timeout)
     return limits
 
 
@@ -109,12 +105,12 @@ def table(rows: Iterable[Limits]) -> str:
         f"gain from 1 thread to {', '.join(map(str, THREADS[1:]))}",
         "outside products",
         "products, GFLOP/s",
-        "of the peak",
+        "of ATen's rate",
     ]
 
     def cells(row: Limits) -> list[str]:
         ratios = (", ".join(f"{x:.2f}" for x in each) for each in (row.speeds, row.gains[1:]))
-        shares = f"{row.outside:.0%}", f"{row.rate / 1e9:.0f}", f"{row.of_peak:.0%}"
+        shares = f"{row.outside:.0%}", f"{row.rate / 1e9:.0f}", f"{row.of_aten:.0%}"
         return [row.workload, *ratios, *shares]
 
     return markdown(head, map(cells, rows))

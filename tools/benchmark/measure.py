@@ -6,14 +6,18 @@ import re
 import sys
 import time
 from collections.abc import Generator, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from benchmark.baseline import Baseline
+from benchmark.catalog import CATALOG
 from benchmark.contenders import Machine, set_up
+from benchmark.precisions import Precision
 from benchmark.record import LAPS, WARM_UP_STEPS, Laps, Record
-from benchmark.workloads import WORKLOADS, Setup, Step
+from benchmark.workloads import Setup, Step
 
 WAKING_STEPS = 2
 
@@ -32,6 +36,13 @@ def counters() -> dict[str, int]:
 def resident_mib(field: str) -> float:
     status = Path("/proc/self/status").read_text(encoding="utf-8")
     return int(re.findall(rf"{field}:\s*(\d+)", status)[0]) / 2**10
+
+
+@dataclass(frozen=True)
+class Entry:
+    workload: str
+    precision: Precision
+    contender: str
 
 
 class Stopwatch:
@@ -84,13 +95,19 @@ class Stopwatch:
         return {event.key: event.self_device_time_total / 1e6 for event in events}
 
 
-def measure(name: str, contender: str, machine: Machine, profile: bool) -> Iterator[Any]:
+def measure(
+    entry: Entry,
+    machine: Machine,
+    lap_seconds: float | None,
+    baseline: Baseline | None,
+    profile: bool,
+) -> Iterator[Any]:
     """Yields when each warm-up step began and ended, None after each lap, and then the record."""
-    workload, is_gpu = WORKLOADS[name], machine.native == "cuda"
+    workload, is_gpu = CATALOG[entry.workload], machine.native == "cuda"
     if profile and machine.executor == "cpu":
         os.environ["TORCH_ORT_PROFILE_DIR"] = str(Path.cwd())
     imports = resident_mib("VmRSS")
-    with set_up(contender, workload, machine, half=machine.size == "full") as setup:
+    with set_up(entry.contender, workload, machine, entry.precision) as setup:
         step = workload.build(setup)
         if is_gpu:
             torch.cuda.empty_cache()
@@ -105,7 +122,7 @@ def measure(name: str, contender: str, machine: Machine, profile: bool) -> Itera
             spans.append((start, time.monotonic()))
         yield spans
 
-        lap_seconds = setup.pick(0.01, 0.5, 0.2)
+        lap_seconds = lap_seconds or setup.pick(0.01, 0.5, 0.2)
         # The process may have waited for minutes, and its first steps after that can be slow.
         usual = watch.lap(WAKING_STEPS)
         steps = workload.new_steps or math.ceil(lap_seconds / usual)
@@ -117,7 +134,12 @@ def measure(name: str, contender: str, machine: Machine, profile: bool) -> Itera
         peak = (
             torch.cuda.max_memory_reserved() / 2**20 if is_gpu else resident_mib("VmHWM") - imports
         )
-        record = Record(name, contender, laps, peak, watch.steps, repeated)
+        record = Record(
+            entry.workload, entry.precision, entry.contender, laps, peak, watch.steps, repeated
+        )
         if profile and machine.executor != "cpu":
             record.kernels = watch.kernel_seconds()
+        # After the laps, so that it comes from the code that was timed, with frozen weights.
+        if baseline is not None and step.answer is not None:
+            record.error = baseline.error_of(step.answer())
     yield record

@@ -13,13 +13,17 @@ from pathlib import Path
 
 import psutil
 
+from benchmark.baseline import Baseline, baseline_of
+from benchmark.catalog import CATALOG
 from benchmark.contenders import OURS, Machine
+from benchmark.entries import absence, enters, is_slow_to_race
 from benchmark.job import Failure, Job
-from benchmark.measure import measure
+from benchmark.measure import Entry, measure
+from benchmark.peaks import peak_rate
+from benchmark.precisions import Precision
 from benchmark.record import WARM_UP_STEPS, Record
-from benchmark.workloads import WORKLOADS
+from benchmark.results import Row
 
-Row = dict[str, Record | Failure]  # by contender
 Span = tuple[float, float]
 
 # For the last contender's threads to stop spinning, and the GPU to finish what was issued.
@@ -28,7 +32,7 @@ SECONDS_BETWEEN_TURNS = 0.05
 
 @dataclass(eq=False)
 class Runner:
-    workload: str
+    row: Row
     contender: str
     job: Job
     started: float = field(default_factory=time.monotonic)
@@ -61,59 +65,94 @@ class Race:
     seconds: float  # the limit for one warm-up, and for one lap
     profile: bool = False  # of torch_ort's contenders
     cold: bool = True  # whether each starts with empty caches
+    lap_seconds: float | None = None  # by default, what suits the machine
+    skips_slow: bool = False  # whether to leave out the entries that `is_slow_to_race` names
     _runners: list[Runner] = field(default_factory=list)
     _pauses: list[Span] = field(default_factory=list)
+    _baselines: dict[str, Baseline] = field(default_factory=dict)
 
-    def run(self, workloads: Sequence[str], contenders: Sequence[str]) -> Iterator[tuple[str, Row]]:
-        """Yields each workload's row as soon as it has been timed."""
-        entries = {
-            name: [each for each in contenders if self.machine.can_run(each, WORKLOADS[name])]
+    def run(
+        self,
+        workloads: Sequence[str],
+        contenders: Sequence[str],
+        precisions: Sequence[Precision] = (),
+    ) -> Iterator[Row]:
+        """Yields each row as soon as it has been timed."""
+        rows = [
+            Row(name, precision, {})
             for name in workloads
-        }
-        waiting = [(name, each) for name in workloads for each in entries[name]]
+            for precision in precisions or [self.machine.precision]
+            if precision in CATALOG[name].precisions
+        ]
+        waiting = [(row, each) for row in rows for each in self._starters(row, contenders)]
         try:
-            while waiting or self._runners:
-                while len(self._warming()) < self.jobs and (entry := self._next(waiting, entries)):
+            while rows:
+                while len(self._warming()) < self.jobs and (entry := self._next(waiting)):
                     waiting.remove(entry)
                     self._start(*entry)
                 self._await_warm_ups()
-                for name in dict.fromkeys(runner.workload for runner in self._runners):
-                    row = [r for r in self._runners if r.workload == name and not r.is_warming]
-                    if len(row) == len(entries[name]):
-                        yield name, self._time(row)
+                for row in list(rows):
+                    unready = [each for each, _ in waiting] + [r.row for r in self._warming()]
+                    if row not in unready:
+                        rows.remove(row)
+                        self._time(row)
+                        yield row
         finally:
             for runner in self._runners:
                 runner.job.close()
 
+    def _starters(self, row: Row, contenders: Sequence[str]) -> Iterator[str]:
+        """Also notes in the row those that are absent."""
+        for contender in contenders:
+            entry = contender, row.workload, row.precision
+            if not enters(*entry, self.machine) or (self.skips_slow and is_slow_to_race(*entry)):
+                continue
+            if absent := absence(*entry):
+                row.outcomes[contender] = absent
+            else:
+                yield contender
+
     def _warming(self) -> list[Runner]:
         return [runner for runner in self._runners if runner.is_warming]
 
-    def _next(
-        self, waiting: Sequence[tuple[str, str]], entries: dict[str, list[str]]
-    ) -> tuple[str, str] | None:
-        """A workload begins only if there is memory for all of its contenders."""
-        begun = {runner.workload for runner in self._runners}
+    def _next(self, waiting: Sequence[tuple[Row, str]]) -> tuple[Row, str] | None:
+        """A row begins only if there is memory for all of its contenders."""
+        begun = {runner.row for runner in self._runners}
+        processes = [runner.row for runner in self._runners] + [row for row, _ in waiting]
 
-        def fits(name: str) -> bool:
-            if not begun or name in begun:
+        def fits(row: Row) -> bool:
+            if not begun or row in begun:
                 return True
             if self.machine.native != "cuda":
                 return len(begun) < self.jobs
-            needed = sum(WORKLOADS[each].gpu_gib * len(entries[each]) for each in (*begun, name))
+            needed = sum(CATALOG[x.workload].gpu_gib for x in processes if x in (*begun, row))
             return self.machine.has_room_for(needed)
 
         return next((entry for entry in waiting if fits(entry[0])), None)
 
-    def _start(self, name: str, contender: str) -> None:
+    def _baseline(self, name: str) -> Baseline | None:
+        """Errors and peaks are measured only on a CPU."""
+        if self.machine.executor == "cpu" and name not in self._baselines:
+            self._baselines[name] = baseline_of(name, self.machine.size, self.seconds)
+        return self._baselines.get(name)
+
+    def _start(self, row: Row, contender: str) -> None:
+        try:
+            baseline = self._baseline(row.workload)
+        except Failure as failure:
+            row.outcomes[contender] = failure
+            return
+        entry = Entry(row.workload, row.precision, contender)
         profile = self.profile and contender in OURS
-        job = Job(functools.partial(measure, name, contender, self.machine, profile), self.cold)
-        self._runners.append(Runner(name, contender, job))
+        work = functools.partial(measure, entry, self.machine, self.lap_seconds, baseline, profile)
+        self._runners.append(Runner(row, contender, Job(work, self.cold)))
 
     def _unpaused(self, start: float, end: float) -> float:
         return end - start - sum(max(min(end, b) - max(start, a), 0) for a, b in self._pauses)
 
     def _await_warm_ups(self) -> None:
-        wait([runner.job.connection for runner in self._warming()], timeout=1)
+        if self._warming():
+            wait([runner.job.connection for runner in self._warming()], timeout=1)
         for runner in self._warming():
             is_late = self._unpaused(runner.started, time.monotonic()) > self.seconds
             if is_late or runner.job.connection.poll():
@@ -134,10 +173,13 @@ class Race:
             runner.job.signal(psutil.Process.resume)
         self._pauses.append((start, time.monotonic()))
 
-    def _time(self, row: Sequence[Runner]) -> Row:
+    def _time(self, row: Row) -> None:
         """A lap of each in turn, so that a change in the machine's speed meets them all."""
+        runners = [runner for runner in self._runners if runner.row is row]
         with self._others_paused():
-            while racing := [runner for runner in row if runner.outcome is None]:
+            if baseline := self._baselines.get(row.workload):
+                row.flops, row.peak = baseline.flops, peak_rate(row.unit)
+            while racing := [runner for runner in runners if runner.outcome is None]:
                 for runner in racing:
                     time.sleep(SECONDS_BETWEEN_TURNS)
                     runner.job.resume()
@@ -146,11 +188,12 @@ class Race:
                     except Failure as failure:
                         runner.outcome = failure
                         runner.job.close()
-        for runner in row:
+        for runner in runners:
             if isinstance(record := runner.outcome, Record):
                 record.warm_up_steps = runner.warm_up_steps
                 if self.profile and self.machine.executor == "cpu":
                     record.kernels = traced_seconds(runner.job.folder, record.steps)
+            assert runner.outcome is not None
+            row.outcomes[runner.contender] = runner.outcome
             runner.job.close()
             self._runners.remove(runner)
-        return {runner.contender: runner.outcome for runner in row if runner.outcome is not None}

@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass, field
 
+from benchmark.precisions import Precision
+
 WARM_UP_STEPS = 6
 LAPS = 7
 
@@ -27,6 +29,7 @@ class Laps:
 @dataclass
 class Record:
     workload: str
+    precision: Precision
     contender: str
     laps: Laps
     peak_mib: float
@@ -34,6 +37,7 @@ class Record:
     repeated: Laps | None = None  # in a workload of new sizes, the same steps after a restart
     warm_up_steps: list[float] = field(default_factory=list)  # seconds, from cold
     kernels: dict[str, float] = field(default_factory=dict)  # seconds per step, if profiled
+    error: float | None = None  # against float32, as a share of the answer's norm
 
     @property
     def step(self) -> float:
@@ -43,3 +47,10 @@ class Record:
     def warm_up(self) -> float:
         """The time that the first steps took beyond steady ones."""
         return max(sum(self.warm_up_steps) - len(self.warm_up_steps) * self.step, 0)
+
+
+@dataclass(frozen=True)
+class Absence:
+    """In place of the record of a contender that could not be started."""
+
+    how: str

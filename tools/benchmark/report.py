@@ -1,69 +1,136 @@
-"""Tables and a chart, from the records of one run."""
+"""Markdown tables, from the rows of a run."""
 
 import statistics
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
-from benchmark.contenders import LABELS
-from benchmark.job import Failure
-from benchmark.race import Row
-from benchmark.record import Record
-from benchmark.workloads import WORKLOADS
+from benchmark.catalog import CATALOG
+from benchmark.contenders import COMPILERS, LABELS, OURS, PEERS
+from benchmark.precisions import PRECISIONS
+from benchmark.ratios import AGAINST_PYTORCH, AGAINST_THE_BEST, BEST, IN_EAGER
+from benchmark.record import Absence, Record
+from benchmark.results import Row, in_order
 
-Results = dict[str, Row]  # by workload
-
-INDUCTOR = ("inductor", "inductor-graphs")
-PEERS = ("eager", *INDUCTOR, "onnx")
-COMPILERS = (*INDUCTOR, "compile")
-IN_EAGER = "in eager"
+GROUP_LABELS = {
+    "pretrained": "pretrained models",
+    "inference": "inference, random weights",
+    "training": "training",
+}
 
 
 def markdown(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [head, ["---"] * len(head), *rows])
 
 
-def in_order(results: Results) -> Results:
-    return {name: results[name] for name in WORKLOADS if name in results}
-
-
-def contenders_in(results: Results) -> list[str]:
-    return [name for name in LABELS if any(name in row for row in results.values())]
-
-
 def milliseconds(seconds: float) -> str:
     return f"{seconds * 1e3:,.{2 if seconds < 0.01 else 1}f}"
 
 
-def fastest(row: Row, contenders: Sequence[str]) -> Record | None:
-    records = [record for name in contenders if isinstance(record := row.get(name), Record)]
-    return min(records, key=lambda record: record.step, default=None)
+def error_text(error: float | None) -> str:
+    if error is None:
+        return ""
+    return f"{error:.0e}".replace("e-0", "e-") if error < 1e-3 else f"{error:.1%}"
 
 
-def table_of(results: Results, describe: Callable[[Record], str]) -> str:
-    def cell(outcome: Record | Failure | None) -> str:
+def _by_row(rows: Sequence[Row], head: Iterable[str], cells: Callable[[Row], list[str]]) -> str:
+    lines = ([row.workload, row.precision, *cells(row)] for row in rows)
+    return markdown(["workload", "precision", *head], lines)
+
+
+def _by_contender(rows: Sequence[Row], describe: Callable[[Row, Record], str]) -> str:
+    """A peer that is absent from every row has no column: `absent_peers` names it."""
+
+    def has_column(name: str) -> bool:
+        outcomes = [row.outcomes[name] for row in rows if name in row.outcomes]
+        return any(name in OURS or not isinstance(each, Absence) for each in outcomes)
+
+    def cell(row: Row, name: str) -> str:
+        outcome = row.outcomes.get(name)
         if isinstance(outcome, Record):
-            return describe(outcome)
+            return describe(row, outcome)
         return "" if outcome is None else outcome.how
 
-    names = contenders_in(results)
-    rows = ([name, *(cell(row.get(each)) for each in names)] for name, row in results.items())
-    return markdown(["workload", *(LABELS[name] for name in names)], rows)
+    names = list(filter(has_column, LABELS))
+    head = [LABELS[name] for name in names]
+    return _by_row(rows, head, lambda row: [cell(row, name) for name in names])
 
 
-def figures(results: Results) -> str:
-    def describe(r: Record) -> str:
-        text = (
-            f"{milliseconds(r.step)} ±{r.laps.spread / 2:.0%} · {r.warm_up:.1f} · {r.peak_mib:,.0f}"
-        )
-        is_compiled = WORKLOADS[r.workload].compiles or r.contender not in COMPILERS
+def headline(rows: Sequence[Row]) -> str:
+    lines = []
+    for group, label in GROUP_LABELS.items():
+        members = [row for row in rows if CATALOG[row.workload].group == group]
+        for precision in PRECISIONS:
+            chosen = [r for r in members if r.precision == precision and CATALOG[r.workload].counts]
+            if not chosen:
+                continue
+            best, device = (speed.mean(chosen) for speed in AGAINST_THE_BEST.values())
+            known = BEST.known(chosen)
+            extremes = f"{known[0]:.2f} to {known[-1]:.2f}" if known else ""
+            losses = f"{sum(speed < 1 for speed in known)} of {len(known)}"
+            others = (speed.mean(chosen) for speed in AGAINST_PYTORCH.values())
+            lines.append([label, precision, best, extremes, losses, device, *others])
+    best, device = AGAINST_THE_BEST
+    head = "workloads", "precision", best, "range", "losses", device, *AGAINST_PYTORCH
+    caption = "Speed as a geometric mean, with the mean without the best row in brackets."
+    return f"{caption} Below 1, we are slower.\n\n{markdown(head, lines)}" if lines else ""
+
+
+def absent_peers(rows: Sequence[Row]) -> str:
+    notes = dict.fromkeys(
+        f"{LABELS[name]} ({outcome.how})"
+        for row in rows
+        for name, outcome in row.outcomes.items()
+        if name in PEERS and isinstance(outcome, Absence)
+    )
+    return f"The best peer is without {', '.join(notes)}." if notes else ""
+
+
+def against_the_best(rows: Sequence[Row]) -> str:
+    def cells(row: Row) -> list[str]:
+        pair = row.fastest(OURS), row.fastest(PEERS)
+        errors = [error_text(each.error) if each else "" for each in pair]
+        shares = [row.share_of_peak(each) if each else None for each in pair]
+        percents = " / ".join(f"{share:.0%}" if share else "-" for share in shares)
+        return [
+            *(speed.text(row) for speed in AGAINST_THE_BEST.values()),
+            *(f"{LABELS[x.contender]}, {milliseconds(x.step)}" if x else "" for x in pair),
+            " / ".join(error or "-" for error in errors) if any(errors) else "",
+            f"{percents} of {row.unit}" if any(shares) else "",
+        ]
+
+    pairs = "error, ours / peer's", "share of the peak, ours / peer's"
+    return _by_row(rows, [*AGAINST_THE_BEST, "our best, ms", "best peer, ms", *pairs], cells)
+
+
+def peaks(rows: Sequence[Row]) -> str:
+    rates: dict[str, list[float]] = {}
+    for row in rows:
+        if row.peak:
+            rates.setdefault(row.unit, []).append(row.peak / 1e9)
+    parts = [
+        f"{unit} {statistics.median(each):,.0f} {'GB/s' if unit == 'memory' else 'GOP/s'}"
+        for unit, each in rates.items()
+    ]
+    return f"The measured peaks, as medians over the rows: {', '.join(parts)}." if parts else ""
+
+
+def steps(rows: Sequence[Row]) -> str:
+    def describe(row: Row, record: Record) -> str:
+        text = f"{milliseconds(record.step)} ±{record.laps.spread / 2:.0%}"
+        if record.error is not None and (row.precision != "float32" or row.is_wrong(record)):
+            text += f" · {error_text(record.error)}" + " (wrong)" * row.is_wrong(record)
+        is_compiled = CATALOG[row.workload].compiles or record.contender not in COMPILERS
         return text if is_compiled else f"{text} ({IN_EAGER})"
 
-    return f"Step in ms with its spread · warm-up in s · peak MiB\n\n{table_of(results, describe)}"
+    return f"Step in ms with its spread · error against float32\n\n{_by_contender(rows, describe)}"
 
 
-def new_sizes(results: Results) -> str:
-    def describe(record: Record) -> str:
+def costs(rows: Sequence[Row]) -> str:
+    table = _by_contender(rows, lambda _, record: f"{record.warm_up:.1f} · {record.peak_mib:,.0f}")
+    return f"Warm-up in s · peak MiB\n\n{table}"
+
+
+def new_sizes(rows: Sequence[Row]) -> str:
+    def describe(_: Row, record: Record) -> str:
         assert record.repeated is not None
         ratio = f"{record.step / record.repeated.step:.2f}"
         if not record.laps.counters:
@@ -71,71 +138,15 @@ def new_sizes(results: Results) -> str:
         lowered = (laps.counters["graphs_lowered"] for laps in (record.laps, record.repeated))
         return "{} ({:.3g}, {:.3g})".format(ratio, *lowered)
 
-    rows = {name: row for name, row in results.items() if WORKLOADS[name].new_steps}
+    rows = [row for row in rows if CATALOG[row.workload].new_steps]
     head = "A step of new sizes / the same step again (graphs lowered in each)"
-    return f"{head}\n\n{table_of(rows, describe)}" if rows else ""
+    return f"{head}\n\n{_by_contender(rows, describe)}" if rows else ""
 
 
-@dataclass(frozen=True)
-class Speed:
-    """Of a contender, as a multiple of that of the fastest of some others."""
-
-    contender: str
-    others: Sequence[str]
-
-    def of(self, name: str, row: Row) -> float | str:
-        """A number, or why there is none."""
-        if self.contender in COMPILERS and not WORKLOADS[name].compiles:
-            return IN_EAGER
-        own, other = row.get(self.contender), fastest(row, self.others)
-        if isinstance(own, Record) and other is not None:
-            return other.step / own.step
-        if isinstance(own, Failure):
-            return own.how
-        failures = (each for name in self.others if isinstance(each := row.get(name), Failure))
-        return next((f"peer {failure.how}" for failure in failures), "")
-
-    def text(self, name: str, row: Row) -> str:
-        speed = self.of(name, row)
-        if isinstance(speed, str):
-            return speed
-        absent = [LABELS[each] for each in self.others if isinstance(row.get(each), Failure)]
-        return f"{speed:.2f}" + (f" without {' and '.join(absent)}" if absent else "")
-
-    def mean(self, results: Results, group: str, without_best: bool) -> str:
-        speeds = (
-            self.of(name, row)
-            for name, row in results.items()
-            if WORKLOADS[name].group == group and WORKLOADS[name].counts
-        )
-        known = sorted(speed for speed in speeds if isinstance(speed, float))
-        known = known[:-1] if without_best else known
-        return f"{statistics.geometric_mean(known):.2f} ({len(known)})" if known else ""
-
-
-SPEEDS = {
-    "device / eager": Speed("device", ["eager"]),
-    "compiled / eager": Speed("compile", ["eager"]),
-    "compiled / Inductor": Speed("compile", INDUCTOR),
-    "device / best peer": Speed("device", PEERS),
-    "compiled / best peer": Speed("compile", PEERS),
-}
-
-
-def speeds(results: Results) -> str:
-    columns = SPEEDS.values()
-    rows = [[name, *(each.text(name, row) for each in columns)] for name, row in results.items()]
-    for group in ("inference", "training"):
-        for label, without_best in ((f"**{group}**", False), ("without its best row", True)):
-            means = [each.mean(results, group, without_best) for each in columns]
-            rows += [[label, *means]] if any(means) else []
-    head = "Speed. A group has the geometric mean of its rows, and their number."
-    return f"{head}\n\n{markdown(['workload', *SPEEDS], rows)}"
-
-
-def summary(results: Results) -> str:
-    results = in_order(results)
-    return "\n\n".join(filter(None, [speeds(results), figures(results), new_sizes(results)]))
+def summary(rows: Iterable[Row]) -> str:
+    rows = in_order(rows)
+    parts = headline, absent_peers, against_the_best, peaks, steps, costs, new_sizes
+    return "\n\n".join(filter(None, (part(rows) for part in parts)))
 
 
 def breakdown(record: Record, most: int = 14) -> str:
@@ -144,29 +155,5 @@ def breakdown(record: Record, most: int = 14) -> str:
     parts = [("the step", record.step), ("outside kernels", host), *slowest]
     counts = ", ".join(f"{count:g} {name}" for name, count in record.laps.counters.items() if count)
     table = markdown(["part", "ms"], ([name[:100], f"{time * 1e3:.2f}"] for name, time in parts))
-    return f"{record.workload}, {LABELS[record.contender]}. Each step: {counts}\n\n{table}"
-
-
-def draw_chart(results: Results, path: Path) -> None:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    results = {name: row for name, row in in_order(results).items() if WORKLOADS[name].group}
-    names = [name for name in contenders_in(results) if name != "eager"]
-    figure = Figure(figsize=(11, 3.6), layout="constrained")
-    axes = figure.subplots()
-    width = 0.8 / len(names)
-    for slot, name in enumerate(names):
-        bars = {
-            x - 0.4 + (slot + 0.5) * width: speed
-            for x, (workload, row) in enumerate(results.items())
-            if isinstance(speed := Speed(name, ["eager"]).of(workload, row), float)
-        }
-        drawn = axes.bar(list(bars), list(bars.values()), width, label=LABELS[name])
-        axes.bar_label(drawn, fmt="%.1f", fontsize=6)
-    axes.axhline(1, color="gray", linewidth=0.8)
-    axes.set_xticks(range(len(results)), [name.replace("_", "\n") for name in results], fontsize=8)
-    axes.set_ylabel("speed, with eager as 1")
-    figure.legend(ncols=len(names), loc="outside upper center")
-    with rc_context({"svg.fonttype": "none"}):
-        figure.savefig(path, metadata={"Date": None})
+    title = f"{record.workload}, {record.precision}, {LABELS[record.contender]}"
+    return f"{title}. Each step: {counts}\n\n{table}"

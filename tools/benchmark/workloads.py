@@ -1,11 +1,11 @@
-"""The workloads that the project's speed targets are stated on.
+"""What a workload is, and the workloads with random weights, which need no download.
 
-Weights are random, so nothing is downloaded. Inference inputs change from call to call.
+Inference inputs change from call to call.
 """
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
 
@@ -15,8 +15,11 @@ import torchvision
 import transformers as hf
 from torch import nn
 
+from benchmark.precisions import FLOATS, Precision
+
 T = TypeVar("T")
 Wrap = Callable[[Any], Any]
+Inputs = Sequence[torch.Tensor]
 # For the tests and cuda-host, for a CPU with two cores, and for a GPU.
 Size = Literal["tiny", "small", "full"]
 
@@ -50,6 +53,16 @@ class Step:
     run: Callable[[], torch.Tensor]  # gives the answer, or in training the loss
     # In a workload of new sizes, makes the next steps go through the same sizes again.
     restart: Callable[[], None] | None = None
+    # In inference, gives the answer to fixed inputs, whatever steps have run before.
+    answer: Callable[[], torch.Tensor] | None = None
+
+
+def _restartable(run: Callable[[], torch.Tensor], restart: Callable[[], None]) -> Step:
+    def answer() -> torch.Tensor:
+        restart()
+        return run()
+
+    return Step(run, restart, answer)
 
 
 def train_step(loss_of: Callable[[], Any], optimizer: torch.optim.Optimizer, setup: Setup) -> Step:
@@ -84,13 +97,30 @@ def _image_training(model: Any, setup: Setup) -> Step:
     return train_step(lambda: F.cross_entropy(run(images), labels), optimizer, setup)
 
 
-def _inference(model: Any, example: torch.Tensor, setup: Setup, pick: Wrap = lambda x: x) -> Step:
+def inference_step(
+    model: Any, examples: Sequence[Inputs], setup: Setup, pick: Wrap = lambda x: x
+) -> Step:
+    """Each step takes the next of the examples."""
     run = setup.wrap(model.to(setup.device, setup.dtype).eval())
-    example = example.to(setup.device, setup.dtype if example.is_floating_point() else None)
+    moved = [
+        [x.to(setup.device, setup.dtype if x.is_floating_point() else None) for x in inputs]
+        for inputs in examples
+    ]
+    turns = itertools.cycle(moved)
+
+    @torch.no_grad()
+    def call(inputs: Inputs) -> torch.Tensor:
+        answer: torch.Tensor = pick(run(*inputs))
+        return answer.cpu()
+
+    return Step(lambda: call(next(turns)), answer=lambda: torch.cat(list(map(call, moved))))
+
+
+def _inference(model: Any, example: torch.Tensor, setup: Setup, pick: Wrap = lambda x: x) -> Step:
     # Shifting an image hardly changes the answer of a network that pools.
     scales = (1.0, 1.25, 1.5, 1.75) if example.is_floating_point() else (1, 1, 1, 1)
-    examples = itertools.cycle([example.roll(i, -1) * scale for i, scale in enumerate(scales)])
-    return Step(torch.no_grad()(lambda: pick(run(next(examples))).cpu()))
+    examples = [[example.roll(i, -1) * scale] for i, scale in enumerate(scales)]
+    return inference_step(model, examples, setup, pick)
 
 
 def _widths(hidden: int, inner: int, heads: int) -> dict[str, int]:
@@ -229,7 +259,7 @@ def bert_ragged(setup: Setup) -> Step:
         nonlocal lengths
         lengths = itertools.count(24)
 
-    return Step(step, restart)
+    return _restartable(step, restart)
 
 
 def llama_chat(setup: Setup, static_cache: bool = False) -> Step:
@@ -275,28 +305,33 @@ def llama_chat(setup: Setup, static_cache: bool = False) -> Step:
         else:
             cache = hf.DynamicCache()
 
-    return Step(step, restart)
+    return _restartable(step, restart)
 
 
 def add_div_argmax(setup: Setup) -> Step:
-    """Memory-bound: three inputs read once is the floor."""
+    """Memory-bound: three inputs read once is the floor. They are always float32."""
     shape = setup.pick((1024, 4096), (1024, 4096), (16384, 8192))
     a, b, c = (torch.rand(shape).add_(0.5).to(setup.device) for _ in range(3))
     run = setup.wrap(lambda a, b, c: ((a + b) / c).argmax(-1))
     orders = itertools.cycle([(a, b, c), (b, c, a), (c, a, b)])
-    return Step(lambda: run(*next(orders)).cpu())
+    return Step(lambda: run(*next(orders)).cpu(), answer=lambda: run(a, b, c).cpu())
 
 
 @dataclass(frozen=True)
 class Workload:
     builder: Callable[[Setup], Step]
-    group: Literal["inference", "training", None]  # the mean that it counts in
+    group: Literal["pretrained", "inference", "training", None]  # the mean that it counts in
     gpu_gib: float  # a guess at what one contender's process takes, at full size
     # If its sizes are ever new, the steps in a lap. They grow, so all contenders take the same.
     new_steps: int = 0
     exports: bool = False  # a plain export has neither a backward pass nor a cache
     counts: bool = True  # in its group's mean; one that does not is there to decide an option
     compiles: bool = True  # Dynamo leaves nn.LSTM to eager PyTorch
+    precisions: tuple[Precision, ...] = FLOATS  # random weights are not worth quantizing
+    calibration: Callable[[], list[Inputs]] = list  # gives inputs for a static quantizer
+    is_convolutional: bool = False  # which decides how it is optimized and quantized
+    generates: bool = False  # whether it calls the model's `generate`
+    streams_weights: bool = False  # whether it multiplies single rows, so that memory bounds it
 
     @property
     def trains(self) -> bool:
@@ -312,8 +347,10 @@ WORKLOADS = {
     "bert_infer": Workload(bert_infer, "inference", 1, exports=True),
     "bert_ragged": Workload(bert_ragged, "inference", 1.5, new_steps=4, exports=True),
     "vit_infer": Workload(vit_infer, "inference", 1.5, exports=True),
-    "resnet_infer": Workload(resnet_infer, "inference", 1, exports=True),
-    "efficientnet_infer": Workload(efficientnet_infer, "inference", 1.5, exports=True),
+    "resnet_infer": Workload(resnet_infer, "inference", 1, exports=True, is_convolutional=True),
+    "efficientnet_infer": Workload(
+        efficientnet_infer, "inference", 1.5, exports=True, is_convolutional=True
+    ),
     "llama_chat": Workload(llama_chat, "inference", 4, new_steps=1),
     "llama_chat_static": Workload(
         functools.partial(llama_chat, static_cache=True), "inference", 4, new_steps=1

@@ -134,16 +134,16 @@ class Run:
         yield from self._pytest([], [f"-n{max(2, CORES - 2)}", *chosen])
 
     def race(self, part: Part) -> Rows:
-        timed: report.Results = {}
+        timed = []
         # g++ would take minutes over kernels that NVRTC compiles in seconds.
         race = Race(self.machine, CORES + CORES // 4, seconds=240, cold=not self.is_rehearsal)
         names = self.workloads(REHEARSED_RACE)
         part.planned = [f"{name}, {LABELS['device']}" for name in names]
-        for name, row in race.run(names, list(LABELS)):
-            timed[name] = row
+        for row in race.run(names, list(LABELS)):
+            timed.append(row)
             part.tables = f"{report.summary(timed)}\n\n{CROWDED_WARM_UPS}"
-            for contender, outcome in row.items():
-                label = f"{name}, {LABELS[contender]}"
+            for contender, outcome in row.outcomes.items():
+                label = f"{row.workload}, {LABELS[contender]}"
                 if isinstance(outcome, Failure):
                     status: Status = "failed" if contender in ("eager", *OURS) else "noted"
                     yield Row(label, status, outcome.describe())
@@ -161,9 +161,10 @@ class Run:
         part.planned = [f"{name}, {label_of(side)}" for name in names for side in entries[name]]
         cells = []
         race = Race(self.machine, CORES, seconds=240, cold=False)
-        for name, row in race.run(names, ["device", *OTHER_SIDES]):
+        for row in race.run(names, ["device", *OTHER_SIDES]):
+            name, default = row.workload, row.outcomes["device"]
             for side in entries[name]:
-                label, default, other = f"{name}, {label_of(side)}", row["device"], row[side]
+                label, other = f"{name}, {label_of(side)}", row.outcomes[side]
                 if isinstance(default, Record) and isinstance(other, Record):
                     speed, memory = default.step / other.step, other.peak_mib / default.peak_mib
                     cells.append([side, name, f"{speed:.2f}", f"{memory:.2f}"])
@@ -188,12 +189,12 @@ class Run:
             except Failure as failure:
                 yield Row("bandwidth", "failed", failure.describe())
         race = Race(self.machine, jobs=CORES, seconds=120, profile=True, cold=False)
-        for name, row in race.run(self.workloads(REHEARSED_RACE[-1:]), OURS):
-            for contender, outcome in row.items():
-                label = f"{name}, {LABELS[contender]}"
+        for row in race.run(self.workloads(REHEARSED_RACE[-1:]), OURS):
+            for contender, outcome in row.outcomes.items():
+                label = f"{row.workload}, {LABELS[contender]}"
                 if isinstance(outcome, Failure):
                     yield Row(label, "failed", outcome.describe())
-                else:
+                elif isinstance(outcome, Record):
                     self.results.append("profiles.md", f"{report.breakdown(outcome)}\n")
                     yield Row(label, "passed", data=dataclasses.asdict(outcome))
 
