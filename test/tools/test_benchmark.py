@@ -181,7 +181,7 @@ def test_the_means_leave_out_what_would_flatter():
     ]
     assert ["; ".join(line[2:]) for line in cells(report.headline(rows))] == [
         "2.00 (0.50); 0.50 to 8.00; 1 of 2; 1.00 (0.50); 4.00 (2.00); 2.00, 1 of 2 rows",
-        "1.00 (0.50); 0.50 to 2.00; 1 of 2; 1.00 (0.50); 1.00 (0.50); in eager",
+        "1.00 (0.50); 0.50 to 2.00; 1 of 2; 1.00 (0.50); 1.00 (0.50); peer failed",
     ]
     ratios = [line[2] for line in cells(report.against_the_best(rows))]
     assert ratios == ["1.00", "0.50", "8.00 without Inductor", "0.50", "2.00 without Inductor"]
@@ -195,6 +195,14 @@ def test_a_wrong_answer_is_never_the_best(error):
     assert line[2] == "0.50 without OpenVINO"
     assert line[4:7] == ['"ort" device, 8.00', "ONNX Runtime, 4.00", "3.0% / 10.0%"]
     assert report.steps([row]).count("(wrong)") == 2
+
+
+def test_a_model_that_amplifies_rounding_does_not_disqualify_a_peer():
+    [baseline] = compute("bert_infer", "tiny", ["float32", "bfloat16", "int8"])
+    assert 0 < baseline.noise["float32"] < 1e-5 < baseline.noise["bfloat16"] < 0.05
+    row = row_of("bert_infer", onnx=(1, 0.008))
+    assert row.fault("onnx") == "wrong"
+    assert dataclasses.replace(row, noise=0.01).fault("onnx") is None
 
 
 def test_what_is_absent_is_shown():

@@ -1,6 +1,6 @@
 """Checks and times the workloads: on a GPU if there is one, and else at small sizes on the CPU.
 
-Each contender runs in a fresh process with empty caches.
+Each contender runs in a fresh process, by default with empty compiler caches.
 """
 
 import argparse
@@ -52,6 +52,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--jobs", type=positive, default=1, metavar="N", help="warm N up at once; time each alone")
     add("--lap", type=positive, metavar="MS", help="a lap's length: 500 by default; 200 on a GPU")
     add("--timeout", type=positive, default=900, metavar="SECONDS", help="for one warm-up")
+    add("--keep-caches", action="store_true", help="reuse what compilers built in earlier runs")
     add("--profile", action="store_true", help="break each torch_ort step into its kernels")
     add("--json", type=Path, metavar="FILE", help="write every measurement here")
     add("--chart", type=Path, metavar="FILE", help="draw the speeds, in an .svg or .png file")
@@ -131,10 +132,12 @@ def race(options: argparse.Namespace, contenders: list[str]) -> bool:
         options.jobs,
         options.timeout,
         options.profile,
+        cold=not options.keep_caches,
         lap_seconds=options.lap and options.lap / 1e3,
         skips_slow=not options.contender,
     )
-    machine, rows = describe_machine(), []
+    machine = describe_machine() + " The compilers' caches were kept." * options.keep_caches
+    rows = []
     for row in track.run(options.workload, contenders, options.precision):
         log_progress(row)
         rows.append(row)

@@ -45,7 +45,7 @@ def enters(contender: str, name: str, precision: Precision, machine: Machine) ->
 
 
 def is_slow_to_race(contender: str, name: str, precision: Precision) -> bool:
-    """Tracing `generate` takes minutes, and PyTorch widens torchao's weights at each call."""
+    """Compiling a language model is slow, and PyTorch widens torchao's weights at each call."""
     if contender in COMPILERS and CATALOG[name].generates:
         return True
     return precision not in FLOATS and contender in ("eager", *COMPILERS) and contender not in OURS

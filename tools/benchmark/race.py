@@ -78,10 +78,11 @@ class Race:
         precisions: Sequence[Precision] = (),
     ) -> Iterator[Row]:
         """Yields each row as soon as it has been timed."""
+        precisions = precisions or [self.machine.precision]
         rows = [
             Row(name, precision, {})
             for name in workloads
-            for precision in precisions or [self.machine.precision]
+            for precision in precisions
             if precision in CATALOG[name].precisions
         ]
         waiting = [(row, each) for row in rows for each in self._starters(row, contenders)]
@@ -89,7 +90,7 @@ class Race:
             while rows:
                 while len(self._warming()) < self.jobs and (entry := self._next(waiting)):
                     waiting.remove(entry)
-                    self._start(*entry)
+                    self._start(*entry, precisions)
                 self._await_warm_ups()
                 for row in list(rows):
                     unready = [each for each, _ in waiting] + [r.row for r in self._warming()]
@@ -130,15 +131,15 @@ class Race:
 
         return next((entry for entry in waiting if fits(entry[0])), None)
 
-    def _baseline(self, name: str) -> Baseline | None:
+    def _baseline(self, name: str, precisions: Sequence[Precision]) -> Baseline | None:
         """Errors and peaks are measured only on a CPU."""
         if self.machine.executor == "cpu" and name not in self._baselines:
-            self._baselines[name] = baseline_of(name, self.machine.size, self.seconds)
+            self._baselines[name] = baseline_of(name, self.machine.size, precisions, self.seconds)
         return self._baselines.get(name)
 
-    def _start(self, row: Row, contender: str) -> None:
+    def _start(self, row: Row, contender: str, precisions: Sequence[Precision]) -> None:
         try:
-            baseline = self._baseline(row.workload)
+            baseline = self._baseline(row.workload, precisions)
         except Failure as failure:
             row.outcomes[contender] = failure
             return
@@ -179,6 +180,7 @@ class Race:
         with self._others_paused():
             if baseline := self._baselines.get(row.workload):
                 row.flops, row.peak = baseline.flops, peak_rate(row.unit)
+                row.noise = baseline.noise.get(row.precision, 0)
             while racing := [runner for runner in runners if runner.outcome is None]:
                 for runner in racing:
                     time.sleep(SECONDS_BETWEEN_TURNS)

@@ -47,7 +47,8 @@ class Speed:
     def mean(self, rows: Sequence[Row]) -> str:
         """The geometric mean, and in brackets the same without the best row."""
         if not (known := self.known(rows)):
-            return next(filter(None, map(self.text, rows)), "")
+            reasons = set(map(self.text, rows)) - {IN_EAGER}
+            return reasons.pop() if len(reasons) == 1 else ""
         text = f"{statistics.geometric_mean(known):.2f}"
         if known[:-1]:
             text += f" ({statistics.geometric_mean(known[:-1]):.2f})"

@@ -65,7 +65,7 @@ def headline(rows: Sequence[Row]) -> str:
             best, device = (speed.mean(chosen) for speed in AGAINST_THE_BEST.values())
             known = BEST.known(chosen)
             extremes = f"{known[0]:.2f} to {known[-1]:.2f}" if known else ""
-            losses = f"{sum(speed < 1 for speed in known)} of {len(known)}"
+            losses = f"{sum(speed < 1 for speed in known)} of {len(known)}" if known else ""
             others = (speed.mean(chosen) for speed in AGAINST_PYTORCH.values())
             lines.append([label, precision, best, extremes, losses, device, *others])
     best, device = AGAINST_THE_BEST

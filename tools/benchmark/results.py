@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmark.answers import NOISE_FACTOR
 from benchmark.catalog import CATALOG
 from benchmark.job import Failure
 from benchmark.precisions import PRECISIONS, Precision, Unit
@@ -23,6 +24,7 @@ class Row:
     precision: Precision
     outcomes: dict[str, Outcome]  # by contender
     flops: float = 0  # of a step
+    noise: float = 0  # the error that rounding alone causes in this model
     peak: float | None = None  # the rate of `unit`, measured with this row
 
     @property
@@ -39,7 +41,7 @@ class Row:
         return (weight_bytes if self.unit == "memory" else self.flops) / record.step / self.peak
 
     def is_wrong(self, record: Record) -> bool:
-        limit = PRECISIONS[self.precision].most_error
+        limit = PRECISIONS[self.precision].most_error + NOISE_FACTOR * self.noise
         return record.error is not None and not record.error <= limit
 
     def fault(self, contender: str) -> str | None:
