@@ -183,7 +183,10 @@ def test_the_means_leave_out_what_would_flatter():
         "2.00 (0.50); 0.50 to 8.00; 1 of 2; 1.00 (0.50); 4.00 (2.00); 2.00, 1 of 2 rows",
         "1.00 (0.50); 0.50 to 2.00; 1 of 2; 1.00 (0.50); 1.00 (0.50); peer failed",
     ]
-    ratios = [line[2] for line in cells(report.against_the_best(rows))]
+    lines = cells(report.against_the_best(rows))
+    assert lines[3][4].startswith('"ort" device')  # backend="ort" left the LSTM to eager PyTorch
+    assert cells(report.against_pytorch(rows))[2][2:] == ["2.00", "peer timed out"]
+    ratios = [line[2] for line in lines]
     assert ratios == ["1.00", "0.50", "8.00 without Inductor", "0.50", "2.00 without Inductor"]
 
 

@@ -19,10 +19,14 @@ class Speed:
     contenders: Sequence[str]
     others: Sequence[str]
 
+    def contenders_in(self, row: Row) -> list[str]:
+        """Without a compiler that leaves the workload to eager PyTorch."""
+        compiles = CATALOG[row.workload].compiles
+        return [name for name in self.contenders if compiles or name not in COMPILERS]
+
     def of(self, row: Row) -> float | str:
         """A number, or why there is none."""
-        compiles = CATALOG[row.workload].compiles
-        contenders = [name for name in self.contenders if compiles or name not in COMPILERS]
+        contenders = self.contenders_in(row)
         if not contenders:
             return IN_EAGER
         own, other = row.fastest(contenders), row.fastest(self.others)

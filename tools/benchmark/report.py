@@ -86,7 +86,7 @@ def absent_peers(rows: Sequence[Row]) -> str:
 
 def against_the_best(rows: Sequence[Row]) -> str:
     def cells(row: Row) -> list[str]:
-        pair = row.fastest(OURS), row.fastest(PEERS)
+        pair = row.fastest(BEST.contenders_in(row)), row.fastest(PEERS)
         errors = [error_text(each.error) if each else "" for each in pair]
         shares = [row.share_of_peak(each) if each else None for each in pair]
         percents = " / ".join(f"{share:.0%}" if share else "-" for share in shares)
@@ -99,6 +99,13 @@ def against_the_best(rows: Sequence[Row]) -> str:
 
     pairs = "error, ours / peer's", "share of the peak, ours / peer's"
     return _by_row(rows, [*AGAINST_THE_BEST, "our best, ms", "best peer, ms", *pairs], cells)
+
+
+def against_pytorch(rows: Sequence[Row]) -> str:
+    speeds = AGAINST_PYTORCH.values()
+    rows = [row for row in rows if any(speed.known([row]) for speed in speeds)]
+    table = _by_row(rows, AGAINST_PYTORCH, lambda row: [speed.text(row) for speed in speeds])
+    return table if rows else ""
 
 
 def peaks(rows: Sequence[Row]) -> str:
@@ -145,7 +152,16 @@ def new_sizes(rows: Sequence[Row]) -> str:
 
 def summary(rows: Iterable[Row]) -> str:
     rows = in_order(rows)
-    parts = headline, absent_peers, against_the_best, peaks, steps, costs, new_sizes
+    parts = (
+        headline,
+        absent_peers,
+        against_the_best,
+        peaks,
+        against_pytorch,
+        steps,
+        costs,
+        new_sizes,
+    )
     return "\n\n".join(filter(None, (part(rows) for part in parts)))
 
 
