@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "aten_ops/float8.h"
+
 namespace torch_ort::aten_ops {
 namespace {
 
@@ -100,6 +102,9 @@ Values Call::conform(const Values& computed) const {
     }
     ensure(broadcast_shapes(shape, value.shape()).size() == shape.size(),
            "a result has extra axes");
+    if (dtype == DType::Float8E4M3 && value.dtype() != dtype && saturates_float8) {
+      value = maximum(minimum(cast(value, DType::Float32), 448), -448);
+    }
     conformed.push_back(expand(cast(value, dtype), shape));
   }
   return conformed;

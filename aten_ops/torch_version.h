@@ -1,6 +1,6 @@
 #pragma once
 
-// Everything that differs between the supported versions of PyTorch.
+// What differs between the headers of the supported versions of PyTorch. See also float8.h.
 
 #include <ATen/TensorMeta.h>
 

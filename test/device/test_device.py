@@ -1,6 +1,5 @@
 """Claiming the device, choosing executors, and torch.ort."""
 
-
 import pytest
 import torch
 from support import run_python

@@ -216,8 +216,7 @@ def test_numpy_arrays_are_shared_too():
     x = torch_ort.from_native(array, 1).add_(3)
     assert array.tolist() == [3] * 4
     assert np.shares_memory(np.from_dlpack(torch_ort.to_native(x)), array)
-    with pytest.raises(ValueError, match="align"):
-        torch_ort.from_native(array[1:], 1)
+    assert torch_ort.from_native(array[1:], 1).sum().item() == 9
 
 
 def test_the_profiler_shows_recording_compiling_and_each_run(device):
