@@ -9,6 +9,7 @@
 #include "backend/bytes.h"
 #include "backend/device/device.h"
 #include "runtime/aten_memory.h"
+#include "runtime/checkpoint/file.h"
 #include "runtime/checkpoint/initializers.h"
 
 namespace torch_ort {
@@ -100,6 +101,22 @@ int64_t errno_of(const std::function<void()>& write) {
   return 0;
 }
 
+// Python writes the draft itself. The methods that can fail return an errno.
+class Replacement : public torch::CustomClassHolder {
+ public:
+  int64_t begin(const std::string& path) {
+    return errno_of([&] { file_.emplace(path); });
+  }
+  std::string draft() const { return file_.value().draft().path(); }
+  int64_t commit() {
+    return errno_of([&] { file_.value().commit(); });
+  }
+  void discard() { file_.reset(); }
+
+ private:
+  std::optional<checkpoint::Replacement> file_;
+};
+
 int64_t save_from_python(const std::string& path, const c10::Dict<std::string, at::Tensor>& tensors,
                          const c10::Dict<std::string, int64_t>& integers,
                          const c10::Dict<std::string, double>& reals,
@@ -117,9 +134,12 @@ int64_t save_from_python(const std::string& path, const c10::Dict<std::string, a
 
 TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
   m.def("save_checkpoint", save_from_python);
-  m.def("replace_file", [](const std::string& path, const at::Tensor& data) {
-    return errno_of([&] { checkpoint::replace_file(path, backend::bytes_in(data)); });
-  });
+  m.class_<Replacement>("Replacement")
+      .def(torch::init<>())
+      .def("begin", &Replacement::begin)
+      .def("draft", &Replacement::draft)
+      .def("commit", &Replacement::commit)
+      .def("discard", &Replacement::discard);
   m.def("load_checkpoint_to_model", [](const std::string& path, const at::Tensor& model) {
     try {
       return backend::tensor_of_bytes(load_checkpoint_to_model(path, backend::bytes_in(model)));

@@ -9,6 +9,7 @@ from types import FrameType
 
 import torch
 
+from torch_ort._files import replace_file
 from torch_ort._native import ops
 from torch_ort._private import without_dispatch_modes
 
@@ -98,9 +99,9 @@ class Report:
         target = Path(folder)
         target.mkdir(parents=True, exist_ok=True)
         for number, graph in enumerate(self.graphs):
-            (target / f"graph_{number}.onnx").write_bytes(graph.model)
+            replace_file(target / f"graph_{number}.onnx", graph.model)
             for index, source in enumerate(graph.kernels):
-                (target / f"graph_{number}_kernel_{index}.cu").write_text(source, encoding="utf-8")
+                replace_file(target / f"graph_{number}_kernel_{index}.cu", source.encode())
 
 
 def _fill(report: Report, started: int) -> None:

@@ -9,7 +9,29 @@
 
 namespace torch_ort::checkpoint {
 
+namespace {
+
 namespace fs = std::filesystem;
+
+// The system would take the path to end there, and so name another file.
+const fs::path& without_nul(const fs::path& path) {
+  if (path.native().find('\0') == std::string::npos) return path;
+  throw std::invalid_argument("a path cannot have an embedded null byte");
+}
+
+// Also follows a link to a file that does not exist yet.
+fs::path resolved(const fs::path& given) {
+  constexpr int kMostLinks = 40;
+  fs::path path = fs::weakly_canonical(fs::absolute(without_nul(given)));
+  for (int links = 0; fs::is_symlink(path); ++links) {
+    if (links == kMostLinks)
+      throw std::system_error(ELOOP, std::generic_category(), given.string());
+    path = fs::weakly_canonical(path.parent_path() / fs::read_symlink(path));
+  }
+  return path;
+}
+
+}  // namespace
 
 template <class Result>
 Result File::checked(Result result) const {
@@ -18,7 +40,8 @@ Result File::checked(Result result) const {
 }
 
 File::File(fs::path path, int flags)
-    : path_(std::move(path)), descriptor_(checked(open(path_.c_str(), flags | O_CLOEXEC, 0666))) {}
+    : path_(std::move(path)),
+      descriptor_(checked(open(without_nul(path_).c_str(), flags | O_CLOEXEC, 0666))) {}
 
 File::~File() { close(descriptor_); }
 
@@ -50,30 +73,35 @@ bool File::take_over() const {
   return true;
 }
 
-Replacement::Replacement(const fs::path& path) : target_(fs::weakly_canonical(fs::absolute(path))) {
+Replacement::Replacement(const fs::path& path) : target_(resolved(path)) {
   do {
     draft_.emplace(fs::path(target_).concat(".partial"), O_WRONLY | O_CREAT | O_NOFOLLOW);
   } while (!draft_->take_over());
+  // A private file's draft is private too, from before it has any contents.
+  if (fs::is_regular_file(target_)) {
+    fs::permissions(draft_->path(), fs::status(target_).permissions() | fs::perms::owner_read |
+                                        fs::perms::owner_write);
+  }
 }
 
 Replacement::~Replacement() {
   if (draft_) unlink(draft_->path().c_str());
 }
 
-void Replacement::commit() {
+void Replacement::commit(bool syncs) {
   if (fs::is_regular_file(target_))
     fs::permissions(draft_->path(), fs::status(target_).permissions());
-  draft_->sync();
+  if (syncs) draft_->sync();
   fs::rename(draft_->path(), target_);
   draft_.reset();
-  File(target_.parent_path(), O_RDONLY | O_DIRECTORY).sync();
+  if (syncs) File(target_.parent_path(), O_RDONLY | O_DIRECTORY).sync();
 }
 
-void replace_file(const fs::path& path, std::string_view bytes) {
+void replace_file(const fs::path& path, std::string_view bytes, bool syncs) {
   if (fs::is_other(path)) return File(path, O_WRONLY).append(bytes);
   Replacement replacement(path);
   replacement.draft().append(bytes);
-  replacement.commit();
+  replacement.commit(syncs);
 }
 
 }  // namespace torch_ort::checkpoint

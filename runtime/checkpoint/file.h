@@ -1,7 +1,7 @@
 #pragma once
 
-// The files that checkpoints and models are kept in. A failure of the system is a
-// std::system_error.
+// The files that checkpoints, models and kernels are kept in. A failure of the system is a
+// std::system_error, and a path with a NUL a std::invalid_argument.
 
 #include <cstdint>
 #include <filesystem>
@@ -44,7 +44,8 @@ class Replacement {
   ~Replacement();
 
   const File& draft() const { return *draft_; }
-  void commit();
+  // Without `syncs`, a power cut may leave the file damaged.
+  void commit(bool syncs = true);
 
  private:
   std::filesystem::path target_;
@@ -52,6 +53,6 @@ class Replacement {
 };
 
 // Through a Replacement, unless the path is that of a pipe or a device.
-void replace_file(const std::filesystem::path& path, std::string_view bytes);
+void replace_file(const std::filesystem::path& path, std::string_view bytes, bool syncs = true);
 
 }  // namespace torch_ort::checkpoint

@@ -308,3 +308,28 @@ def test_a_file_of_version_1_opens_whole():
     }
     assert_same_bits(trainer.state_dict(), expected["state"])
     assert train(trainer, range(7, 12)) == pytest.approx(expected["losses"], abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "last_lr/0",
+        "loss_scaler/loss_scale",
+        "accumulation/batches",
+        "train_step_info/step",
+        "train_step_info/fetches",
+        "random_0/cpu",
+    ],
+)
+def test_a_malformed_entry_is_refused_before_anything_changes(saved, path, name):
+    contents, trainer = checkpoint.read(path), full_trainer(seed=1)
+    if name in contents.tensors:
+        contents.tensors[name] = checkpoint.Stored.of(contents.tensors[name].read().zero_())
+    else:
+        contents.properties[name] = "fast"
+    checkpoint.write(path, contents)
+    before = weights(trainer), torch.get_rng_state()
+    with pytest.raises(ValueError, match=name):
+        trainer.load_checkpoint(path)
+    assert_same_bits((weights(trainer), torch.get_rng_state()), before)
+    assert trainer.train_step_info.step == 0

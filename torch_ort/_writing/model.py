@@ -1,9 +1,8 @@
 """A model whose weights are still tensors, and the ways to save it."""
 
-import contextlib
+import mmap
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import BinaryIO
 import onnx
 from torch import Tensor
 
-from torch_ort._files import FilePath, replace_file
+from torch_ort._files import FilePath, checked_path, locked, replace_file, replacing
 from torch_ort._writing.graph import bytes_of
 from torch_ort._writing.protos import tensor_proto
 
@@ -21,6 +20,8 @@ PROTOBUF_LIMIT = (1 << 31) - (1 << 24)
 _LEAST_EXTERNAL = 1 << 10  # shape inference reads small constants, and only from the model itself
 _PIECE = 1 << 25
 _PAGE = 1 << 12  # a runtime can map a weight that starts on one
+
+Check = Callable[[bytes | Path], None] | None
 
 
 def _pieces(tensor: Tensor) -> Iterator[memoryview]:
@@ -44,12 +45,12 @@ def _stream(name: str, tensor: Tensor, file: BinaryIO, location: str) -> onnx.Te
     return proto
 
 
-@contextlib.contextmanager
-def _synced(path: Path) -> Iterator[BinaryIO]:
-    with path.open("wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())
+def _names(model_path: Path, data_path: Path) -> bool:
+    """Whether a model may have its data there. A location is stored as it is spelled."""
+    if not (model_path.exists() and data_path.exists()) or model_path.stat().st_size == 0:
+        return False
+    with model_path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as text:
+        return text.find(os.fsencode(data_path.name)) >= 0
 
 
 @dataclass
@@ -71,9 +72,10 @@ class Model:
         self,
         path: FilePath,
         external_data: bool | None = None,
-        check: Callable[[bytes | Path], None] | None = None,
+        check: Check = None,
     ) -> None:
-        """If a write fails, or `check` raises on the new model, the old one stays."""
+        """At every instant the path holds the old model or the new one. If `check` raises on the
+        new one, the old one stays."""
         if external_data is None:
             external_data = not self.fits_one_file()
         if not external_data:
@@ -82,33 +84,41 @@ class Model:
                 check(data)
             replace_file(path, data)
             return
-        target = Path(path).resolve()
+        target = Path(checked_path(path)).resolve()
         data_path = target.with_name(f"{target.name}.data")
         for each in (target, data_path):
             if each.exists() and not each.is_file():
                 raise ValueError(f"a model with external data needs {each} to be a regular file")
-        with tempfile.TemporaryDirectory(".partial", f"{target.name}.", target.parent) as folder:
-            drafts = {each: Path(folder, each.name) for each in (data_path, target)}
-            self._write_pair(drafts[target], drafts[data_path])
-            if check:
-                check(drafts[target])
-            for final, draft in drafts.items():
-                if final.exists():
-                    shutil.copymode(final, draft)
-            # Two files cannot be replaced at once, and the old model must never meet the new data.
-            if target.exists():
-                target.replace(Path(folder, f"{target.name}.old"))
-            for final, draft in drafts.items():
-                draft.replace(final)
+        # Two files cannot be replaced at once, and the old model must never meet the new data. So
+        # if it uses that name, the new model first takes its place with its data under another.
+        bridge = target.with_name(f"{target.name}.data.new")
+        with locked(f"{target}.pair"):
+            if data_path.exists() and not _names(target, bridge):
+                self._replace_pair(target, bridge, data_path, check)
+                data_path.unlink()
+                check = None
+            self._replace_pair(target, data_path, bridge, check)
+            with locked(bridge):
+                bridge.unlink(missing_ok=True)
 
-    def _write_pair(self, path: Path, data_path: Path) -> None:
-        with _synced(data_path) as data, _synced(path) as file:
+    def _replace_pair(self, path: Path, data_path: Path, old_data: Path, check: Check) -> None:
+        """The model at `path` does not use `data_path`."""
+        with replacing(path) as draft:
+            try:
+                with replacing(data_path) as data_draft, data_draft.open("wb") as data:
+                    shutil.copymode(old_data if old_data.exists() else draft, data_draft)
 
-            def store(name: str, x: Tensor) -> onnx.TensorProto:
-                is_small = x.nbytes < _LEAST_EXTERNAL
-                return tensor_proto(name, x) if is_small else _stream(name, x, data, data_path.name)
+                    def store(name: str, x: Tensor) -> onnx.TensorProto:
+                        if x.nbytes < _LEAST_EXTERNAL:
+                            return tensor_proto(name, x)
+                        return _stream(name, x, data, data_path.name)
 
-            file.write(self._serialized(store))
+                    draft.write_bytes(self._serialized(store))
+                if check:
+                    check(draft)
+            except BaseException:
+                data_path.unlink(missing_ok=True)
+                raise
 
     def _serialized(self, store: Callable[[str, Tensor], onnx.TensorProto]) -> bytes:
         model = onnx.ModelProto()

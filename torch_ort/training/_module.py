@@ -6,13 +6,13 @@ import types
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from torch_ort._explain import explain
+from torch_ort._files import replace_file
 from torch_ort._integrations import hf_accelerate
 from torch_ort._private import MODULE_STATE, dynamo_config, dynamo_errors
 from torch_ort.compiler import Compiler, Function
@@ -89,7 +89,7 @@ class _Reporter:
         self._counts[kind] += 1
         log(self._options.log_level, LogLevel.INFO, f"ORTModule built the graph {name}: {ops}")
         if self._options.save_onnx:
-            Path(f"{self._options.onnx_prefix or 'ortmodule'}_{name}.onnx").write_bytes(model)
+            replace_file(f"{self._options.onnx_prefix or 'ortmodule'}_{name}.onnx", model)
 
 
 def _call(module: torch.nn.Module, arguments: Any, keywords: Any) -> Any:

@@ -10,7 +10,7 @@ import onnx
 import torch
 from torch import Tensor
 
-from torch_ort._files import FilePath, raise_errno
+from torch_ort._files import FilePath, checked_path, raise_errno
 from torch_ort._native import classes, ops
 from torch_ort.training._stateful import Property
 
@@ -51,7 +51,7 @@ def write(path: FilePath, contents: Contents) -> None:
         if not -(2**63) <= int(value) < 2**63:
             raise ValueError(f"a checkpoint cannot hold '{name}', which needs more than 64 bits")
     tensors = {name: stored.read().detach() for name, stored in contents.tensors.items()}
-    raise_errno(ops.save_checkpoint(os.fspath(path), tensors, integers, reals, texts), path)
+    raise_errno(ops.save_checkpoint(checked_path(path), tensors, integers, reals, texts), path)
 
 
 def _require_readable(path: FilePath) -> str:

@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "runtime/checkpoint/file.h"
 #include "runtime/cuda/device/files.h"
 
 namespace torch_ort::runtime::cuda {
@@ -64,7 +65,6 @@ DiskCache::DiskCache(const fs::path& root, size_t capacity) : capacity_(capacity
              folder.string());
 }
 
-// Files appear by renaming, so that other processes see them whole or not at all.
 DiskCache::Binary DiskCache::get(const std::string& source, const Compiler& compiler) {
   const std::string text = compiler.preamble + source;
   const std::string name = fmt::format("{:016x}", hash_of(text));
@@ -79,12 +79,12 @@ DiskCache::Binary DiskCache::get(const std::string& source, const Compiler& comp
   fs::create_directories(writable_.parent_path());
   mkdir(writable_.c_str(), S_IRWXU);  // it may have been deleted
   const fs::path binary = writable_ / (name + ".bin");
-  const fs::path draft = writable_ / fmt::format("{}.{:x}.tmp", name, std::random_device()());
-  compiler.compile(text, draft);
-  const std::string record = record_of(text, draft);
-  fs::rename(draft, binary);
-  write_file(draft, record);
-  fs::rename(draft, writable_ / (name + ".cu"));
+  const fs::path output = writable_ / fmt::format("{}.{:x}.tmp", name, std::random_device()());
+  compiler.compile(text, output);
+  // The checksum shows what a power cut has damaged, so nothing waits for the disk.
+  checkpoint::replace_file(binary, read_file(output), /*syncs=*/false);
+  checkpoint::replace_file(writable_ / (name + ".cu"), record_of(text, output), /*syncs=*/false);
+  fs::remove(output);
   return {binary, true};
 }
 

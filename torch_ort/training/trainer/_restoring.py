@@ -1,5 +1,6 @@
 """Puts the contents of a checkpoint back into a trainer."""
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -34,21 +35,42 @@ def restore(state: State, contents: Contents, strict: bool) -> None:
     changes = [*_weight_changes(state, contents, strict), *_generator_changes(state, contents)]
     if _has_optimizer(state, contents, strict):
         changes += _moment_changes(state, contents, strict)
-    counts: dict[str, Any] = contents.section("train_step_info")
-    if "all_finite" in counts:
-        counts["all_finite"] = bool(counts["all_finite"])
-    TrainStepInfo(state.info.optimizer_config, **counts)  # which checks them
+    changes += _progress_changes(state, contents)
     changes += _gradient_changes(state, contents)
     for change in changes:
         change()
+
+
+def _require_kind(name: str, value: object, like: object) -> None:
+    if isinstance(value, str) != isinstance(like, str):
+        kind = "a string" if isinstance(like, str) else "a number"
+        raise ValueError(f"'{name}' was saved as {value!r}, but must be {kind}")
+
+
+def _progress_changes(state: State, contents: Contents) -> Iterator[Change]:
+    """The step counts, the scheduler and the loss scaler."""
+    counts: dict[str, Any] = contents.section("train_step_info")
     for name, value in counts.items():
-        setattr(state.info, name, value)
+        if name not in ("step", "optimization_step", "all_finite"):
+            raise ValueError(f"'train_step_info/{name}' is no property of a trainer")
+        _require_kind(f"train_step_info/{name}", value, 0)
+    if "all_finite" in counts:
+        counts["all_finite"] = bool(counts["all_finite"])
+    TrainStepInfo(state.info.optimizer_config, **counts)  # which checks their ranges
+    yield from (partial(setattr, state.info, name, value) for name, value in counts.items())
     for section, owner in state.owners().items():
         if saved := contents.section(section):
-            owner.load_state_dict(saved)
+            own = owner.state_dict()
+            for name in saved.keys() & own.keys():
+                _require_kind(f"{section}/{name}", saved[name], own[name])
+            copy.copy(owner).load_state_dict(saved)  # which a subclass may refuse
+            yield partial(owner.load_state_dict, saved)
     if state.options.lr_scheduler and counts:
-        rates = contents.section("last_lr")
-        state.options.lr_scheduler._last_lr = [float(rates[key]) for key in sorted(rates, key=int)]
+        saved = contents.section("last_lr")
+        for key, rate in saved.items():
+            _require_kind(f"last_lr/{key}", rate, 0)
+        rates = [float(saved[key]) for key in sorted(saved, key=int)]
+        yield partial(setattr, state.options.lr_scheduler, "_last_lr", rates)
 
 
 def _require_like(name: str, stored: Stored, like: Tensor) -> None:
@@ -67,10 +89,14 @@ def _assign(target: Tensor, stored: Stored) -> Tensor:
 
 
 def _generator_changes(state: State, contents: Contents) -> Iterator[Change]:
-    for name, (get, put) in state.generators().items():
+    for name, generator in state.generators().items():
         if stored := contents.tensors.get(name):
-            _require_like(name, stored, get())
-            yield partial(put, stored.read())
+            _require_like(name, stored, generator.get_state())
+            try:
+                torch.Generator(generator.device).set_state(stored.read())
+            except RuntimeError as error:
+                raise ValueError(f"'{name}' is no state of a generator: {error}") from error
+            yield partial(generator.set_state, stored.read())
 
 
 def _weight_changes(state: State, contents: Contents, strict: bool) -> Iterator[Change]:
@@ -132,6 +158,8 @@ def _moment_changes(state: State, contents: Contents, strict: bool) -> Iterator[
 
 def _gradient_changes(state: State, contents: Contents) -> Iterator[Change]:
     saved, distributed = contents.section("accumulation"), state.options.distributed
+    for name, value in saved.items():
+        _require_kind(f"accumulation/{name}", value, 0)
     owner = "all" if not saved or "all" in saved else str(distributed.world_rank)
     same_world = contents.properties.get("trainer_options/world_size") == distributed.world_size
     if owner != "all" and not (same_world and owner in saved):

@@ -1,6 +1,5 @@
 """Everything that a trainer needs in order to continue, as the contents of a checkpoint."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -30,8 +29,8 @@ class State:
         contents, trained = Contents(), set(self.updater.weights)
         for name, weight in self.weights().items():
             contents.tensors[f"{WEIGHT_KINDS[weight not in trained]}/{name}"] = Stored.of(weight)
-        for name, (get, _) in self.generators().items():
-            contents.tensors[name] = Stored.of(get())
+        for name, generator in self.generators().items():
+            contents.tensors[name] = Stored.of(generator.get_state())
         counts = "step", "optimization_step", "all_finite"
         contents.add_section("train_step_info", {x: getattr(self.info, x) for x in counts})
         world = {x: getattr(self.options.distributed, x) for x in ("world_rank", "world_size")}
@@ -71,10 +70,10 @@ class State:
         }
         return {name: owner for name, owner in owners.items() if owner is not None}
 
-    def generators(self) -> dict[str, tuple[Callable[[], Tensor], Callable[[Tensor], object]]]:
+    def generators(self) -> dict[str, torch.Generator]:
         prefix = f"random_{self.options.distributed.world_rank}"
         generators = {"cpu": torch.default_generator, "ort": _device_module._generator(self.device)}
-        return {f"{prefix}/{name}": (x.get_state, x.set_state) for name, x in generators.items()}
+        return {f"{prefix}/{name}": x for name, x in generators.items()}
 
     def _add_moments(self, contents: Contents) -> None:
         contents.properties["trainer_options/optimizer_name"] = self.info.optimizer_config.name
