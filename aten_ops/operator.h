@@ -38,6 +38,7 @@ struct Operator {
   bool is_random;   // its rule gets a seed and an offset after the arguments
   bool has_checks;  // it can fail on its values
   bool is_layer;    // it applies a weight, so a trace is best cut after it
+  bool is_slow;     // it takes about as long for each element as a sort does
   bool takes_float8;
   bool is_pointwise;  // so it makes no library call
   Rule rule;

@@ -167,4 +167,16 @@ Results grid_samples(const at::Tensor& x, const at::Tensor& grid, int64_t axes) 
   return sized(sizes, x.scalar_type());
 }
 
+bool picks_alike_in_any_layout(const at::Tensor& x,
+                               std::initializer_list<std::optional<double>> scales) {
+  if (x.dim() != std::ssize(scales) + 2 || x.size(1) <= 3 || x.stride(1) != 1) return true;
+  int64_t axis = x.dim();
+  return std::ranges::none_of(scales, [&](const std::optional<double>& given) {
+    const auto size = static_cast<double>(x.size(--axis));
+    const double scale = given.value_or(0);
+    return scale > 1 && scale < 3 && scale != 2 &&
+           std::floor(size * scale) == size * std::floor(scale);
+  });
+}
+
 }  // namespace torch_ort::aten_ops

@@ -44,4 +44,9 @@ Results columns_of_image(const at::Tensor& image, const Sliding& sliding);
 Results image_of_columns(const at::Tensor& columns, at::IntArrayRef plane, const Sliding& sliding);
 Results grid_samples(const at::Tensor& x, const at::Tensor& grid, int64_t axes);
 
+// False where the CPU's nearest resampling picks other pixels because its input is channels-last,
+// which a rule cannot know. `scales` go from the last axis backward.
+bool picks_alike_in_any_layout(const at::Tensor& x,
+                               std::initializer_list<std::optional<double>> scales);
+
 }  // namespace torch_ort::aten_ops

@@ -104,6 +104,7 @@ def operator_entry(row: Row) -> str:
     return (
         f'      {{"{row.function.namespace}::{row.name}", {len(row.arguments)}, {{{parameters}}}, '
         f"{str(row.random).lower()}, {str(row.checks).lower()}, {str(row.layer).lower()}, "
+        f"{str(row.slow).lower()}, "
         f"{str(row.float8 or row.function.is_view_op).lower()}, "
         f"{str('pointwise' in row.function.tags or row.name == 'copy').lower()}, "
         f"lower_{row.identifier}, {covers}, {infer}}},\n"

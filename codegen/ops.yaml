@@ -14,6 +14,7 @@
 #   random   true if the rule draws from Call::uniform.
 #   checks   true if the rule calls Call::check, so that the op can fail on its values.
 #   layer    true if the op applies a weight. The device prefers to cut a trace after such an op.
+#   slow     true if each element costs about what it does in a sort. Traces are cut by their work.
 #   float8   true if the rule takes or gives float8 tensors, as those of all views do.
 #   schema   for an op of our own, which is defined as torch_ort::<name>.
 #   unused   arguments that rightly appear in no expression.
@@ -425,20 +426,21 @@ scan:
     {when: floating(self), shape: "scanned(self, dim)", rule: "running(widen(self), dim, log_add_exp)"}
 
 sorting:
-  sort: &sort {rule: "in_order(call, self, dim, descending)"}
+  sort: &sort {slow: true, rule: "in_order(call, self, dim, descending)"}
   sort.stable: {<<: *sort, unused: [stable]}  # it always is
-  topk: {when: not_bool(self), unused: [k, sorted], rule: "in_order(call, self, dim, largest)"}
+  topk: {slow: true, when: not_bool(self), unused: [k, sorted], rule: "in_order(call, self, dim, largest)"}
   kthvalue:
-    {when: not_bool(self), shape: "selected(self, dim, keepdim, k)", rule: "kth_least(call, self, k, dim)"}
+    {slow: true, when: not_bool(self), shape: "selected(self, dim, keepdim, k)", rule: "kth_least(call, self, k, dim)"}
   median.dim: &median
-    {when: not_bool(self), shape: "selected(self, dim, keepdim, 1)", rule: "median(call, self, dim, false)"}
+    {slow: true, when: not_bool(self), shape: "selected(self, dim, keepdim, 1)", rule: "median(call, self, dim, false)"}
   nanmedian.dim: {<<: *median, rule: "median(call, self, dim, true)"}
   median: &median_of_all
+    slow: true
     when: not_bool(self) && self.numel() > 0
     shape: reduced(self, {}, false)
     rule: median(call, flatten(self), 0, false)[0]
   nanmedian: {<<: *median_of_all, rule: "median(call, flatten(self), 0, true)[0]"}
-  mode: {shape: "selected(self, dim, keepdim, 1)", rule: "most_frequent(call, self, dim)"}
+  mode: {slow: true, shape: "selected(self, dim, keepdim, 1)", rule: "most_frequent(call, self, dim)"}
   searchsorted.Tensor: &search
     checks: true
     promote: Exact
@@ -713,7 +715,7 @@ random:
     shape: like(self)
     rule: integer_between(call, from, to.value())
   randperm.generator_out:
-    {random: true, when: is_index(out), shape: "filling(out, n)", rule: permutation(call)}
+    {random: true, slow: true, when: is_index(out), shape: "filling(out, n)", rule: permutation(call)}
   multinomial:
     checks: true
     random: true
@@ -1092,9 +1094,14 @@ resampling:
 
   upsample_nearest1d: &up
     {when: floating(self), unused: [output_size], rule: "resample(call, self, 1, nearest({scales}))"}
-  upsample_nearest2d: {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}))"}
+  upsample_nearest2d:
+    <<: *up
+    when: floating(self) && picks_alike_in_any_layout(self, {scales_w, scales_h})
+    rule: resample(call, self, 2, nearest_in_images(call, {scales_w, scales_h}))
   upsample_nearest3d:
-    {<<: *up, rule: "resample(call, self, 3, nearest({scales_w, scales_h, scales_d}))"}
+    <<: *up
+    when: floating(self) && picks_alike_in_any_layout(self, {scales_w, scales_h, scales_d})
+    rule: resample(call, self, 3, nearest({scales_w, scales_h, scales_d}))
   _upsample_nearest_exact1d: {<<: *up, rule: "resample(call, self, 1, nearest({scales}, 0.5))"}
   _upsample_nearest_exact2d:
     {<<: *up, rule: "resample(call, self, 2, nearest({scales_w, scales_h}, 0.5))"}
@@ -1110,11 +1117,11 @@ resampling:
   upsample_nearest1d_backward: &up_backward
     when: floating(grad_output)
     unused: [output_size, input_size]
-    rule: resample_backward(call, grad_output, 1, nearest({scales}))
+    rule: resample_backward(call, grad_output, 1, nearest_by_sizes({scales}))
   upsample_nearest2d_backward:
-    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, nearest({scales_w, scales_h}))"}
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, nearest_by_sizes({scales_w, scales_h}))"}
   upsample_nearest3d_backward:
-    {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, nearest({scales_w, scales_h, scales_d}))"}
+    {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, nearest_by_sizes({scales_w, scales_h, scales_d}))"}
   _upsample_nearest_exact1d_backward:
     {<<: *up_backward, rule: "resample_backward(call, grad_output, 1, nearest({scales}, 0.5))"}
   _upsample_nearest_exact2d_backward:

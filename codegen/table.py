@@ -41,6 +41,7 @@ class Row:
     random: bool = False
     checks: bool = False
     layer: bool = False
+    slow: bool = False
     float8: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)

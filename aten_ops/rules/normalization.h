@@ -113,9 +113,10 @@ struct Groups {
   Value by_channel(Value x, const Dim& positions) const {
     return reshape(widen(x), {batch, channels, positions});
   }
-  Value mean_of(Value per_channel) const {
-    return mean(reshape(per_channel, {batch, count, channels / count}), {2});
+  Value by_group(Value per_channel) const {
+    return reshape(per_channel, {batch, count, channels / count});
   }
+  Value mean_of(Value per_channel) const { return mean(by_group(per_channel), {2}); }
   Value to_channels(Value per_group) const {
     const Value column = reshape(widen(per_group), {batch, count, 1});
     return reshape(expand(column, {batch, count, channels / count}), {batch, channels, 1});
@@ -132,10 +133,9 @@ inline Values group_norm(Value input, const std::optional<Value>& weight,
   const Groups groups{input.size(0), input.size(1), count};
   const Value x = groups.by_channel(input, positions);
   const auto [means, variances] = moments(x, {2});
-  const Value mean = groups.mean_of(means);
+  const auto [mean, between] = moments(groups.by_group(means), {2});
   const Value centers = groups.to_channels(mean);
-  const Value apart = means - centers;
-  const Value rstd = 1 / sqrt(groups.mean_of(variances + apart * apart) + eps);
+  const Value rstd = 1 / sqrt(groups.mean_of(variances) + between + eps);
   const Value gain = groups.to_channels(rstd) * per_channel(weight, x, 1);
   const Shape saved{x.size(0), count};
   return {reshape((x - centers) * gain + per_channel(bias, x, 0), input.shape()),

@@ -95,6 +95,28 @@ inline TapsOf nearest(const Scales& scales, double offset = 0) {
   };
 }
 
+// Some of the CPU's kernels ignore a fractional scale on an axis that keeps or doubles its size.
+// `applies` is a bool that says whether this is such a call, if not all are.
+inline TapsOf nearest_by_sizes(const Scales& scales, std::optional<Value> applies = {}) {
+  return [=](const ResampledAxis& axis) {
+    Taps taps = nearest(scales)(axis);
+    const double scale = scales[axis.from_end].value_or(0);
+    const auto factor = static_cast<int64_t>(scale);
+    if (scale == static_cast<double>(factor) || factor < 1 || factor > 2) return taps;
+    Builder& g = axis.positions.builder();
+    const Value is_whole = g.size(axis.output) == g.size(axis.input * factor);
+    taps[0].source =
+        where(applies ? is_whole & *applies : is_whole, axis.positions / factor, taps[0].source);
+    return taps;
+  };
+}
+
+// The CPU takes such a kernel for small images.
+inline TapsOf nearest_in_images(const Call& call, const Scales& scales) {
+  const Shape& sizes = call.result().shape;
+  return nearest_by_sizes(scales, call.builder().size(sizes[2] + sizes[3]) <= 128);
+}
+
 inline Value source_coordinate(const ResampledAxis& axis, const Scales& scales,
                                bool align_corners) {
   const Value real = cast(axis.positions, axis.real);

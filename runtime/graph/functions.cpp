@@ -179,10 +179,16 @@ Graph inline_bodies(const Graph& graph, const std::function<bool(const Node&)>& 
   return result;
 }
 
+// The second pass also measures how far the first has rounded the mean, and corrects for that. So
+// equal elements have exactly their value as their mean, and no variance.
 Moments moments(Value x, const Ints& axes) {
-  const Value average = mean(x, axes);
-  const Value deviation = x - average;
-  return {average, mean(deviation * deviation, axes)};
+  const Value rough = mean(x, axes);
+  const Value deviation = x - rough;
+  const Value error = mean(deviation, axes);
+  const Value variance = mean(deviation * deviation, axes) - error * error;
+  // Less than this is the rounding of that difference. An infinite mean leaves NaN as the error.
+  const Value is_noise = variance < 1e-6 * error * error;
+  return {where(error == error, rough + error, rough), where(is_noise, 0, variance)};
 }
 
 Value masked_softmax(Value x, int64_t axis) {

@@ -70,7 +70,8 @@ class Freezer {
     Graph rest = rewrite(graph_, [&](Builder& /*g*/, const Node& node, const Values& inputs) {
       const auto site = sites_.find(id_of(node, graph_));
       if (site == sites_.end()) return std::optional<Value>();
-      if (node.op == Op::BatchNormalization) return std::optional(inputs[0]);
+      if (node.op == Op::BatchNormalization)
+        return std::optional(normalized(*site->second, inputs[0]));
       return std::optional(node.op == Op::Conv ? convolution(*site->second, inputs)
                                                : product(*site->second, node, inputs));
     });
@@ -93,24 +94,40 @@ class Freezer {
            sqrt(draft.operand(norm, 4) + graph_[norm].attribute<double>("epsilon"));
   }
 
+  // A scaled weight could leave the range of a half type, and would be rounded a second time.
+  bool folds_norm(const WeightSite& site) const {
+    return site.norm && !is_half(graph_[site.layers[0]].type.dtype);
+  }
+
+  // What is left of the norm that follows a convolution.
+  Value normalized(const WeightSite& site, Value x) {
+    if (folds_norm(site)) return x;
+    const ValueId norm = site.norm.value();
+    const Value scale =
+        prepared(x.builder(), [&](Draft& draft) { return norm_scale(draft, norm); });
+    const Value shift = prepared(x.builder(), [&](Draft& draft) {
+      return draft.operand(norm, 2) - draft.operand(norm, 3) * norm_scale(draft, norm);
+    });
+    return x * along_axis(scale, 1, x.rank()) + along_axis(shift, 1, x.rank());
+  }
+
   Value convolution(const WeightSite& site, const Values& inputs) {
     Builder& g = inputs[0].builder();
     const ValueId id = site.layers[0];
-    const DType dtype = graph_[id].type.dtype;
     const Ints order = site.is_channels_last ? Ints{0, 2, 3, 1} : axis_range(0, inputs[1].rank());
     const Value weight = prepared(g, [&](Draft& draft) {
       Value w = draft.operand(id, 1);
-      if (site.norm) w = widen(w) * along_axis(norm_scale(draft, *site.norm), 0, w.rank());
+      if (folds_norm(site)) w = w * along_axis(norm_scale(draft, site.norm.value()), 0, w.rank());
       if (site.panel_width != 0) return packed(w, site.panel_width);
-      return transpose(cast(w, dtype), order);
+      return transpose(w, order);
     });
     Values operands = inputs;
     operands[1] = site.panel_width != 0 ? weight : transpose(weight, inverse_permutation(order));
-    if (!site.norm) return g.copy(graph_[id], operands);
-    const Value bias = prepared(g, [&, norm = *site.norm](Draft& draft) {
+    if (!folds_norm(site)) return g.copy(graph_[id], operands);
+    const Value bias = prepared(g, [&, norm = site.norm.value()](Draft& draft) {
       const Value mean = draft.operand(norm, 3);
-      const Value shift = inputs.size() > 2 ? widen(draft.operand(id, 2)) - mean : -mean;
-      return cast(shift * norm_scale(draft, norm) + draft.operand(norm, 2), dtype);
+      const Value shift = inputs.size() > 2 ? draft.operand(id, 2) - mean : -mean;
+      return shift * norm_scale(draft, norm) + draft.operand(norm, 2);
     });
     return g.copy(graph_[id], {operands[0], operands[1], bias});
   }

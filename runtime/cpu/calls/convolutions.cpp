@@ -10,6 +10,7 @@
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/calls/winograd.h"
 #include "runtime/cpu/kernels/dispatch.h"
+#include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
@@ -76,8 +77,10 @@ class Source : public Array {
 
 // The depth is given as (taps..., channels), in which a window is in few runs. With few windows, it
 // matters more that the weight is read in its own order.
-void slide(Contraction x) {
-  if (contract_by_winograd(x)) return;
+void slide(const graph::Node& node, Contraction x) {
+  const MathSettings settings =
+      node.settings == graph::kSettingsAtRun ? current_math_settings() : node.settings;
+  if (!is_deterministic(settings) && contract_by_winograd(x)) return;
   if (!x.is_packed && count_of(x.rows) < kManyWindows) follow(x.depth, &Loop::b);
   contract(std::move(x));
 }
@@ -136,7 +139,7 @@ void convolve(const graph::Node& node, Arrays arrays) {
         {weight.sizes[first_tap + i], step * windows.dilations[i], weight.strides[first_tap + i]});
   }
   product.depth.push_back({inputs, x.strides[1], weight.strides[is_packed ? axes + 1 : 1]});
-  slide(std::move(product));
+  slide(node, std::move(product));
 }
 
 void convolve_for_input(const graph::Node& node, Arrays arrays) {
@@ -176,7 +179,7 @@ void convolve_for_input(const graph::Node& node, Arrays arrays) {
       product.c += phase.first.c;
     }
     product.depth.push_back({outputs, grad.strides[1], weight.strides[0]});
-    slide(std::move(product));
+    slide(node, std::move(product));
   }
 }
 

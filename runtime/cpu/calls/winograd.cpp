@@ -57,7 +57,7 @@ struct Stack {
   Workspace memory;
 };
 
-// Both ways to run return whether the results are finite.
+// Both ways to run return false if a filter has a zero, or a result is not finite.
 class Tiles {
  public:
   explicit Tiles(Contraction given)
@@ -76,10 +76,14 @@ class Tiles {
   bool run_by_tiles(int64_t threads) const {
     const int64_t panels = divide_up(outputs_, width_);
     const Stack filters(panels, inputs_ * width_);
-    share_out(panels, threads_for(panels * inputs_ * width_ * 4), [&](int64_t panel, int64_t end) {
-      for (; panel < end; ++panel) transform_filters(panel, {0, inputs_}, filters, panel);
-    });
-    return all_of(tiles_, threads, [&](Range tiles) { return run_tiles(tiles, filters); });
+    const auto transform = [&](Range own) {
+      for (int64_t panel = own.first; panel < own.first + own.count; ++panel) {
+        if (!transform_filters(panel, {0, inputs_}, filters, panel)) return false;
+      }
+      return true;
+    };
+    return all_of(panels, threads_for(panels * inputs_ * width_ * 4), transform) &&
+           all_of(tiles_, threads, [&](Range tiles) { return run_tiles(tiles, filters); });
   }
 
   bool run_by_panels(int64_t threads) const {
@@ -91,7 +95,28 @@ class Tiles {
                   [&](Range panels) { return run_panels(panels, patches); });
   }
 
+  // Nearly always, the first few weights of each filter show that it has both signs.
+  bool has_filter_of_one_sign() const {
+    for (int64_t output = 0; output < outputs_; ++output) {
+      const bool is_negative = weight(output, 0, 0) < 0;
+      int64_t i = 1;
+      while (i < 9 * inputs_ && (weight(output, i / inputs_, i % inputs_) < 0) == is_negative) ++i;
+      if (i == 9 * inputs_) return true;
+    }
+    return false;
+  }
+
  private:
+  float weight(int64_t output, int64_t tap, int64_t input) const {
+    if (x_.is_packed) return packed_tap(output / width_, tap, input)[output % width_];
+    const Elements source = x_.b + output * x_.columns[0].b + tap / 3 * x_.depth[0].b +
+                            tap % 3 * x_.depth[1].b + input * x_.depth[2].b;
+    if (source.are_floats()) return *source.floats();
+    float wide = 0;
+    copy_rows(source, &wide, {{1, 0, 0, 0}}, {{1, 1, 0, 1}}, 0, 1);
+    return wide;
+  }
+
   static bool all_of(int64_t count, int64_t threads, c10::function_ref<bool(Range)> work) {
     std::atomic<bool> holds = true;
     share_out(count, threads, [&](int64_t begin, int64_t end) {
@@ -126,11 +151,12 @@ class Tiles {
     const int64_t most = cached_floats() / (kMatrices * width_) / 8 * 8;
     const Stack filters(1, most * width_);
     const Stack products(tiles_ + 1, width_);
-    bool is_finite = true;
+    bool has_no_zeros = true;
     for (int64_t panel = panels.first; panel < panels.first + panels.count; ++panel) {
       const Range outputs{panel * width_, std::min(width_, outputs_ - panel * width_)};
       Range{0, inputs_}.for_each_block(most, 8, [&](Range inputs) {
-        transform_filters(panel, inputs, filters, 0);
+        has_no_zeros = has_no_zeros && transform_filters(panel, inputs, filters, 0);
+        if (!has_no_zeros) return;
         const int64_t next_input = (inputs.first + inputs.count) % inputs_;
         const int64_t next_panel = next_input == 0 ? panel + 1 : panel;
         for (int64_t k = 0; k < kMatrices; ++k) {
@@ -143,19 +169,19 @@ class Tiles {
                                                             : nullptr});
         }
       });
-      is_finite &= write_pixels({0, tiles_}, outputs, products);
+      if (!has_no_zeros || !write_pixels({0, tiles_}, outputs, products)) return false;
     }
-    return is_finite;
+    return true;
   }
 
-  void transform_filters(int64_t panel, Range inputs, const Stack& to, int64_t row) const {
+  // Returns false if one of the weights is 0. The columns that pad the last panel are.
+  bool transform_filters(int64_t panel, Range inputs, const Stack& to, int64_t row) const {
     const int64_t count = inputs.count * width_;
-    if (x_.is_packed) {
-      kernels_.from_filters(packed_tap(panel, 0, inputs.first), inputs_ * width_, count,
-                            to.at(0, row), to.step);
-    } else {
-      kernels_.from_filters(pack(panel * width_, inputs), count, count, to.at(0, row), to.step);
-    }
+    const float* taps =
+        x_.is_packed ? packed_tap(panel, 0, inputs.first) : pack(panel * width_, inputs);
+    const int64_t zeros = kernels_.from_filters(taps, x_.is_packed ? inputs_ * width_ : count,
+                                                count, to.at(0, row), to.step);
+    return zeros == 9 * inputs.count * std::max<int64_t>((panel + 1) * width_ - outputs_, 0);
   }
 
   void transform_patches(Range tiles, const Stack& to, int64_t row) const {
@@ -253,6 +279,7 @@ bool contract_by_winograd(const Contraction& x) {
   const int64_t threads = threads_for(count_tiles(x.rows) * x.depth[2].size * x.columns[0].size);
   if (!gains(x, threads)) return false;
   const Tiles tiles(x);
+  if (tiles.has_filter_of_one_sign()) return false;
   return shares_patches(x, threads) ? tiles.run_by_panels(threads) : tiles.run_by_tiles(threads);
 }
 

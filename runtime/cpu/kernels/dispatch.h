@@ -140,8 +140,9 @@ struct WinogradKernels {
   using Patch = std::array<const float*, 16>;
   using Corners = std::array<float*, 4>;
 
-  // A tap's `count` floats are whole vectors.
-  void (*from_filters)(const float* taps, int64_t tap_step, int64_t count, float* to, int64_t step);
+  // A tap's `count` floats are whole vectors. Returns how many of all the taps' floats are 0.
+  int64_t (*from_filters)(const float* taps, int64_t tap_step, int64_t count, float* to,
+                          int64_t step);
   void (*from_patch)(const Patch& pixels, int64_t channels, float* to, int64_t step);
   // Returns whether all that it wrote is finite.
   bool (*to_pixels)(const float* from, int64_t step, int64_t channels, const Corners& pixels);

@@ -36,13 +36,19 @@ void transform(const Get& get, const Put& put) {
   });
 }
 
-[[gnu::flatten]] void from_filters(const float* taps, int64_t tap_step, int64_t count, float* to,
-                                   int64_t step) {
+[[gnu::flatten]] int64_t from_filters(const float* taps, int64_t tap_step, int64_t count, float* to,
+                                      int64_t step) {
+  Words zeros{};
   for (int64_t i = 0; i < count; i += kLanes) {
     transform<3, 4, filter_line>(
-        [&](int64_t tap) { return load(taps + tap * tap_step + i); },
+        [&](int64_t tap) {
+          const Floats x = load(taps + tap * tap_step + i);
+          zeros -= x == 0;  // true is -1
+          return x;
+        },
         [&](int64_t matrix, Floats x) { store(to + matrix * step + i, x); });
   }
+  return fold_lanes<int32_t>(zeros, std::plus<>());
 }
 
 [[gnu::flatten]] void from_patch(const WinogradKernels::Patch& pixels, int64_t channels, float* to,
