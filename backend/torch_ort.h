@@ -27,7 +27,8 @@ TORCH_ORT_API void set_device(int64_t index, const std::string& executor,
                               const std::map<std::string, std::string>& options = {});
 TORCH_ORT_API std::string executor(int64_t index = 0);
 
-// Runs what has been recorded on a device, and waits for it.
+// Runs what has been recorded on a device, and waits for it. Raises if an op of this thread has
+// failed.
 TORCH_ORT_API void synchronize(int64_t index = 0);
 
 // A cpu or cuda tensor on the memory of an "ort" tensor, and the reverse. Each sees the other's

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -15,6 +16,11 @@ namespace torch_ort::runtime {
 inline constexpr int64_t kBufferAlignment = 16;
 // Freezing weights makes a copy, which must not be what exhausts the memory.
 inline constexpr int64_t kMostFrozenBytes = int64_t{1} << 30;
+
+// The runs that a weight must stay the same before it is frozen again, given the number for the
+// time before. Freezing costs a few runs, so waiting longer would save little, and delay each new
+// model.
+constexpr int64_t longer_patience(int64_t runs) { return std::min<int64_t>(4 * runs, 32); }
 
 // Lets a run take the memory of its outputs late, and give that of its inputs back early.
 struct Turnover {

@@ -9,6 +9,7 @@ from torch_ort._integrations import (
     hf_trainer,
     hub_kernels,
     pytorch,
+    storages,
     vision,
 )
 from torch_ort._native import ops
@@ -28,5 +29,13 @@ def claim() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     _training_hooks.register()
     torch.library.impl("torch_ort::adopt_autocast", "cpu", _foreign_autocast.adopt)
-    for library in pytorch, vision, hf_accelerate, hf_safetensors, hf_trainer, hub_kernels:
+    for library in (
+        pytorch,
+        storages,
+        vision,
+        hf_accelerate,
+        hf_safetensors,
+        hf_trainer,
+        hub_kernels,
+    ):
         library.register()

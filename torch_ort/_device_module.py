@@ -69,7 +69,7 @@ class device:
 
 
 def synchronize(device: _Device = None) -> None:
-    """Runs everything that has been recorded, and waits for it."""
+    """Runs everything that has been recorded, and waits for it. Raises for a bad index."""
     ops.synchronize(_index(device))
 
 

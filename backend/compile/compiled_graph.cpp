@@ -197,9 +197,9 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   }
   if (status && !(early && early->are_clear())) {
     // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
-    Verdict verdict(executable->graph(), status, {});
+    Verdict verdict(executable->graph(), status, {}, outputs.size());
     for (size_t i = 0; i < outputs.size(); ++i) {
-      if (const graph::Check* fault = verdict.fault(i)) raise(*fault);
+      if (const Fault fault = verdict.fault(i)) raise(*fault);
     }
   }
   if (device_.is_privateuseone()) {

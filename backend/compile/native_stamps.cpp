@@ -4,6 +4,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
+#include <cstring>
+#include <fstream>
+#include <limits>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
@@ -21,6 +25,45 @@ constexpr c10::DispatchKey kWatchKey = c10::DispatchKey::BackendSelect;
 bool may_write(const c10::FunctionSchema& schema, const c10::Argument& argument) {
   if (argument.alias_info() != nullptr) return argument.alias_info()->isWrite();
   return argument.name().starts_with("running_") || schema.name().starts_with("c10d::");
+}
+
+// A hash of the first and last elements, and of some between them.
+uint64_t sample_of(const at::Tensor& x) {
+  constexpr int64_t kSteps = 16;
+  if (!x.is_cpu() || x.numel() == 0) return 0;
+  const auto* first = static_cast<const std::byte*>(x.const_data_ptr());
+  uint64_t hash = 0;
+  for (int64_t step = 0; step <= kSteps; ++step) {
+    int64_t position = (x.numel() - 1) * step / kSteps;
+    int64_t offset = position;
+    if (!x.is_non_overlapping_and_dense()) {
+      offset = 0;
+      for (int64_t axis = x.dim() - 1; axis >= 0; position /= x.size(axis--)) {
+        offset += position % x.size(axis) * x.stride(axis);
+      }
+    }
+    uint64_t bits = 0;
+    std::memcpy(&bits, first + offset * x.element_size(), std::min(x.itemsize(), sizeof(bits)));
+    hash = (std::rotl(hash, 23) ^ bits) * 0x9e3779b97f4a7c15;
+  }
+  return hash;
+}
+
+// Whether another process may write it. The memory of PyTorch's own allocators can be resized.
+bool is_shared(const at::Tensor& x) {
+  if (x.storage().resizable()) return false;
+  if (!x.is_cpu()) return true;
+  const auto address = reinterpret_cast<uintptr_t>(x.const_data_ptr());
+  std::ifstream mappings("/proc/self/maps");  // each line starts as "7f00-7fff rw-s"
+  uintptr_t start = 0;
+  uintptr_t end = 0;
+  char dash = 0;
+  std::string flags;
+  while (mappings >> std::hex >> start >> dash >> end >> flags) {
+    if (start <= address && address < end) return flags.back() == 's';
+    mappings.ignore(std::numeric_limits<std::streamsize>::max(), '\n');
+  }
+  return true;
 }
 
 std::atomic<bool> is_watching = false;
@@ -102,11 +145,19 @@ void NativeStamp::note_change(const at::Tensor& tensor) {
 }
 
 uint64_t NativeStamp::of(const at::Tensor& tensor) {
-  const State now{Watcher::get().stamp_of(tensor.storage()), tensor._version(),
-                  tensor.const_data_ptr(), at::DimVector(tensor.sizes()),
-                  at::DimVector(tensor.strides())};
-  if (std::exchange(last_, now) != now) stamp_ = new_stamp();
-  return stamp_;
+  const State now{Watcher::get().stamp_of(tensor.storage()),
+                  tensor._version(),
+                  tensor.const_data_ptr(),
+                  at::DimVector(tensor.sizes()),
+                  at::DimVector(tensor.strides()),
+                  sample_of(tensor)};
+  if (std::exchange(last_, now) != now) {
+    stamp_ = new_stamp();
+    is_shared_.reset();
+  } else if (!is_shared_) {
+    is_shared_ = is_shared(tensor);
+  }
+  return is_shared_.value_or(false) ? 0 : stamp_;
 }
 
 }  // namespace torch_ort::backend

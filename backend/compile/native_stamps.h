@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <optional>
 
 namespace torch_ort::backend {
 
@@ -11,8 +12,11 @@ namespace torch_ort::backend {
 //
 // A tensor's version is not enough: fused optimizers, batch norm, collectives and writes through
 // `.data` leave it as it is. So from the first use on, every op that writes memory is watched.
+// Writes that are no ops, as from NumPy or another process, are looked for in a sample of a cpu
+// tensor's elements, and memory that another process can write gets no stamp.
 class NativeStamp {
  public:
+  // 0 if it can have none.
   uint64_t of(const at::Tensor& tensor);
   // For a write that is no op.
   static void note_change(const at::Tensor& tensor);
@@ -24,12 +28,14 @@ class NativeStamp {
     const void* address = nullptr;
     at::DimVector sizes;
     at::DimVector strides;
+    uint64_t sample = 0;
 
     bool operator==(const State&) const = default;
   };
 
   State last_;
   uint64_t stamp_ = 0;
+  std::optional<bool> is_shared_;  // found out when a state comes a second time
 };
 
 }  // namespace torch_ort::backend

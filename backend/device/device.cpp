@@ -137,6 +137,7 @@ void synchronize(int64_t index) {
   backend::Tape& tape = backend::tape_of(index);
   tape.flush("synchronize() was called");
   tape.engine().executor->synchronize();
+  tape.verify("synchronize() was called");
 }
 
 }  // namespace torch_ort

@@ -23,7 +23,8 @@ struct Lowered {
   Ops ops;
   // The front end's own numbers for the graph's inputs and outputs.
   std::vector<size_t> input_slots;
-  std::vector<size_t> output_slots;
+  std::vector<size_t> output_slots;  // further outputs only keep checks from being pruned
+  std::vector<size_t> check_ops;     // for each check, the position of its op
 };
 
 // All that the executables of one plan share.

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "runtime/graph/dim.h"
+#include "runtime/executor.h"
 
 namespace torch_ort::backend {
 
@@ -18,13 +18,14 @@ class WeightWatch {
   void add(size_t slot) { weights_.push_back({slot}); }
 
   // Call it for each run. It returns the slots of those that have been the same for long enough. A
-  // weight that changes after that has to wait four times as long.
+  // weight that changes after that has to wait longer.
   graph::Ints observe(const StampOf& stamp_of) {
     graph::Ints steady;
     for (Weight& weight : weights_) {
       const uint64_t stamp = stamp_of(weight.slot);
       if (stamp == 0 || stamp != weight.stamp) {
-        if (weight.repeats >= weight.patience) weight.patience *= 4;
+        if (weight.repeats >= weight.patience)
+          weight.patience = runtime::longer_patience(weight.patience);
         weight.stamp = stamp;
         weight.repeats = 0;
       } else if (++weight.repeats >= weight.patience) {

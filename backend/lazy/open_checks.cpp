@@ -3,35 +3,40 @@
 #include <utility>
 
 namespace torch_ort::backend {
+namespace {
 
-void OpenChecks::add(const std::shared_ptr<Verdict>& verdict, std::optional<Flags> early) {
-  if (runs_.size() >= next_sweep_ && !is_empty()) next_sweep_ = 2 * runs_.size();
-  runs_.push_back({verdict, std::move(early)});
+// An open run holds its graph. One that is this far behind has most likely finished.
+constexpr size_t kMostRuns = 64;
+
+}  // namespace
+
+void OpenChecks::Run::close() const {
+  if (early && early->are_clear()) return;
+  for (const auto& [check, fault] : verdict->take_own_faults()) owners[check]->post(fault);
 }
 
-bool OpenChecks::is_empty() {
+void OpenChecks::add(std::shared_ptr<Verdict> verdict, std::vector<std::shared_ptr<Inbox>> owners,
+                     std::optional<Flags> early) {
+  runs_.push_back({std::move(verdict), std::move(owners), std::move(early)});
+  if (runs_.size() <= kMostRuns) return;
+  runs_.front().close();
+  runs_.pop_front();
+}
+
+void OpenChecks::send_statuses() const {
+  for (const Run& run : runs_) run.verdict->send_status();
+}
+
+void OpenChecks::close_finished() {
   std::erase_if(runs_, [](const Run& run) {
-    const auto verdict = run.verdict.lock();
-    return !verdict || !verdict->may_have_own_fault();
+    if (!run.verdict->is_known()) return false;
+    run.close();
+    return true;
   });
-  return runs_.empty();
 }
 
-void OpenChecks::send_statuses() {
-  for (const Run& run : runs_) {
-    if (const auto verdict = run.verdict.lock()) verdict->send_status();
-  }
-}
-
-std::optional<graph::Check> OpenChecks::close() {
-  std::optional<graph::Check> earliest;
-  for (const Run& run : std::exchange(runs_, {})) {
-    const auto verdict = run.verdict.lock();
-    if (!verdict || (run.early && run.early->are_clear())) continue;
-    const graph::Check* fault = verdict->own_fault();
-    if (fault != nullptr && !earliest) earliest = *fault;
-  }
-  return earliest;
+void OpenChecks::close() {
+  for (const Run& run : std::exchange(runs_, {})) run.close();
 }
 
 }  // namespace torch_ort::backend

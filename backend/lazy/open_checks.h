@@ -1,32 +1,39 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <optional>
 #include <vector>
 
-#include "backend/lazy/verdict.h"
+#include "backend/lazy/inbox.h"
 
 namespace torch_ort::backend {
 
-// The runs with checks that no one has looked at yet. One counts while a tensor depends on it.
+// The runs with checks that no one has looked at yet. Looking at one posts each of its failures to
+// the thread that recorded the op.
 class OpenChecks {
  public:
-  // If the `early` flags are clear, the run's own need not be waited for.
-  void add(const std::shared_ptr<Verdict>& verdict, std::optional<Flags> early);
-  // This never waits for the device.
-  bool is_empty();
-  void send_statuses();
-  // Waits for them all, and returns the earliest failure.
-  std::optional<graph::Check> close();
+  // `owners` has the inbox for each of the run's checks. If the `early` flags are clear, the run's
+  // own need not be waited for.
+  void add(std::shared_ptr<Verdict> verdict, std::vector<std::shared_ptr<Inbox>> owners,
+           std::optional<Flags> early);
+  bool is_empty() const { return runs_.empty(); }
+  void send_statuses() const;
+  // Looks at those that need no wait for the device.
+  void close_finished();
+  // Waits for them all.
+  void close();
 
  private:
   struct Run {
-    std::weak_ptr<Verdict> verdict;
+    std::shared_ptr<Verdict> verdict;
+    std::vector<std::shared_ptr<Inbox>> owners;
     std::optional<Flags> early;
+
+    void close() const;
   };
 
-  std::vector<Run> runs_;
-  size_t next_sweep_ = 0;
+  std::deque<Run> runs_;
 };
 
 }  // namespace torch_ort::backend

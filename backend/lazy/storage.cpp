@@ -5,9 +5,11 @@
 #include <array>
 #include <mutex>
 #include <thread>
+#include <unordered_map>
 #include <utility>
 
 #include "backend/fork_safe_mutex.h"
+#include "runtime/run/frozen_weights.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -25,8 +27,8 @@ class BriefLock {
 };
 
 // The storages that tensors refer to. Pickling, PyTorch's older file format and copy-on-write
-// know a storage only by its address. That is rare, so this is a list, which is quick to join and
-// slow to search.
+// know a storage only by its address. That is rare, so this is a list, which is quick to join, and
+// a search first indexes those that have joined since the last.
 class Referenced {
  public:
   static Referenced& get() {
@@ -50,20 +52,25 @@ class Referenced {
 
   void remove(const LazyStorage& storage) {
     const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
+    if (storage.is_indexed) index_.erase(storage.address);
     (storage.newer == nullptr ? newest_ : storage.newer->older) = storage.older;
     if (storage.older != nullptr) storage.older->newer = storage.newer;
   }
 
   LazyStorage* find(const void* address) {
     const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
-    LazyStorage* storage = newest_;
-    while (storage != nullptr && storage->address != address) storage = storage->older;
-    return storage;
+    for (LazyStorage* each = newest_; each != nullptr && !each->is_indexed; each = each->older) {
+      index_.emplace(each->address, each);
+      each->is_indexed = true;
+    }
+    const auto found = index_.find(address);
+    return found == index_.end() ? nullptr : found->second;
   }
 
  private:
   LazyStorage* newest_ = nullptr;
   uint64_t used_ = 0;
+  std::unordered_map<const void*, LazyStorage*> index_;
 };
 
 void release(void* context) {
@@ -77,6 +84,11 @@ int64_t size_of(const c10::Storage& buffer, size_t bytes) {
 }
 
 }  // namespace
+
+LazyStorage::~LazyStorage() {
+  if (const uint64_t stamp = stamp_; stamp != 0) runtime::run::FrozenWeights::forget(stamp);
+  exchange_buffer({});
+}
 
 c10::Storage LazyStorage::exchange_buffer(c10::Storage buffer) {
   const int64_t change = size_of(buffer, bytes) - size_of(buffer_, bytes);

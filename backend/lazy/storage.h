@@ -25,7 +25,7 @@ class LazyStorage : public c10::intrusive_ptr_target {
   LazyStorage(c10::DeviceIndex device, size_t bytes) : device(device), bytes(bytes) {}
   LazyStorage(const LazyStorage&) = delete;
   LazyStorage& operator=(const LazyStorage&) = delete;
-  ~LazyStorage() override { exchange_buffer({}); }
+  ~LazyStorage() override;
 
   // The real memory. It is null until something needs it, and stale while a write is pending.
   const c10::Storage& buffer() const { return buffer_; }
@@ -53,6 +53,7 @@ class LazyStorage : public c10::intrusive_ptr_target {
   const void* address = nullptr;
   LazyStorage* older = nullptr;
   LazyStorage* newer = nullptr;
+  bool is_indexed = false;
 
   // These, and the buffer, are guarded by the lock of the device's tape.
   Origin origin;
@@ -73,7 +74,7 @@ inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
   return lazy_storage(tensor.storage());
 }
 
-// Slow, and null if no tensor refers to a storage with this address.
+// Null if no tensor refers to a storage with this address.
 LazyStorage* storage_at(const void* address);
 
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);

@@ -1,5 +1,6 @@
 #include "backend/lazy/tape.h"
 
+#include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 #include <c10/util/ScopeExit.h>
 
@@ -9,8 +10,8 @@
 
 #include "backend/engine/settings.h"
 #include "backend/lazy/autograd_state.h"
-#include "backend/lazy/salvage.h"
-#include "runtime/aten_memory.h"
+#include "backend/lazy/stages.h"
+#include "backend/lazy/work.h"
 #include "runtime/counters.h"
 #include "runtime/streams.h"
 
@@ -27,6 +28,11 @@ constexpr size_t kFirstGpuTrace = 128;
 constexpr size_t kLongestWait = 64;
 constexpr size_t kLongestOptimizerTrace = 32768;
 constexpr size_t kMaxHeldBytes = size_t{1} << 30;
+// Ctrl-C waits for the running graph, so a trace gets a few tenths of a second of multiply-adds.
+constexpr double kMostWorkPerThread = 24e9;
+constexpr double kMostGpuWork = 2e13;
+// A cut between a broadcast and its reduction would store a value that need never be in memory.
+constexpr size_t kFewestFusedOps = 16;
 
 bool any_is_shared(std::span<const Trace::Slot> slots) {
   return std::ranges::any_of(slots, [](const auto& slot) { return slot.storage->is_shared(); });
@@ -46,14 +52,11 @@ bool Tape::record(const OpCall& call) {
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
   Locked locked(mutex_);
   if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
+  if (is_too_slow_for(call)) cut(locked, "the trace reached its limit of work");
   if (has_open_checks() && state_.updates_state(call)) {
     verify(locked, "an op was to update a buffer");
   }
   const bool may_spoil_state = call.op.has_checks && state_.updates_state_at_indices(call);
-  if (may_spoil_state) {
-    verify(locked, "an op was to update a buffer");
-    cut(locked, "an op was to update a buffer at indices");
-  }
   size_t known_slots = trace_.slots().size();
   if (!trace_.append(call)) {
     cut(locked, "a storage was used in a second dtype");
@@ -61,10 +64,12 @@ bool Tape::record(const OpCall& call) {
     if (!trace_.append(call)) return false;
   }
   runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+  work_ += work_of(call);
   note_checks(call);
   if (checker_) checker_->check_op(call);
-  if (may_spoil_state) run_or_undo(locked, lazy_storage(call.results.front()));
-  if (settings().sync) {
+  if (may_spoil_state) {
+    verify(locked, "an op updated a buffer at indices");
+  } else if (settings().sync) {
     cut(locked, "TORCH_ORT_SYNC is set");
     for (const at::Tensor& result : call.results) raise_fault(lazy_storage(result));
   } else if (any_is_shared(std::span(trace_.slots()).subspan(known_slots))) {
@@ -74,24 +79,6 @@ bool Tape::record(const OpCall& call) {
     cut_for_length(locked);
   }
   return true;
-}
-
-// The trace is one op that writes `storage`. If its check fails, that keeps what it held.
-void Tape::run_or_undo(Locked& locked, LazyStorage& storage) {
-  const runtime::OnDefaultStream stream(engine_.memory);
-  if (runner_.check_early(trace_).are_clear()) return;
-  const runtime::PlainDispatch plain;
-  const auto contents = [&] {
-    return runtime::bytes_of(storage.buffer(), static_cast<int64_t>(storage.bytes));
-  };
-  const at::Tensor before = contents().clone();
-  const Origin origin = storage.origin;
-  cut(locked, "an op that updates a buffer had a bad index");
-  if (const auto fault = checks_.close()) {
-    contents().copy_(before);
-    storage.origin = origin;
-    raise(*fault);
-  }
 }
 
 void Tape::note_checks(const OpCall& call) {
@@ -114,20 +101,25 @@ void Tape::verify_in_training(std::string_view reason) {
 }
 
 void Tape::verify(Locked& locked, std::string_view reason) {
-  const bool must_wait = !checks_.is_empty() && engine_.traits().is_asynchronous;
+  checks_.close_finished();
+  const bool must_wait = !checks_.is_empty();
   checks_.send_statuses();
   // A GPU gets all that is pending, so that it has work while the host waits.
   if (must_wait || trace_.ops_to_last_check() != 0) cut(locked, reason);
   has_open_checks_ = false;
-  if (const auto fault = checks_.close()) raise(*fault);
+  checks_.close();
+  if (const Fault fault = Inbox::of_this_thread()->take()) raise(*fault);
 }
 
 // One error ends a batch, so its other failures are not raised in the next.
 void Tape::raise_fault(const LazyStorage& storage) {
-  if (const graph::Check* fault = storage.origin.fault()) {
-    checks_.close();
-    raise(*fault);
-  }
+  Fault fault = storage.origin.fault();
+  checks_.close_finished();
+  if (!fault && !Inbox::are_all_empty()) fault = Inbox::of_this_thread()->take_if_due();
+  if (!fault) return;
+  checks_.close();
+  Inbox::of_this_thread()->take();
+  raise(*fault);
 }
 
 bool Tape::is_lost(LazyStorage& storage) {
@@ -183,6 +175,14 @@ void Tape::note_held(size_t bytes) {
   if (held_bytes_ > kMaxHeldBytes) cut(locked, "pending ops held too much memory");
 }
 
+bool Tape::is_too_slow_for(const OpCall& call) const {
+  if (work_ < kMostWorkPerThread || next_cut_ == kLongestOptimizerTrace) return false;
+  const double most =
+      engine_.traits().is_asynchronous ? kMostGpuWork : kMostWorkPerThread * at::get_num_threads();
+  return work_ >= most &&
+         (call.op.is_layer || call.op.is_slow || trace_.op_count() >= kFewestFusedOps);
+}
+
 void Tape::cut_for_length(Locked& locked) {
   next_cut_ = std::min(2 * next_cut_, kLongestTrace);
   cut(locked, "the trace reached its length limit");
@@ -202,16 +202,13 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     trace_.clear();
     if (checker_) checker_->forget();
     held_bytes_ = 0;
+    work_ = 0;
     state_.note_cut();
   });
   if (!trace_.close()) return;
-  Damage damage;
   try {
     engine_.executor->check_not_capturing();
-    run(locked, reason, damage);
-  } catch (const c10::OutOfMemoryError& error) {
-    salvage(locked, damage, error.what_without_backtrace());
-    throw;
+    run(locked, reason);
   } catch (const c10::Error& error) {
     fail_trace(error.what_without_backtrace());
     throw;
@@ -219,36 +216,64 @@ void Tape::cut(Locked& locked, std::string_view reason) {
     fail_trace(error.what());
     throw;
   }
+  if (const Fault fault = Inbox::of_this_thread()->take_lack_of_memory()) raise(*fault);
 }
 
-void Tape::run(Locked& locked, std::string_view reason, Damage& damage) {
+void Tape::run(Locked& locked, std::string_view reason) {
   const runtime::OnDefaultStream stream(engine_.memory);
+  Damage damage;
+  std::optional<std::string> lack_of_memory;
+  try {
+    checks_.close_finished();
+    const bool doubts_inputs = !checks_.is_empty() || Verdict::any_has_failed();
+    const auto [is_clear, covers_all_checks] = clear_updates(runner_, trace_, doubts_inputs);
+    if (is_clear) {
+      run_once(locked, reason, trace_, covers_all_checks, damage);
+      if (checker_) checker_->check_graph();
+      return;
+    }
+  } catch (const c10::OutOfMemoryError& error) {
+    lack_of_memory = error.what_without_backtrace();
+  }
+  Stages stages(runner_, trace_, locked.buffers, [&](const Trace& part, Damage& of_part) {
+    run_once(locked, reason, part, false, of_part);
+  });
+  if (lack_of_memory) {
+    stages.note_lack_of_memory(damage, *lack_of_memory);
+    engine_.executor->empty_cache();
+  }
+  if (!lack_of_memory || next_cut_ != kLongestOptimizerTrace) stages.run_what_can_run();
+  if (lack_of_memory) engine_.executor->empty_cache();
+  stages.finish();
+}
+
+// `trace` is the pending one, or a part of it. If it `is_checked`, its checks have passed already.
+void Tape::run_once(Locked& locked, std::string_view reason, const Trace& trace, bool is_checked,
+                    Damage& damage) {
   explanation::Preparation work;
-  const auto executable = runner_.plan(trace_, work);
-  const bool has_checks = trace_.ops_to_last_check() != 0 && !executable->graph()->checks.empty();
+  const auto executable = runner_.plan(trace, work);
+  if (executable->graph()->outputs.empty()) return;
+  const std::vector<size_t>& check_ops = executable->source().check_ops;
+  const bool has_checks = !is_checked && trace.ops_to_last_check() != 0 && !check_ops.empty();
   // A training step will wait for them, and should not wait for the layers too.
   const bool is_awaited = has_checks && state_.is_training() && engine_.traits().is_asynchronous;
   std::optional<Flags> early;
-  if (is_awaited && trace_.has_layers()) early = runner_.check_early(trace_);
-  const auto verdict = runner_.run(*executable, trace_, true, locked.buffers, damage);
-  if (is_awaited) verdict->send_status();
-  if (has_checks) checks_.add(verdict, std::move(early));
-  if (checker_) checker_->check_graph();
-  if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
-}
-
-void Tape::salvage(Locked& locked, const Damage& damage, const std::string& reason) {
-  const runtime::OnDefaultStream stream(engine_.memory);
-  Salvage salvage(runner_, checks_, trace_, locked.buffers, damage);
+  if (is_awaited && trace.has_layers()) early = runner_.check_early(trace, trace.op_count());
+  const auto leave_open = [&](std::shared_ptr<Verdict> verdict) {
+    if (!has_checks || !verdict) return;
+    if (is_awaited) verdict->send_status();
+    std::vector<std::shared_ptr<Inbox>> owners;
+    owners.reserve(check_ops.size());
+    for (const size_t op : check_ops) owners.push_back(trace.owner_of(op));
+    checks_.add(std::move(verdict), std::move(owners), std::move(early));
+  };
   try {
-    engine_.executor->empty_cache();
-    if (next_cut_ != kLongestOptimizerTrace) salvage.run_what_fits();
-    engine_.executor->empty_cache();
-  } catch (const std::exception&) {
-    fail_trace(reason);
+    leave_open(runner_.run(*executable, trace, &trace == &trace_, locked.buffers, damage));
+  } catch (const c10::OutOfMemoryError&) {
+    leave_open(damage.verdict);
     throw;
   }
-  salvage.finish(lost_to(reason));
+  if (locked.user_line) explanation::add_graph(*locked.user_line, reason, work, *executable);
 }
 
 // What the trace was to write must not pass for a result.

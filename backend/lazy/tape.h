@@ -42,16 +42,19 @@ class Tape {
   void begin_long_trace(std::string_view reason);
 
   // Whether there may be checks, pending or run, that no one has looked at.
-  bool has_open_checks() const { return has_open_checks_.load(std::memory_order_relaxed); }
-  // Raises if one of them fails. On a GPU, it waits for no more than it must.
+  bool has_open_checks() const {
+    return has_open_checks_.load(std::memory_order_relaxed) || !Inbox::are_all_empty();
+  }
+  // Raises if one of this thread's fails. On a GPU, it waits for no more than it must.
   void verify(std::string_view reason);
   // The same, but only if autograd has kept an op since the last read.
   void verify_in_training(std::string_view reason);
   // Whether the storage has no value, and no pending op gives it one.
   bool is_lost(LazyStorage& storage);
 
-  // The storage's buffer, up to date. Raises if its contents depend on a failed check. With
-  // Access::Write, no pending op reads it either.
+  // The storage's buffer, up to date. Raises if its contents depend on a failed check, or if this
+  // thread has caused a failure that no read would show. With Access::Write, no pending op reads it
+  // either.
   c10::Storage materialize(LazyStorage& storage, Access access,
                            std::string_view reason = "a value was read");
   // Gives a storage new contents. Returns false, and does nothing, if a pending op uses it.
@@ -72,15 +75,16 @@ class Tape {
     std::lock_guard<std::mutex> lock;
   };
 
-  void run_or_undo(Locked& locked, LazyStorage& storage);
   void note_checks(const OpCall& call);
   void verify(Locked& locked, std::string_view reason);
   void raise_fault(const LazyStorage& storage);
+  bool is_too_slow_for(const OpCall& call) const;
   void cut_for_length(Locked& locked);
   void restart(Locked& locked, std::string_view reason);
   void cut(Locked& locked, std::string_view reason);
-  void run(Locked& locked, std::string_view reason, Damage& damage);
-  void salvage(Locked& locked, const Damage& damage, const std::string& reason);
+  void run(Locked& locked, std::string_view reason);
+  void run_once(Locked& locked, std::string_view reason, const Trace& trace, bool is_checked,
+                Damage& damage);
   void fail_trace(const std::string& reason);
 
   Engine& engine_;
@@ -90,6 +94,7 @@ class Tape {
   std::unique_ptr<TapeObserver> checker_;
   size_t next_cut_;
   size_t held_bytes_ = 0;
+  double work_ = 0;  // of the pending ops, in multiply-adds
   TraceRunner runner_;
   OpenChecks checks_;
   std::atomic<bool> has_open_checks_ = false;

@@ -14,6 +14,24 @@ namespace torch_ort::backend {
 using graph::DType;
 using runtime::dtype_of;
 
+namespace {
+
+bool is_held_by_python(const at::TensorBase& x) {
+  return x.unsafeGetTensorImpl()->pyobj_slot()->load_pyobj() != nullptr;
+}
+
+// False for a new result, and for the temporary of a composite op, such as the zeros that one_hot
+// scatters into. That must fail with its op, and not pass for the result.
+bool is_visible(const at::Tensor& result) {
+  if (result.numel() == 0) return false;
+  if (is_held_by_python(result) || lazy_storage(result).buffer()) return true;
+  if (result.storage().use_count() == 1) return false;
+  // A view that was made in inference mode does not know its base.
+  return !result.is_view() || is_held_by_python(result._base());
+}
+
+}  // namespace
+
 bool is_traceable(const aten_ops::Operator& op, const at::Tensor& tensor) {
   const auto dtype = runtime::find_dtype(tensor.scalar_type());
   if (!dtype || (is_float8(*dtype) && !op.takes_float8) || tensor.is_neg()) return false;
@@ -53,10 +71,25 @@ bool Trace::append(const OpCall& call) {
     uses_.resize(start.uses);
     return false;
   }
-  for (const int32_t slot : std::span(uses_).subspan(argument_uses)) slots_[slot].written = true;
-  ends_.push_back({words_.size(), integers_.size(), scalars_.size(), argument_uses, uses_.size()});
-  if (op.is_layer) ops_to_last_layer_ = op_count();
+  const std::shared_ptr<Inbox>& owner = Inbox::of_this_thread();
+  if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
+  end_op({.arguments = argument_uses,
+          .owner = static_cast<uint32_t>(owners_.size() - 1),
+          .is_layer = op.is_layer,
+          .is_update = std::ranges::any_of(results, is_visible)});
   return true;
+}
+
+void Trace::end_op(End end) {
+  for (const int32_t slot : std::span(uses_).subspan(end.arguments)) slots_[slot].written = true;
+  end.words = words_.size();
+  end.integers = integers_.size();
+  end.scalars = scalars_.size();
+  end.uses = uses_.size();
+  ends_.push_back(end);
+  if (end.has_checks) ops_to_last_check_ = op_count();
+  if (end.is_layer) ops_to_last_layer_ = op_count();
+  has_updates_ = has_updates_ || end.is_update;
 }
 
 bool Trace::put_argument(const c10::IValue& argument, const aten_ops::Parameter& parameter) {
@@ -150,7 +183,7 @@ bool Trace::close() {
     slot.storage->slot = LazyStorage::kNoSlot;
   }
   put(slots_.size());
-  return any_output;
+  return any_output || ops_to_last_check_ != 0;
 }
 
 void Trace::clear() {
@@ -160,23 +193,28 @@ void Trace::clear() {
   slots_.clear();
   uses_.clear();
   ends_.clear();
+  owners_.clear();
+  has_updates_ = false;
   ops_to_last_check_ = ops_to_last_layer_ = 0;
 }
 
 Trace Trace::part(std::span<const size_t> ops, const std::vector<bool>& wanted) const {
-  const auto copy = [](std::vector<int64_t>& to, std::span<const int64_t> from, size_t begin,
-                       size_t end) {
-    const auto range = from.subspan(begin, end - begin);
+  const auto copy = [](auto& to, const auto& from, size_t begin, size_t end) {
+    const auto range = std::span(from).subspan(begin, end - begin);
     to.insert(to.end(), range.begin(), range.end());
   };
   Trace part;
+  part.owners_ = owners_;
   for (const Slot& slot : slots_) part.slots_.push_back({slot.storage, slot.dtype});
   for (const size_t op : ops) {
     const End start = end_before(op);
     copy(part.words_, words_, start.words, ends_[op].words);
     copy(part.integers_, integers_, start.integers, ends_[op].integers);
     copy(part.scalars_, scalars_, start.scalars, ends_[op].scalars);
-    for (const int32_t slot : results_of(op)) part.slots_[slot].written = true;
+    End end = ends_[op];
+    end.arguments = part.uses_.size() + end.arguments - start.uses;
+    copy(part.uses_, uses_, start.uses, end.uses);
+    part.end_op(end);
   }
   for (size_t i = 0; i < slots_.size(); ++i) {
     part.put_slot(slots_[i], wanted[i] && part.slots_[i].written);

@@ -20,6 +20,7 @@
 
 #include "aten_ops/operator.h"
 #include "backend/engine/plan_cache.h"
+#include "backend/lazy/inbox.h"
 #include "backend/lazy/storage.h"
 
 namespace torch_ort::backend {
@@ -68,11 +69,14 @@ class Trace {
   // Returns false, and adds no op, if that would show one storage in two dtypes.
   bool append(const OpCall& call);
   // Ends the list of words, and releases the storages for the next trace. Returns whether any
-  // result is still referenced.
+  // result is still referenced, or any op has checks.
   bool close();
   void clear();
   // Notes that the last op has checks which no earlier op has made.
-  void note_checks() { ops_to_last_check_ = op_count(); }
+  void note_checks() {
+    ends_.back().has_checks = true;
+    ops_to_last_check_ = op_count();
+  }
 
   // Some ops of a closed trace, in order, as a closed trace with the same slots. Its outputs are
   // the `wanted` ones among those that it writes.
@@ -80,6 +84,14 @@ class Trace {
   // The slots of an op's arguments and results, and of its results alone.
   std::span<const int32_t> slots_of(size_t op) const;
   std::span<const int32_t> results_of(size_t op) const;
+
+  bool has_checks(size_t op) const { return ends_[op].has_checks; }
+  // Whether the op writes over contents that the program could have read.
+  bool is_update(size_t op) const { return ends_[op].is_update; }
+  bool has_updates() const { return has_updates_; }
+  // The inbox of the thread that recorded the op.
+  const std::shared_ptr<Inbox>& owner_of(size_t op) const { return owners_[ends_[op].owner]; }
+  bool has_one_owner() const { return owners_.size() == 1; }
 
   size_t op_count() const { return ends_.size(); }
   size_t ops_to_last_check() const { return ops_to_last_check_; }
@@ -99,9 +111,14 @@ class Trace {
     size_t scalars = 0;
     size_t arguments = 0;
     size_t uses = 0;
+    uint32_t owner = 0;  // in `owners_`
+    bool has_checks = false;
+    bool is_layer = false;
+    bool is_update = false;
   };
 
   End end_before(size_t op) const { return op == 0 ? End() : ends_[op - 1]; }
+  void end_op(End end);
   void put_slot(const Slot& slot, bool is_output);
   template <class T>
   [[gnu::always_inline]] void put(T word) {
@@ -122,6 +139,8 @@ class Trace {
   std::vector<Slot> slots_;
   std::vector<int32_t> uses_;  // the slot of each tensor
   std::vector<End> ends_;
+  std::vector<std::shared_ptr<Inbox>> owners_;  // one more each time the thread changes
+  bool has_updates_ = false;
   size_t ops_to_last_check_ = 0;
   size_t ops_to_last_layer_ = 0;
 };

@@ -36,6 +36,7 @@ class TraceLowering {
       }
       lowered_.output_slots.push_back(index);
     }
+    g_.keep_guards();  // a bad index is reported even if its result was dropped
     lowered_.graph = std::move(g_).finish();
     return std::move(lowered_);
   }
@@ -174,6 +175,7 @@ class TraceLowering {
     const size_t known_checks = g_.check_count();
     const Values values = op.rule(call);
     ensure(op.has_checks || g_.check_count() == known_checks, "a row lacks `checks: true`");
+    lowered_.check_ops.resize(g_.check_count(), lowered_.ops.size() - 1);
     for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
   }
 

@@ -84,6 +84,9 @@ void free_spent(LazyStorage& storage, Retired& retired) {
 
 const c10::Storage& TraceRunner::buffer_of(LazyStorage& storage) const {
   if (!storage.buffer()) storage.exchange_buffer(engine_.allocate(storage.bytes));
+  TORCH_CHECK(storage.buffer().nbytes() >= storage.bytes, "an ort tensor of ", storage.bytes,
+              " bytes shares its memory with a cpu or cuda tensor, whose storage was resized to ",
+              storage.buffer().nbytes());
   return storage.buffer();
 }
 
@@ -124,9 +127,10 @@ std::shared_ptr<Verdict> TraceRunner::run(const Executable& executable, const Tr
   const auto keep = [&](Executable::Results& results, const auto& is_kept) {
     std::shared_ptr<Verdict> verdict;
     if (results.status || in_doubt) {
-      verdict = std::make_shared<Verdict>(executable.graph(), results.status, std::move(origins));
+      verdict = std::make_shared<Verdict>(executable.graph(), results.status, std::move(origins),
+                                          source.output_slots.size());
     }
-    for (size_t i = 0; i < results.outputs.size(); ++i) {
+    for (size_t i = 0; i < source.output_slots.size(); ++i) {
       LazyStorage& storage = *trace.slots()[source.output_slots[i]].storage;
       if (is_kept(i)) adopt(storage, std::move(results.outputs[i]), {verdict, i}, retired);
     }
@@ -145,10 +149,10 @@ std::shared_ptr<Verdict> TraceRunner::run(const Executable& executable, const Tr
   }
 }
 
-Flags TraceRunner::check_early(const Trace& trace) {
-  std::vector<size_t> ops(trace.ops_to_last_check());
-  std::iota(ops.begin(), ops.end(), 0);
-  const Trace start = trace.part(ops, std::vector<bool>(trace.slots().size(), true));
+Flags TraceRunner::check_early(const Trace& trace, size_t ops) {
+  std::vector<size_t> first(std::min(ops, trace.ops_to_last_check()));
+  std::iota(first.begin(), first.end(), 0);
+  const Trace start = trace.part(first, std::vector<bool>(trace.slots().size(), true));
   explanation::Preparation work;
   const auto executable = check_plans_.get(
       start.words(), start.integers(),

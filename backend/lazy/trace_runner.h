@@ -29,9 +29,11 @@ class TraceRunner {
   // may be freed on the way.
   std::shared_ptr<Verdict> run(const Executable& executable, const Trace& trace, bool frees_inputs,
                                Retired& retired, Damage& damage);
-  // Runs only the trace's checks (early_checks.h). If they are costly, the flags are set unseen.
-  Flags check_early(const Trace& trace);
+  // Runs only the checks of the first `ops` ops (early_checks.h). If they are costly, the flags are
+  // set unseen.
+  Flags check_early(const Trace& trace, size_t ops);
 
+  c10::Storage allocate(size_t bytes) const { return engine_.allocate(bytes); }
   const c10::Storage& buffer_of(LazyStorage& storage) const;
 
  private:

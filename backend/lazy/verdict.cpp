@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "runtime/streams.h"
 
@@ -19,11 +20,16 @@ std::atomic<int64_t> failed_verdicts = 0;
 
 bool Origin::is_sound() const { return !verdict || (verdict->is_settled() && fault() == nullptr); }
 
-const graph::Check* Origin::fault() const { return verdict ? verdict->fault(output) : nullptr; }
+Fault Origin::fault() const { return verdict ? verdict->fault(output) : nullptr; }
+
+Origin failed_by(Fault fault) { return {std::make_shared<Verdict>(std::move(fault))}; }
 
 Verdict::Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status,
-                 std::vector<Origin> inputs)
-    : graph_(std::move(graph)), status_(std::move(status)), inputs_(std::move(inputs)) {
+                 std::vector<Origin> inputs, size_t outputs)
+    : graph_(std::move(graph)),
+      status_(std::move(status)),
+      inputs_(std::move(inputs)),
+      outputs_(outputs) {
   for (const Origin& input : inputs_) {
     if (input.verdict && !input.verdict->is_settled()) {
       depth_ = std::max(depth_, input.verdict->depth_ + 1);
@@ -32,7 +38,7 @@ Verdict::Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status,
   if (depth_ >= kMaxDepth) settle();
 }
 
-Verdict::Verdict(graph::Check failure) : faults_{std::move(failure)} { ++failed_verdicts; }
+Verdict::Verdict(Fault failure) : faults_{std::move(failure)} { ++failed_verdicts; }
 
 Verdict::~Verdict() {
   if (!faults_.empty()) --failed_verdicts;
@@ -46,23 +52,21 @@ void Verdict::send_status() {
   flags_.emplace(status_);
 }
 
-const graph::Check* Verdict::own_fault() {
+std::vector<std::pair<size_t, Fault>> Verdict::take_own_faults() {
   send_status();
   if (flags_ && !flags_->are_clear()) settle();
-  return own_fault_ ? &*own_fault_ : nullptr;
+  return std::exchange(own_faults_, {});
 }
 
-const graph::Check* Verdict::fault(size_t output) {
+Fault Verdict::fault(size_t output) {
   if (!is_settled()) settle();
-  if (faults_.empty()) return nullptr;
-  const auto& fault = faults_[output];
-  return fault ? &*fault : nullptr;
+  return faults_.empty() ? nullptr : faults_[output];
 }
 
 void Verdict::settle() {
   send_status();
   const graph::Graph& graph = *graph_;
-  std::vector<const graph::Check*> causes(graph.size());
+  std::vector<Fault> causes(graph.size());
   bool any = flags_ && !flags_->are_clear();
   for (size_t i = 0; i < inputs_.size(); ++i) {
     causes[graph.inputs[i]] = inputs_[i].fault();
@@ -77,7 +81,7 @@ void Verdict::settle() {
 }
 
 // From the inputs and the failed checks to the outputs. The earliest failure is the one to report.
-void Verdict::spread(std::vector<const graph::Check*>& causes) {
+void Verdict::spread(std::vector<Fault>& causes) {
   const std::span<const uint8_t> status = flags_ ? flags_->bytes() : std::span<const uint8_t>();
   const graph::Graph& graph = *graph_;
   for (graph::ValueId id = 0; id < graph.size(); ++id) {
@@ -87,17 +91,16 @@ void Verdict::spread(std::vector<const graph::Check*>& causes) {
     if (causes[id] != nullptr || graph[id].op != graph::Op::Guard) continue;
     const int64_t check = graph[id].attribute<int64_t>("check");
     if (c10::load<int32_t>(&status[check * sizeof(int32_t)]) == 0) continue;
-    causes[id] = &graph.checks[check];
-    if (!own_fault_) own_fault_ = graph.checks[check];
+    causes[id] = std::make_shared<const graph::Check>(graph.checks[check]);
+    own_faults_.emplace_back(check, causes[id]);
   }
-  for (const graph::ValueId id : graph.outputs) {
-    faults_.push_back(causes[id] != nullptr ? std::optional(*causes[id]) : std::nullopt);
-  }
-  ++failed_verdicts;
+  for (size_t i = 0; i < outputs_; ++i) faults_.push_back(causes[graph.outputs[i]]);
+  if (!faults_.empty()) ++failed_verdicts;
 }
 
 void raise(const graph::Check& check) {
   TORCH_CHECK_INDEX(check.kind != graph::Check::Kind::Index, check.message);
+  TORCH_CHECK_WITH(OutOfMemoryError, check.kind != graph::Check::Kind::Memory, check.message);
   C10_THROW_ERROR(Error, check.message);
 }
 

@@ -110,7 +110,7 @@ class Cpu final : public run::Machine {
     return std::make_unique<LoadedSteps>(std::move(plan), trace_.get(), plans_++);
   }
 
-  void empty_cache() override { Workspace::empty_cache(); }
+  void free_workspaces() override { Workspace::empty_cache(); }
 
  private:
   std::unique_ptr<Trace> trace_;

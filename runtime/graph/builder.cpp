@@ -60,6 +60,17 @@ Value Builder::copy(const Node& node, const Values& inputs) {
   return connect({node.op, {}, node.type, node.attributes, node.sizes, node.settings}, inputs);
 }
 
+void Builder::keep_guards() {
+  if (graph_.checks.empty()) return;
+  std::vector<bool> live(nodes_.size());
+  for (const ValueId id : graph_.outputs) live[id] = true;
+  for (auto id = static_cast<ValueId>(nodes_.size()) - 1; id >= 0; --id) {
+    if (!live[id] && nodes_[id].op != Op::Guard) continue;
+    if (!live[id]) graph_.outputs.push_back(id);
+    for (const ValueId input : nodes_[id].inputs) live[input] = true;
+  }
+}
+
 Graph Builder::finish() && {
   graph_.nodes.assign(std::make_move_iterator(nodes_.begin()),
                       std::make_move_iterator(nodes_.end()));

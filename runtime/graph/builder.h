@@ -57,6 +57,8 @@ class Builder {
   Value copy(const Node& node, const Values& inputs);
 
   const Node& node(ValueId id) const { return nodes_[id]; }
+  // Makes an output of each Guard that no output depends on.
+  void keep_guards();
   Graph finish() &&;
 
  private:

@@ -57,7 +57,7 @@ struct Node {
 
 // A condition on values that a Guard node tests while the graph runs.
 struct Check {
-  enum class Kind : uint8_t { Index, Runtime };  // the exception that PyTorch would raise
+  enum class Kind : uint8_t { Index, Runtime, Memory };  // the exception that PyTorch would raise
 
   Kind kind = Kind::Runtime;
   std::string message;

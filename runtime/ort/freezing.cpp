@@ -56,7 +56,7 @@ std::optional<Weights> WeightWatch::observe(const Bindings& bindings) {
     }
   }
   if (++runs_ <= patience_) return std::nullopt;
-  patience_ *= 4;
+  patience_ = longer_patience(patience_);
   return std::exchange(steady_, {});
 }
 

@@ -169,6 +169,8 @@ class Delays {
             guess(debt.held) > guess(nbytes(node.type)) && is_large(debt.held));
   }
 
+  bool holds_much(ValueId id) const { return is_large(debts_[id].held); }
+
   void settle(ValueId id) {
     const Node& node = graph_[id];
     debts_[id].held = node.op == Op::Input ? 0 : nbytes(node.type);
@@ -207,7 +209,8 @@ Value computed_once(Value x) {
 Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placements,
                        const Overwrites& overwrites, const Target& target) {
   const size_t count = graph.nodes.size();
-  Anchors anchors{std::vector<bool>(count), std::vector<bool>(count), std::vector<int>(count)};
+  Anchors anchors{std::vector<bool>(count), std::vector<bool>(count), std::vector<int>(count),
+                  std::vector<bool>(count)};
   for (const ValueId output : graph.outputs) {
     if (numel(graph[output].type) != 0) anchors.needs_memory[placements[output].buffer] = true;
   }
@@ -237,6 +240,7 @@ Anchors choose_anchors(const Graph& graph, const std::vector<Placement>& placeme
              (uses[id] > 1 ? effort.repeated_limit(node.type.dtype) : single_limit(node)));
     const bool is_load = anchors.is_anchor[id] || node.op == Op::Input;
     efforts[id] = is_load ? Effort{1, info(node.type.dtype).bytes} : effort;
+    anchors.frees_memory[id] = anchors.is_anchor[id] && delays.holds_much(id);
     if (is_load) delays.settle(id);
     delays.note_overwrite(id);
   }

@@ -14,6 +14,7 @@ struct Anchors {
   std::vector<bool>
       needs_memory;       // because it is an output, a library call reads it or a write changes it
   std::vector<int> cost;  // of one element, down to the anchors and inputs that it reads
+  std::vector<bool> frees_memory;  // it is the last to read large intermediates
 };
 
 // `x`, with a mark that makes it an anchor. Where it is a view or a wider copy, its source is.

@@ -137,8 +137,10 @@ class Fuser {
   bool can_postpone(int group, int calls_before) const {
     const State& state = states_[group];
     if (state.has_readers || group < groups_before_overwrite_) return false;
+    const auto frees_memory = [&](ValueId member) { return anchors_.frees_memory[member]; };
     return state.calls_before == calls_before ||
-           !is_large(fusion_.groups[group].domain.total() * int64_t{sizeof(float)});
+           (!is_large(fusion_.groups[group].domain.total() * int64_t{sizeof(float)}) &&
+            std::ranges::none_of(fusion_.groups[group].members, frees_memory));
   }
 
   // An anchor takes in the groups that it reads. It can join the latest of them where that one

@@ -1,5 +1,7 @@
 #include "runtime/plan/own_products.h"
 
+#include <algorithm>
+
 #include "runtime/graph/ops.h"
 #include "runtime/graph/size_queries.h"
 
@@ -34,9 +36,24 @@ std::optional<Value> narrow_operands(const Node& node, const Values& inputs) {
 
 }  // namespace
 
+bool pads_heavily(const Node& node, const Shape& image) {
+  constexpr double kMostGrowth = 3;
+  constexpr double kMostElements = 1 << 21;
+  const Ints& pads = node.attribute<Ints>("pads");
+  auto plain = static_cast<double>(guess(image[0] * image[1]));
+  double padded = plain;
+  for (size_t axis = 2; axis < image.size(); ++axis) {
+    const auto size = static_cast<double>(guess(image[axis]));
+    plain *= size;
+    padded *= size + 2 * static_cast<double>(pads[axis - 2]);
+  }
+  return std::ranges::max(pads) > 3 && padded > std::max(kMostGrowth * plain, kMostElements);
+}
+
 std::optional<Value> fit_own_product(const Node& node, const Values& inputs, const Target& target) {
   const bool is_convolution = node.op == Op::Conv;
   if (!is_convolution && node.op != Op::MatMul && node.op != Op::Gemm) return std::nullopt;
+  if (is_convolution && pads_heavily(node, inputs[0].shape())) return std::nullopt;
   if (!target.owns(node.type.dtype)) return narrow_operands(node, inputs);
   Builder& g = inputs[0].builder();
   const Values operands{as_stored(inputs[0]), as_stored(inputs[1])};

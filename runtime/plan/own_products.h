@@ -13,6 +13,10 @@ constexpr bool is_exact_widening(graph::DType from, graph::DType to) {
   return from == graph::DType::Int8 && (is_half(to) || to == graph::DType::Float32);
 }
 
+// Whether a convolution or its gradient would make a large padded copy, several times the size of
+// its images. Such a call is left to the library, which pads nothing.
+bool pads_heavily(const graph::Node& node, const graph::Shape& image);
+
 // A rewriter, for a target whose own products read half types and int8, and sum in float32. Such a
 // call is given its operands as they are stored, and leaves its bias to the body that follows:
 //

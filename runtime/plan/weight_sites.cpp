@@ -4,6 +4,7 @@
 
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/size_queries.h"
+#include "runtime/plan/own_products.h"
 
 namespace torch_ort::runtime::plan {
 namespace {
@@ -123,7 +124,10 @@ class SiteFinder {
     // A result that leaves the graph has its layout already, and cuDNN's grouped kernels gain none.
     if (uses_.leaves_graph(id) || node.attribute<int64_t>("group") != 1) return;
     site.is_channels_last = node.type.shape.size() == 4;
-    if (node.type.dtype == DType::Float32) site.panel_width = target_.panel_width;
+    if (node.type.dtype == DType::Float32 &&
+        !pads_heavily(node, graph_[node.inputs[0]].type.shape)) {
+      site.panel_width = target_.panel_width;
+    }
   }
 
   bool is_mergeable(const Node& product) const {

@@ -25,6 +25,11 @@ using plan::Buffer;
 // part of all that it uses.
 constexpr int64_t kLeastSaving = 16 << 20;
 constexpr int64_t kLeastSavedPart = 8;
+// Memory that is kept between runs goes back when this many in a row have needed a small part of
+// it.
+constexpr int64_t kMostModestRuns = 64;
+constexpr int64_t kModestPart = 4;
+constexpr int64_t kFewestReturnedBytes = 8 << 20;
 
 // What all of an executor's programs share. The lock guards every member, and the programs too.
 struct Context {
@@ -65,11 +70,27 @@ struct Context {
     return static_cast<char*>(scratch.mutable_data());
   }
 
+  // `bytes` are those of a run's scratch memory, inputs and outputs.
+  void count_run(int64_t scratch_bytes, int64_t bytes) {
+    weights.count_run();
+    largest_run = std::max(largest_run, bytes);
+    const auto held = scratch ? static_cast<int64_t>(scratch.nbytes()) : 0;
+    const bool is_modest = bytes * kModestPart < largest_run ||
+                           (held >= kFewestReturnedBytes && scratch_bytes * kModestPart < held);
+    modest_runs = is_modest ? modest_runs + 1 : 0;
+    if (modest_runs < kMostModestRuns || largest_run < kFewestReturnedBytes) return;
+    resize_scratch(0);
+    machine->free_workspaces();
+    largest_run = modest_runs = 0;
+  }
+
   const std::unique_ptr<Machine> machine;
   const c10::Device memory;
   std::mutex mutex;
   c10::Storage scratch;
   FrozenWeights weights;
+  int64_t largest_run = 0;  // since memory last went back
+  int64_t modest_runs = 0;
   std::optional<c10::Event> end_on_side_stream;
 };
 
@@ -86,7 +107,14 @@ class BoundProgram final : public Program {
         plan_(prepared_->loaded->plan()),
         sizes_(std::move(sizes)),
         scratch_(plan::assign_scratch(plan_.memory, sizes_)),
-        issue_(prepared_->loaded->bind()) {}
+        total_bytes_(scratch_.bytes),
+        issue_(prepared_->loaded->bind()) {
+    for (const Buffer& buffer : plan_.memory.buffers) {
+      const bool is_boundary =
+          buffer.home == Buffer::Home::Input || buffer.home == Buffer::Home::Output;
+      if (is_boundary) total_bytes_ += buffer.bytes.evaluate(sizes_);
+    }
+  }
 
   const Donations& donations() const override { return plan_.donations; }
   std::vector<Lifetime> lifetimes(const graph::Graph& /*graph*/) const override {
@@ -103,14 +131,7 @@ class BoundProgram final : public Program {
     std::vector<bool> spent = given;
     spent.resize(given.size() + prepared_->recipes.size());
     const int64_t saving = plan_.memory.saving(spent, sizes_);
-    if (saving < kLeastSaving) return false;
-    int64_t total = scratch_.bytes;
-    for (const Buffer& buffer : plan_.memory.buffers) {
-      const bool is_boundary =
-          buffer.home == Buffer::Home::Input || buffer.home == Buffer::Home::Output;
-      if (is_boundary) total += buffer.bytes.evaluate(sizes_);
-    }
-    return saving >= total / kLeastSavedPart;
+    return saving >= std::max(kLeastSaving, total_bytes_ / kLeastSavedPart);
   }
 
   void run(const Bindings& bindings) override {
@@ -123,7 +144,7 @@ class BoundProgram final : public Program {
     std::vector<c10::Storage> weights;
     {
       const OnDefaultStream owner(context_.memory);
-      context_.weights.count_run();
+      context_.count_run(scratch_.bytes, total_bytes_);
       for (FrozenWeights::Recipe& recipe : prepared_->recipes) {
         inputs.push_back(
             weights.emplace_back(context_.weights.get(recipe, bindings)).mutable_data());
@@ -216,6 +237,7 @@ class BoundProgram final : public Program {
   const plan::Plan& plan_;
   graph::Ints sizes_;
   plan::Scratch scratch_;
+  int64_t total_bytes_;  // of its inputs, outputs and scratch memory
   std::function<void(Pass&)> issue_;
 };
 
@@ -261,6 +283,7 @@ class PlanningExecutor final : public Executor {
     context_.resize_scratch(0);
     const OnDefaultStream owner(context_.memory);
     context_.weights.clear();
+    machine_.free_workspaces();
     machine_.empty_cache();
   }
 

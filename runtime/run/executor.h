@@ -27,6 +27,8 @@ class Machine {
  public:
   virtual ~Machine() = default;
   virtual std::unique_ptr<LoadedPlan> load(const graph::Graph& graph, plan::Plan plan) = 0;
+  // Returns the temporary memory that its steps keep between runs.
+  virtual void free_workspaces() {}
   // These three are as in Executor.
   virtual void empty_cache() {}
   virtual void synchronize() {}

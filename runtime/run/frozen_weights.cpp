@@ -1,21 +1,78 @@
 #include "runtime/run/frozen_weights.h"
 
 #include <algorithm>
+#include <atomic>
+#include <mutex>
 #include <set>
+#include <unordered_map>
 
 namespace torch_ort::runtime::run {
 namespace {
 
-// Nothing tells when a model has been deleted, or is being trained again.
+// Nothing tells when a model is being trained again, or when cpu or cuda tensors have been deleted.
 constexpr int64_t kLongestIdleRuns = 128;
+
+// The copies of all executors, by the stamps of their inputs. The lock also guards their memory.
+struct Dependents {
+  std::mutex mutex;
+  std::unordered_multimap<uint64_t, FrozenWeights::Copy*> copies;
+  std::atomic<bool> is_used = false;
+};
+
+Dependents& dependents() {
+  static auto* const instance = new Dependents();  // tensors may outlive any static object
+  return *instance;
+}
 
 }  // namespace
 
 struct FrozenWeights::Copy {
+  Copy(Key key, c10::Storage memory) : key(std::move(key)), memory_(std::move(memory)) {
+    const std::lock_guard lock(dependents().mutex);
+    dependents().is_used = true;
+    for_each_stamp([&](uint64_t stamp) { dependents().copies.emplace(stamp, this); });
+  }
+
+  Copy(const Copy&) = delete;
+  Copy& operator=(const Copy&) = delete;
+
+  ~Copy() {
+    const std::lock_guard lock(dependents().mutex);
+    for_each_stamp([&](uint64_t stamp) {
+      auto& copies = dependents().copies;
+      auto [entry, end] = copies.equal_range(stamp);
+      while (entry != end) entry = entry->second == this ? copies.erase(entry) : std::next(entry);
+    });
+  }
+
+  // Null once it is forgotten.
+  c10::Storage memory() const {
+    const std::lock_guard lock(dependents().mutex);
+    return memory_;
+  }
+
   Key key;
-  c10::Storage memory;
   int64_t last_run = 0;
+
+ private:
+  friend FrozenWeights;
+
+  template <class Action>
+  void for_each_stamp(const Action& action) const {
+    for (size_t i = 0; i + 1 < key.first.size(); i += 2) action(key.first[i]);
+  }
+
+  c10::Storage memory_;
 };
+
+void FrozenWeights::forget(uint64_t stamp) {
+  if (!dependents().is_used) return;
+  // A forked process may find the lock taken for good. A copy that is missed goes when it is idle.
+  const std::unique_lock lock(dependents().mutex, std::try_to_lock);
+  if (!lock) return;
+  auto [entry, end] = dependents().copies.equal_range(stamp);
+  for (; entry != end; ++entry) entry->second->memory_ = {};
+}
 
 c10::Storage FrozenWeights::get(Recipe& recipe, const Bindings& bindings) {
   graph::Ints sources;
@@ -34,12 +91,12 @@ c10::Storage FrozenWeights::get(Recipe& recipe, const Bindings& bindings) {
     Key key{std::move(sources), recipe.text};
     if (!is_known) key.first.push_back(runs_);
     if (!copies_.contains(key)) {
-      copies_.emplace(key, std::make_shared<Copy>(Copy{key, recipe.prepare(inputs)}));
+      copies_.emplace(key, std::make_shared<Copy>(key, recipe.prepare(inputs)));
     }
     recipe.latest = copy = copies_.at(key);
   }
   copy->last_run = runs_;
-  return copy->memory;
+  return copy->memory();
 }
 
 int64_t FrozenWeights::room_for(std::span<const uint64_t> stamps) const {
@@ -47,7 +104,8 @@ int64_t FrozenWeights::room_for(std::span<const uint64_t> stamps) const {
   int64_t room = kMostFrozenBytes;
   for (const auto& [key, copy] : copies_) {
     const bool is_own = !key.first.empty() && own.contains(key.first.front());
-    if (!is_own) room -= static_cast<int64_t>(copy->memory.nbytes());
+    const c10::Storage memory = copy->memory();
+    if (!is_own && memory) room -= static_cast<int64_t>(memory.nbytes());
   }
   return room;
 }

@@ -12,7 +12,7 @@
 namespace torch_ort::runtime::run {
 
 // The prepared weights (plan/freezing.h) of an executor. Plans that prepare the same weight in the
-// same way share one copy. It is not thread-safe.
+// same way share one copy. Only forget() is thread-safe.
 class FrozenWeights {
  public:
   struct Copy;
@@ -34,6 +34,8 @@ class FrozenWeights {
   // Counts a run of any plan, and frees the copies that none has used for long.
   void count_run();
   void clear() { copies_.clear(); }
+  // Frees every executor's copies that were made from the input with this stamp, which is gone.
+  static void forget(uint64_t stamp);
 
  private:
   using Key = std::pair<graph::Ints, std::string>;  // each input's stamp and address, and the text

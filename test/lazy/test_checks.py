@@ -86,6 +86,8 @@ def broken_tensor(device):
 
 def test_a_failure_spreads_through_later_graphs(device):
     broken, sound = broken_tensor(device), torch.zeros(2, device=device)
+    with pytest.raises(IndexError, match="aten::index"):
+        torch.ort.synchronize(device)
     for _ in range(100):
         broken, sound = broken + sound, sound + 1
         torch.ort.synchronize(device)
@@ -104,5 +106,6 @@ def test_any_use_of_a_failed_result_raises(device, use):
 @pytest.mark.parametrize("overwrite", [torch.Tensor.zero_, lambda x: x.copy_(torch.zeros(2))])
 def test_overwriting_clears_a_failure(device, overwrite):
     broken = broken_tensor(device)
-    torch.ort.synchronize(device)
+    with pytest.raises(IndexError, match="aten::index"):
+        torch.ort.synchronize(device)
     assert overwrite(broken).tolist() == [0, 0]

@@ -13,6 +13,7 @@
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/kernels/step.h"
 #include "runtime/graph/recurrence.h"
+#include "runtime/plan/own_products.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {
@@ -43,10 +44,20 @@ void multiply(const graph::Node& /*node*/, Arrays arrays) {
   contract(std::move(product));
 }
 
+bool pads_heavily(const plan::LibraryCall& call) {
+  const graph::Node& node = call.node;
+  switch (node.op) {
+    case Op::Conv: return plan::pads_heavily(node, call.operands[0].type.shape);
+    case Op::ConvGradInput: return plan::pads_heavily(node, node.type.shape);
+    case Op::ConvGradWeight: return plan::pads_heavily(node, call.operands[1].type.shape);
+    default: return false;
+  }
+}
+
 Function function_for(const plan::LibraryCall& call) {
   const graph::DType dtype = call.node.type.dtype;
   const bool is_float = dtype == graph::DType::Float32;
-  if (!multiplies_in(dtype)) return nullptr;
+  if (!multiplies_in(dtype) || pads_heavily(call)) return nullptr;
   switch (call.node.op) {
     case Op::MatMul: return multiply;
     case Op::Conv: return convolve;
