@@ -12,6 +12,7 @@ from torch_ort._onnx.table import Context, one_of, op, require
 
 # The bits of the mantissa, the least exponent, and the greatest value. None has infinity or NaN.
 _SMALL_FLOATS = {"FLOAT4E2M1": (1, 0, 6.0), "FLOAT6E2M3": (3, 0, 7.5), "FLOAT6E3M2": (2, -2, 28.0)}
+_LAST_E4M3FN = 464.0  # the greatest number that rounds to its greatest, 448
 
 
 def _to_small_float(x: Tensor, kind: str) -> Tensor:
@@ -55,6 +56,8 @@ def convert(
     elif kind.startswith("FLOAT8"):
         limit = torch.finfo(dtypes.dtype_named(kind)).max
         x = dtypes.widened(x).clamp(-limit, limit) if saturate else dtypes.widened(x)
+        if kind == "FLOAT8E4M3FN" and not saturate:  # PyTorch's newer versions would saturate
+            x = torch.where(x.abs() > _LAST_E4M3FN, math.nan, x)
     return dtypes.wrapped(x, kind)
 
 
