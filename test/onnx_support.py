@@ -1,5 +1,8 @@
 """Small ONNX models from text, and ONNX Runtime as the judge of their answers."""
 
+import io
+import warnings
+
 import onnx
 import onnx.parser
 import onnxruntime
@@ -45,6 +48,15 @@ def node_model(op, inputs, outputs=1, opset=20, **attributes):
     )
     opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def by_torchscript(module, *inputs, **options):
+    """The file that torch.onnx's older exporter writes."""
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(module, inputs, file, opset_version=17, dynamo=False, **options)
+    return onnx.load_model_from_string(file.getvalue())
 
 
 def session_of(model, optimizes=False):

@@ -297,8 +297,8 @@ def test_an_exported_model_trains_what_pytorch_trains(path, layer):
 
 
 def test_statistics_that_are_computed_or_repeated():
-    weights = {"w": randn(2), "mean": randn(1), "variance": torch.rand(2) + 1, "two": tensor([2])}
-    body = "m = Tile(mean, two) v = Abs(variance) y = BatchNormalization(x, w, w, m, v)"
+    weights = {"w": randn(2), "mean": randn(1), "signed": torch.rand(2) + 1, "two": tensor([2])}
+    body = "m = Tile(mean, two) v = Abs(signed) y = BatchNormalization(x, w, w, m, v)"
     model, x = model_of("(float[3, 2, 4] x) => (y)", body, **weights), randn(3, 2, 4)
     module = torch_ort.load_onnx(model)
     assert [name for name, _ in module.named_buffers()] == ["mean"]

@@ -8,7 +8,8 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper
-from onnx_support import model_of
+from onnx_support import ORT, answers, model_of, node_model
+from support import count
 from torch import tensor
 
 import torch_ort
@@ -50,6 +51,24 @@ def claiming(dims):
     return model
 
 
+def empty(dims, is_constant=False):
+    model = model_of(SIMPLE, "y = Add(x, w)")
+    weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=dims)
+    if is_constant:
+        model.graph.node.insert(0, helper.make_node("Constant", [], ["w"], value=weight))
+    else:
+        model.graph.initializer.append(weight)
+    return model
+
+
+def duplicated(times):
+    model = model_of(SIMPLE, "y = Neg(x)", w=torch.ones(2**18))
+    model.producer_name = "pytorch"
+    for i in range(times):
+        model.graph.node.append(helper.make_node("Identity", ["w"], [f"w{i}"], f"Identity_{i}"))
+    return model
+
+
 @pytest.mark.parametrize(
     ("make", "message"),
     [
@@ -60,6 +79,9 @@ def claiming(dims):
         (lambda: renamed(calling(10, "a = next(x) y = next(a)"), 2**21), "the size of the nodes"),
         (lambda: claiming([2**40, 2**20]), "the data of 'w' cannot be read"),
         (lambda: claiming([-1]), r"'w' cannot be read: its shape is \[-1\]"),
+        (lambda: empty([2**30, 0]), "'w' cannot be read: .* but for the empty axes"),
+        (lambda: empty([0, 2**15, 2**15], True), "'w' cannot be read: .* but for the empty axes"),
+        (lambda: duplicated(300), "bytes in duplicates of weights"),
         (lambda: claiming([2] + [1] * limits.RANK), "its rank is 33"),
     ],
 )
@@ -99,13 +121,66 @@ def test_a_file_that_is_too_long_or_no_file_is_not_read(tmp_path):
         "y = Resize(x, , , huge)",
         "n = Squeeze(huge) y = Range(one, n, one)",
         "y = OneHot(x, huge, x)",
+        "y = ConstantOfShape(hollow)",
+        "e = ConstantOfShape(none) y = Reshape<allowzero=1>(e, hollow)",
+        "y = Reshape(x, wrapping)",
         "y = RandomNormal<shape=[1099511627776]>()",
     ],
 )
 def test_a_tensor_from_sizes_alone_has_a_limit(body):
     sizes = {"huge": tensor([2**40]), "huge2": tensor([2**40, 2]), "one": tensor(1)}
-    with pytest.raises(ValueError, match=r"node 'y': the number of elements is .* the limit"):
+    sizes |= {"hollow": tensor([2**40, 0]), "none": tensor([0]), "wrapping": tensor([2**62 + 1, 4])}
+    with pytest.raises(ValueError, match=r"node 'y': the number of elements.* is .* the limit"):
         torch_ort.load_onnx(model_of(SIMPLE, body, **sizes))(torch.ones(2))
+
+
+IMAGE, FILTERS, MOST = torch.ones(1, 8, 4, 4), torch.ones(8, 1, 3, 3), 2**63 - 1
+POOL = {"kernel_shape": [2, 2]}
+
+
+@pytest.mark.parametrize(
+    ("op", "inputs", "attributes", "cause"),
+    [
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "pads": [2**31 - 1] * 4}, "its pads must be"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "pads": [2**15] * 4}, "the size of a channel"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "pads": [1] * 3}, "it needs 4 pads"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "strides": [2**32, 1]}, "its strides must be"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "dilations": [MOST, 1]}, "its dilations must be"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, "dilations": [9, 1]}, "its window spans"),
+        ("Conv", [IMAGE, FILTERS], {"group": 8, **POOL}, "its kernel_shape is"),
+        ("Conv", [IMAGE, FILTERS], {"group": 2**61}, "its number of groups"),
+        ("ConvTranspose", [IMAGE, FILTERS], {"strides": [2**15] * 2}, "the size of a channel"),
+        ("MaxPool", [IMAGE], {**POOL, "strides": [0, 0]}, "its strides must be"),
+        ("MaxPool", [IMAGE], {"kernel_shape": [2**20] * 2, "auto_pad": "SAME_UPPER"}, "channel"),
+        ("AveragePool", [IMAGE], {"kernel_shape": [2**31, 1]}, "its window's sizes"),
+        ("LRN", [IMAGE], {"size": 2**27}, "its size must be"),
+        ("SpaceToDepth", [IMAGE], {"blocksize": 2**32}, "its blocksize must be"),
+        ("GroupNormalization", [IMAGE, *torch.ones(2, 8)], {"num_groups": 0}, "its num_groups"),
+        ("Attention", [IMAGE, IMAGE[:, :0], IMAGE[:, :0]], {}, "its number of heads"),
+        ("Attention", [IMAGE, IMAGE, IMAGE[:, :, :1]], {}, "as many keys as values"),
+        ("Split", [torch.ones(4), tensor([MOST, MOST, 6])], {"outputs": 3}, "number of elements"),
+        ("SplitToSequence", [torch.ones(2**30, 0)], {}, "the number of pieces"),
+        ("RNN", [torch.ones(2**30, 0, 1), *torch.ones(2, 1, 1, 1)], {}, "the number of steps"),
+    ],
+)
+@pytest.mark.parametrize("where", ["cpu", ORT])
+def test_a_wild_setting_reaches_no_kernel(op, inputs, attributes, cause, where):
+    module = torch_ort.load_onnx(node_model(op, inputs, opset=23, **attributes)).to(where)
+    with pytest.raises(ValueError, match=f"in the {op} node .*{cause}"):
+        module(*(x.to(where) for x in inputs))
+    assert count("fallbacks") == {}
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_the_least_integer_over_minus_one_wraps(dtype):
+    least = torch.iinfo(dtype).min
+    inputs = tensor([least, 7, -7], dtype=dtype), tensor([-1, -1, 2], dtype=dtype)
+    assert torch_ort.load_onnx(node_model("Div", inputs))(*inputs).tolist() == [least, -7, -3]
+
+
+def test_an_empty_weight_of_modest_shape_is_read():
+    y = torch_ort.load_onnx(empty([limits.EMPTY_ELEMENTS, 0, 1]))(torch.ones(2))
+    assert y.shape == (limits.EMPTY_ELEMENTS, 0, 2)
 
 
 def test_an_endless_loop_is_stopped(monkeypatch):
@@ -153,6 +228,52 @@ def test_external_data_stays_in_the_folder(location, where, load_beside_data, tm
     load_beside_data(external("data", where))
     with pytest.raises(ValueError, match="outside the model's folder"):
         load_beside_data(external(location.format(root=tmp_path), where))
+
+
+def lay_out(root, location, model, links, **data):
+    """A model that adds its external weight, files of such weights by their value, and links."""
+    proto, x = model_of(SIMPLE, "y = Add(x, w)", w=torch.ones(2)), torch.ones(2)
+    storage.point_to(proto.graph.initializer[0], location=location)
+    files = {path: (x * int(name[1:])).numpy().tobytes() for name, path in data.items()}
+    for path in (model, *files, *links):
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+    for path, contents in {model: proto.SerializeToString(), **files}.items():
+        (root / path).write_bytes(contents)
+    for path, target in links.items():
+        (root / path).symlink_to(os.path.relpath(root / target, (root / path).parent))
+
+
+@pytest.mark.parametrize("location", ["m.data", "weights/m.data"])
+def test_a_model_in_hugging_faces_cache_is_read(location, tmp_path):
+    links = {"snapshots/a/m.onnx": "blobs/1f", f"snapshots/a/{location}": "blobs/2e"}
+    lay_out(tmp_path, location, "blobs/1f", links, w3="blobs/2e")
+    path, x = tmp_path / "snapshots/a/m.onnx", torch.zeros(2)
+    assert torch_ort.load_onnx(path)(x).tolist() == answers(path, x).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize("others", [{}, {"w5": "m.onnx.data"}])
+def test_data_beside_the_target_of_a_link_is_read(others, tmp_path):
+    links = {"latest.onnx": "current.onnx", "current.onnx": "v1/m.onnx"}
+    lay_out(tmp_path, "m.onnx.data", "v1/m.onnx", links, w3="v1/m.onnx.data", **others)
+    assert torch_ort.load_onnx(tmp_path / "latest.onnx")(torch.zeros(2)).tolist() == [3, 3]
+
+
+@pytest.mark.parametrize(
+    ("location", "links", "data", "message"),
+    [
+        ("data", {"a/data": "secret"}, {}, "outside the model's folder"),
+        ("data", {"blobs/data": "secret"}, {}, "outside the model's folder"),
+        ("../secret", {}, {}, "outside the model's folder"),
+        ("{root}/blobs/data", {}, {"w3": "blobs/data"}, "an absolute path"),
+        ("data", {"a/data": "a/data"}, {}, "there is no file"),
+        ("data", {}, {"w3": "a/data", "w5": "blobs/data"}, "which differ"),
+    ],
+)
+def test_a_model_that_is_a_link_reads_nothing_else(location, links, data, message, tmp_path):
+    links = {"a/m.onnx": "blobs/1f", **links}
+    lay_out(tmp_path, location.format(root=tmp_path), "blobs/1f", links, w9="secret", **data)
+    with pytest.raises(ValueError, match=message):
+        torch_ort.load_onnx(tmp_path / "a/m.onnx")
 
 
 def test_other_external_data_is_refused(load_beside_data):

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, external_data_helper, numpy_helper
 
-from torch_ort._onnx import dtypes, known, schemas, storage
+from torch_ort._onnx import dtypes, known, limits, schemas, storage
 from torch_ort._onnx.binding import Binding
 from torch_ort._onnx.known import Known
 from torch_ort._onnx.model import domain_of
@@ -53,6 +53,7 @@ def _attribute(proto: AttributeProto, scope: Scope) -> Any:
     if proto.type == AttributeProto.TENSOR:
         dtypes.name_of(proto.t.data_type)
         require(not external_data_helper.uses_external_data(proto.t), "an external attribute")
+        limits.require_stored_shape(proto.t.dims)
         return numpy_helper.to_array(proto.t)
     value = onnx.helper.get_attribute_value(proto)
     if proto.type == AttributeProto.STRINGS:

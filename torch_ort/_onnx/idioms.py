@@ -98,7 +98,7 @@ class _Finder:
         if node.op != "ReduceMean":
             return [node.inputs, node.inputs[::-1]] if node.op in ("Add", "Mul") else [node.inputs]
         given = self._constants.get(node.inputs[-1]) if len(node.inputs) > 1 else None
-        axes = node.attributes.get("axes") if given is None else given.tolist()
+        axes = node.attributes.get("axes") if given is None else given.ravel().tolist()
         return [node.inputs[:1]] if axes == [-1] and node.attributes.get("keepdims", 1) else []
 
 

@@ -11,7 +11,7 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, folding, known, ops, schemas  # noqa: F401
+from torch_ort._onnx import dtypes, folding, gradients, known, ops, schemas  # noqa: F401
 from torch_ort._onnx.graph import Graph, Node, Scope
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.model import Model
@@ -41,6 +41,7 @@ class Frame:
 class Interpreter:
     def __init__(self, model: Model) -> None:
         self.model, self.graph = model, Graph(model.graph, Scope(model.opsets, model.stored))
+        gradients.guard_softmaxes(self.graph.all_nodes())
         types = {name: dtypes.name_of(x.data_type) for name, x in model.stored.items()}
         types |= {name: x.type for name, x in model.inputs.items()}
         self._carried = {name: x for name, x in types.items() if x in dtypes.CARRIED}

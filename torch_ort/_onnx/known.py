@@ -62,7 +62,7 @@ def to_tensor(value: Value, device: torch.device) -> Tensor:
     if value.size == 1:
         return torch.full(value.shape, value.item(), dtype=dtype, device=device)
     if not is_symbolic(value):
-        return torch.tensor(value.tolist(), dtype=dtype, device=device).reshape(value.shape)
+        return torch.tensor(value.ravel().tolist(), dtype=dtype, device=device).reshape(value.shape)
     elements = [torch.full((), x, dtype=dtype, device=device) for x in value.flat]
     return torch.stack(elements).reshape(value.shape)
 

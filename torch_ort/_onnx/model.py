@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import inliner
 
 from torch_ort._onnx import dtypes, limits, nesting, storage
+from torch_ort._onnx.external import Folders
 
 Source = bytes | str | os.PathLike[str] | onnx.ModelProto
 
@@ -126,15 +127,15 @@ class Model:
 
 def load(source: Source) -> tuple[Model, dict[str, torch.Tensor]]:
     """The model, and its tensors by their keys."""
-    proto = _parse(source)
+    folders = Folders(Path(source)) if isinstance(source, str | os.PathLike) else None
+    proto = _parse(folders.model if folders else source)
     if not proto.graph.output or not proto.opset_import:
         missing = "opset" if proto.graph.output else "outputs"
         raise ValueError(f"the model is not ONNX, or it is truncated: it has no {missing}")
     limits.require_within(len(proto.graph.node), limits.NODES, "the number of nodes")
     _require_text(proto)
     opsets_of(proto)
-    folder = Path(source).absolute().parent if isinstance(source, str | os.PathLike) else None
-    stored = storage.take_out(proto, folder)
+    stored = storage.take_out(proto, folders)
     skeleton = onnx.load_model_from_string(proto.SerializeToString())  # which frees the data
     nesting.require_modest(skeleton)
     return Model(skeleton), stored

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from torch_ort._files import FilePath
-from torch_ort._onnx import arguments, known, weights
+from torch_ort._onnx import arguments, gradients, heads, known, tree, weights
+from torch_ort._onnx.graph import Graph
+from torch_ort._onnx.holders import Holder, refuse
 from torch_ort._onnx.interpreter import Interpreter
-from torch_ort._onnx.model import Input, Source, load
+from torch_ort._onnx.model import Input, Model, Source, load
 from torch_ort._onnx.program import Program
 from torch_ort._onnx.saving import Refilled
-from torch_ort._private import own_buffers, own_parameters
+from torch_ort._onnx.sharing import Sharing
 
 
 def _expected(x: Input) -> arguments.Expected:
@@ -19,10 +21,18 @@ def _expected(x: Input) -> arguments.Expected:
     return x.dtype, None if x.shape is None else tuple(sizes), x.is_sequence, x.is_optional
 
 
-class OnnxModule(nn.Module):
+def _follows_mode(graph: Graph, constants: Mapping[str, known.Known]) -> bool:
+    """Whether a dropout or a batch norm may act otherwise in training mode."""
+    nodes, constants = graph.all_nodes(), {**constants, **graph.constants}
+    switches = [name for x in nodes if x.op == "Dropout" for name in x.inputs[2:] if name]
+    drops = any(name not in constants or constants[name].any() for name in switches)
+    return drops or any(x.attributes.get("training_mode") for x in nodes)
+
+
+class OnnxModule(Holder):
     """An ONNX model as a module. `torch_ort.load_onnx` makes one.
 
-    Floating initializers are parameters, under their own names, except for batch norm's statistics,
+    Floating initializers are parameters, under their own names, except for statistics and tables,
     which are buffers, and for settings, masks, scales and lone factors, which are constants.
     """
 
@@ -31,39 +41,49 @@ class OnnxModule(nn.Module):
         super().__init__()
         model, stored = load(source)
         interpreter = Interpreter(model)
+        self._sharing = Sharing(model.skeleton, stored)
+        if self._sharing:
+            interpreter = Interpreter(Model(self._sharing.to_run(stored)))
+        graph = interpreter.graph
         self.input_names, self.output_names = list(model.inputs), list(model.outputs)
         self._expected = {name: _expected(x) for name, x in model.inputs.items()}
-        self._updated = list(interpreter.graph.updates)
+        self._updated, self._is_flat = list(graph.updates), flat
+
         parameters, buffers = weights.classify(interpreter, stored)
-        learned = {name: nn.Parameter(stored.pop(name)) for name in parameters}
-        state = learned | {name: stored.pop(name) for name in buffers}
+        cut = gradients.before_quantizers(graph.all_nodes())
+        self._cut_off = {x: cut[x] for x in (*parameters, *buffers, *model.inputs) if x in cut}
+        state: dict[str, Tensor] = {
+            x: nn.Parameter(stored.pop(x), x not in cut) for x in parameters
+        }
+        state |= {name: stored.pop(name) for name in buffers}
 
         constants = {name: known.from_tensor(x) for name, x in stored.items()}
         self._constants = {name: x for name, x in constants.items() if isinstance(x, Tensor)}
         self._device, self._moved_constants = torch.device("cpu"), list(self._constants.values())
         small = {name: x for name, x in constants.items() if not isinstance(x, Tensor)}
-        self._program = Program(interpreter, small, [*state, *self._constants])
-
-        self._paths: dict[str, list[str]] = {}
-        self._places: dict[str, tuple[nn.Module, str]] = {}
-        reserved = set(dir(self))
-        for name, tensor in state.items():
-            self._paths[name] = [name] if flat else weights.path_of(name, state, reserved)
-            self._places[name] = owner, leaf = self._place(self._paths[name])
-            # register_parameter() would refuse the dots in a flat name.
-            if name in learned:
-                own_parameters(owner)[leaf] = learned[name]
-            else:
-                own_buffers(owner)[leaf] = tensor
+        self._follows_mode = _follows_mode(graph, small)
+        reserved = None if flat else {*dir(self), "_tree", "_program"}
+        self._tree = tree.plant(self, state, heads.linear_layers(graph), reserved)
+        self._program = Program(interpreter, small, [*self._tree.names, *self._constants])
 
     def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
-        outputs = self._run(self._weights(), arguments.bind(self._expected, inputs, named_inputs))
+        given = arguments.bind(self._expected, inputs, named_inputs)
+        holders = self._tree.holders(self)
+        if self._follows_mode and len({x.training for x in holders if not x._is_linear}) > 1:
+            refuse("train() or eval() of a submodule alone")
+        outputs = self._run(self._tree.weights(holders), given)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def run(self, weights: Mapping[str, Tensor], *inputs: Tensor) -> dict[str, Tensor]:
         """The outputs by name, with these tensors in place of the parameters and buffers."""
-        given = {name: weights[".".join(path)] for name, path in self._paths.items()}
-        return dict(zip(self.output_names, self._run(given, inputs), strict=True))
+        if self._is_flat:  # functional_call() would take the dots in a name for submodules
+            outputs = self._run({name: weights[name] for name in self._tree.names}, inputs)
+        else:
+            own = {**dict(self.named_parameters()), **dict(self.named_buffers())}
+            others = {name: x for name, x in weights.items() if own.get(name) is not x}
+            y = torch.func.functional_call(self, others, inputs) if others else self(*inputs)
+            outputs = [y] if len(self.output_names) == 1 else y
+        return dict(zip(self.output_names, outputs, strict=True))
 
     def to_onnx(self) -> onnx.ModelProto:
         """The model that was loaded, with the present values of its weights."""
@@ -76,28 +96,40 @@ class OnnxModule(nn.Module):
     def extra_repr(self) -> str:
         return f"inputs={self.input_names}, outputs={self.output_names}"
 
-    def _place(self, path: list[str]) -> tuple[nn.Module, str]:
-        owner: Any = self
-        for part in path[:-1]:
-            if not hasattr(owner, part):
-                owner.add_module(part, nn.Module())
-            owner = getattr(owner, part)
-        return owner, path[-1]
-
-    def _weights(self) -> dict[str, Any]:
-        def find(owner: nn.Module, leaf: str) -> Any:
-            learned = own_parameters(owner)
-            return learned[leaf] if leaf in learned else own_buffers(owner)[leaf]
-
-        return {name: find(*place) for name, place in self._places.items()}
+    def _weights_to_save(self) -> dict[str, Tensor]:
+        """As in eval mode, where a spectral norm takes no step and a parametrization drops none."""
+        holders = self._tree.holders(self)
+        computing = [x for x in self.modules() if not isinstance(x, Holder) or x._pre_hooks]
+        training = [x for x in computing if x.training]
+        try:
+            for module in training:
+                module.training = False
+            self._compute_weights()
+            return self._tree.weights(holders)
+        finally:
+            for module in training:
+                module.training = True
 
     def _refilled(self) -> Refilled:
         small = {name: torch.tensor(x) for name, x in self._program.constants.items()}
-        stored = small | self._constants | self._weights()
-        return Refilled(self._program.interpreter.model.skeleton, stored)
+        stored = small | self._constants | self._weights_to_save()
+        skeleton = self._sharing.to_save(stored)
+        return Refilled(heads.resized(skeleton, self._tree.heads, stored), stored)
+
+    def _require_whole_gradients(self, weights: dict[str, Tensor], inputs: Sequence[Any]) -> None:
+        given = weights | dict(zip(self.input_names, inputs, strict=True))
+        for name, quantizer in self._cut_off.items():
+            values = given[name] if isinstance(given[name], list) else [given[name]]
+            if any(x is not None and x.requires_grad for x in values):
+                raise NotImplementedError(
+                    f"'{name}' requires a gradient, and none passes through {quantizer}; "
+                    "detach or freeze it, or call the model under torch.no_grad()"
+                )
 
     def _run(self, weights: dict[str, Tensor], inputs: Sequence[Any]) -> list[Any]:
-        tensors = [x for x in (*inputs, *weights.values()) if isinstance(x, Tensor)]
+        if self._cut_off and torch.is_grad_enabled():
+            self._require_whole_gradients(weights, inputs)
+        tensors = [x for x in inputs if isinstance(x, Tensor)] or list(weights.values())
         device = tensors[0].device if tensors else self._device
         constants = self._constants.values() if device.type == "cpu" else self._moved_constants
         call = [*weights.values(), *constants], list(inputs), device, self.training

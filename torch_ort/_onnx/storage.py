@@ -14,6 +14,7 @@ from onnx import TensorProto, external_data_helper, numpy_helper
 from torch import Tensor
 
 from torch_ort._onnx import dtypes, known, limits
+from torch_ort._onnx.external import Folders
 from torch_ort._onnx.nesting import graphs_in
 
 _DATA = "raw_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data"
@@ -46,36 +47,30 @@ def tensors_of(model: onnx.ModelProto) -> Iterator[tuple[str, TensorProto, bool]
 
 
 class _Reader:
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, folders: Folders | None) -> None:
+        self._folders = folders
         self._bytes_read = Counter[Path]()
 
     def read(self, name: str, tensor: TensorProto) -> Tensor:
         try:
             kind = dtypes.name_of(tensor.data_type)
-            limits.require_within(len(tensor.dims), limits.RANK, "its rank")
-            if any(size < 0 for size in tensor.dims):
-                raise ValueError(f"its shape is {list(tensor.dims)}")
-            if external_data_helper.uses_external_data(tensor):
-                self._admit(tensor)
-            array = numpy_helper.to_array(tensor, str(self._folder or ""))
+            limits.require_stored_shape(tensor.dims)
+            is_external = external_data_helper.uses_external_data(tensor)
+            array = numpy_helper.to_array(tensor, str(self._admit(tensor)) if is_external else "")
             return dtypes.bare(dtypes.typed(dtypes.from_array(array), kind))
         except NotImplementedError as error:
             raise NotImplementedError(f"in the tensor '{name}': {error}") from None
         except (ValueError, OSError, onnx.checker.ValidationError) as error:
             raise ValueError(f"the data of '{name}' cannot be read: {error}") from error
 
-    def _admit(self, tensor: TensorProto) -> None:
+    def _admit(self, tensor: TensorProto) -> Path:
+        """Points the tensor at its real file, since onnx follows no link. Returns the folder."""
         entries = external_data_helper.ExternalDataInfo(tensor)
-        if self._folder is None:
+        if self._folders is None:
             raise ValueError(
                 "it is external, so pass the model's path, or a model whose data has been loaded"
             )
-        path = (self._folder / entries.location).resolve()
-        if self._folder.resolve() not in path.parents:
-            raise ValueError(f"it is at '{entries.location}', outside the model's folder")
-        if not path.is_file():
-            raise ValueError(f"there is no file '{entries.location}' in the model's folder")
+        path = self._folders.find(entries.location)
         size = path.stat().st_size
         length = size - (entries.offset or 0) if entries.length is None else entries.length
         most = math.prod(tensor.dims) * dtypes.dtype_of(tensor.data_type).itemsize
@@ -83,16 +78,18 @@ class _Reader:
         self._bytes_read[path] += max(length, 0)
         what = f"the number of bytes that tensors take from '{entries.location}'"
         limits.require_within(self._bytes_read[path], limits.EXTERNAL_READS * size, what)
+        point_to(tensor, location=path.name, offset=entries.offset or 0, length=max(length, 0))
+        return path.parent
 
 
 def _is_literal(tensor: TensorProto) -> bool:
-    is_small = math.prod(tensor.dims) <= known.MOST_ELEMENTS
+    is_small = math.prod(filter(None, tensor.dims)) <= known.MOST_ELEMENTS
     return is_small and not external_data_helper.uses_external_data(tensor)
 
 
-def take_out(model: onnx.ModelProto, folder: Path | None) -> dict[str, Tensor]:
+def take_out(model: onnx.ModelProto, folders: Folders | None) -> dict[str, Tensor]:
     """Makes the model a skeleton. An initializer of the main graph has its name as its key."""
-    graph, reader, stored = model.graph, _Reader(folder), {}
+    graph, reader, stored = model.graph, _Reader(folders), {}
     taken = {x.name for x in graph.input} | {name for node in graph.node for name in node.output}
     numbers = itertools.count(1)
     for position, (name, tensor, is_initializer) in enumerate(tensors_of(model)):

@@ -7,14 +7,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._onnx import dtypes
+from torch_ort._onnx import dtypes, limits
 from torch_ort._onnx.ops.shapes import pad_last
 from torch_ort._onnx.table import OPS, Context, one_of, op
+from torch_ort._private import check
 
 SPELLED_OUT = "attention in pieces"  # no op of a file
 
 
 def split_heads(x: Tensor, count: int) -> Tensor:
+    limits.require_settings("number of heads", count)
     return torch.unflatten(x, 2, (count, x.size(2) // count)).transpose(1, 2)
 
 
@@ -62,6 +64,8 @@ def stages(
 def attend(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor | None, scale: float, softcap: float = 0
 ) -> Tensor:
+    limits.require_settings("number of heads", query.size(1), key.size(1), value.size(1))
+    check(key.size(2) == value.size(2), lambda: "it must have as many keys as values")
     if softcap > 0:
         return stages(query, key, bias, scale, softcap)[3] @ _shared(value, query)
     mask = bias if bias is None or bias.dim() == 4 else bias[(None,) * (4 - bias.dim())]

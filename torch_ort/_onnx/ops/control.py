@@ -21,7 +21,9 @@ def _stacked(pieces: list[Value], axis: int, declared: onnx.TypeProto, context: 
         return joined(torch.stack, pieces, axis, context.device)
     kind = declared.tensor_type
     require(kind.elem_type, "no trip at all, for an output of no declared type,")
-    empty = torch.empty(0, *(x.dim_value for x in kind.shape.dim), device=context.device)
+    shape = [0, *(x.dim_value for x in kind.shape.dim)]
+    limits.require_shape(shape)
+    empty = torch.empty(shape, device=context.device)
     return dtypes.typed(empty.movedim(0, axis), dtypes.name_of(kind.elem_type))
 
 
@@ -39,7 +41,7 @@ def loop(
     state, rows = list(initial), list[list[Value]]()
     going: Value = np.array(True) if condition is None else condition
     while (most is None or len(rows) < most) and _holds(going):
-        limits.require_within(len(rows) + 1, limits.TRIPS, "the number of trips")
+        limits.require_trips(len(rows) + 1)
         going, *results = context.run(body, [np.array(len(rows), np.int64), going, *state])
         # ONNX has such a loop go on, and ONNX Runtime has it stop.
         is_disputed = condition is None and len(rows) + 1 != most and not _holds(going)
@@ -65,7 +67,9 @@ def scan(
     state, columns, rows = list(inputs[:-num_scan_inputs]), [], []
     for i, value in enumerate(inputs[-num_scan_inputs:]):
         x = known.to_typed(value, context.device)
-        pieces = dtypes.bare(x).unbind(scan_input_axes[i] if scan_input_axes else 0)
+        axis = scan_input_axes[i] if scan_input_axes else 0
+        limits.require_trips(dtypes.bare(x).size(axis))
+        pieces = dtypes.bare(x).unbind(axis)
         step = -1 if scan_input_directions and scan_input_directions[i] else 1
         columns.append([dtypes.typed(piece, dtypes.type_of(x)) for piece in pieces[::step]])
     for elements in zip(*columns, strict=True):

@@ -12,12 +12,18 @@ from torch import Tensor
 from torch_ort._onnx import dtypes, known
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.table import OPS, Context, one_of, op
+from torch_ort._private import is_fake
 
 _left, _right = torch.bitwise_left_shift, torch.bitwise_right_shift  # << and >> have no lowering
 
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
-    return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
+    if a.is_floating_point():
+        return torch.div(a, b)
+    if a.is_cpu and a.itemsize >= 4 and not is_fake(a):  # the least integer over -1 is a SIGFPE
+        negates = b == -1
+        a, b = torch.where(negates, -a, a), torch.where(negates, 1, b)
+    return torch.div(a, b, rounding_mode="trunc")
 
 
 def _sign(x: Tensor) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_ort._onnx import limits
 from torch_ort._onnx.ops.activations import named
 from torch_ort._onnx.ops.products import gemm
 from torch_ort._onnx.ops.windows import convolve
@@ -179,6 +180,7 @@ def group_norm(
     epsilon: float = 1e-5,
 ) -> Tensor:
     one_of("activation", activation, (0, 1))
+    limits.require_settings("number of groups", groups)
     axis = -1 if channels_last else 1
     y = F.group_norm(x.movedim(axis, 1), groups, scale.to(x.dtype), shift.to(x.dtype), epsilon)
     return (F.silu(y) if activation else y).movedim(1, axis)

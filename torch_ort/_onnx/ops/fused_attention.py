@@ -18,6 +18,7 @@ from torch_ort._onnx.ops.attention import (
     usual_scale,
 )
 from torch_ort._onnx.ops.fused import plus
+from torch_ort._onnx.ops.shapes import pieces_of
 from torch_ort._onnx.table import Ints, contrib, require
 
 
@@ -79,7 +80,7 @@ def project_and_attend(
 ) -> Any:
     require(not do_rotary, "do_rotary")
     require(not past_present_share_buffer, "past_present_share_buffer")
-    parts = plus(x @ weight, bias).split(list(qkv_hidden_sizes) or weight.size(1) // 3, -1)
+    parts = pieces_of(plus(x @ weight, bias), qkv_hidden_sizes or [weight.size(1) // 3] * 3, -1)
     heads = [split_heads(part, num_heads) for part in parts]
     y, key, value = attend_masked(
         heads, past, mask, attention_bias, unidirectional, mask_filter_value, scale

@@ -39,6 +39,8 @@ def multiply_by_blocks(
     accuracy_level: int = 0,
 ) -> Tensor:
     """`accuracy_level` lets a kernel round `x`, and does not ask it to."""
+    if min(K, N, block_size) < 1:  # the data of an empty weight would vouch for no size
+        raise ValueError(f"its K, N and block_size must be positive, not {K}, {N} and {block_size}")
     blocks = -(-K // block_size)
     steps = _unpacked(packed, bits).reshape(N, blocks, block_size).to(scales.dtype)
     if zeros is None:

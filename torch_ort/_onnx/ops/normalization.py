@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._onnx import dtypes
+from torch_ort._onnx import dtypes, limits
 from torch_ort._onnx.dtypes import widened
 from torch_ort._onnx.ops.shapes import checked_axis, pad_last
 from torch_ort._onnx.table import CONTRIB, Context, contrib, one_of, op, require
@@ -45,6 +45,7 @@ def batch_norm(
 
 @op("InstanceNormalization")
 def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    limits.require_settings("number of channels", x.size(1))
     return torch.group_norm(x, x.size(1), scale, bias, epsilon)
 
 
@@ -63,6 +64,7 @@ def group_norm(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Tensor:
+    limits.require_settings("num_groups", num_groups)
     x_, scale, bias = (_stashed(each, stash_type) for each in (x, scale, bias))
     return torch.group_norm(x_, num_groups, scale, bias, epsilon).to(x.dtype)
 
@@ -108,6 +110,7 @@ def unit_norm(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 def local_response_norm(
     x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Tensor:
+    limits.require_settings("size", size)
     squares = widened(x).square().movedim(1, -1)
     padded = pad_last(squares, [(size - 1) // 2], [math.ceil((size - 1) / 2)])
     means = F.avg_pool2d(padded.reshape(-1, 1, padded.size(-1)), (1, size), 1)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, known
+from torch_ort._onnx import dtypes, known, limits
 from torch_ort._onnx.dtypes import Carried
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.conversions import convert
@@ -25,6 +25,8 @@ def spread(factors: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         if factors.shape != (x.size(axis),):
             raise ValueError(f"{list(factors.shape)} factors do not fit {x.size(axis)} elements")
         return along(factors, axis, x.dim())
+    if block_size < 0:
+        raise ValueError(f"its block_size is {block_size}")
     blocks = torch.arange(x.size(axis), device=x.device) // block_size
     return factors.index_select(axis, blocks)
 
@@ -140,6 +142,7 @@ def convolve_integers(
     **rest: Any,
 ) -> Tensor:
     """A convolution in float32 would round, and one in float64 has no lowering."""
+    limits.require_settings("number of groups", group)
     window, filters = window_of(x, weight, rest), weight.flatten(1).double()
     taps = window.taps(
         window.padded(x.short() if x_zero is None else x.short() - x_zero.reshape(()))

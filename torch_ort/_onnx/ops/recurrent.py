@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from torch_ort._onnx import limits
 from torch_ort._onnx.ops.activations import Activation, named
 from torch_ort._onnx.ops.indexing import reverse_sequences
 from torch_ort._onnx.table import Floats, one_of, op
@@ -35,6 +36,7 @@ def _run(
     reversals = [False, True] if direction == "bidirectional" else [direction == "reverse"]
     functions = named(activations or usual * 2, activation_alpha, activation_beta)
     x, outputs, finals = x.transpose(0, 1) if layout else x, [], []
+    limits.require_trips(x.size(0), "steps")
 
     def turned(y: Tensor) -> Tensor:
         return y.flip(0) if lengths is None else reverse_sequences(y, lengths)

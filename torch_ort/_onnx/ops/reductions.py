@@ -64,11 +64,22 @@ def _position(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _along_rows(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tensor]:
-    def run(x: Tensor, axis: int | None = None, *, context: Context) -> Tensor:
+    def guarded(x: Tensor, axis: int) -> Tensor:
+        """A row that is all -inf still gives NaN, but passes no gradient back."""
+        if statically_known_true(x.numel() == 0):
+            return function(x, axis)
+        fixed = x.detach()
+        return function(torch.where(fixed.amax(axis, keepdim=True) == -math.inf, fixed, x), axis)
+
+    def run(
+        x: Tensor, axis: int | None = None, *, is_guarded: bool = False, context: Context
+    ) -> Tensor:
+        """`is_guarded` is no attribute of a file's: `gradients.py` sets it."""
+        chosen = guarded if is_guarded and torch.is_grad_enabled() else function
         if context.opset >= 13:
-            return function(x, -1 if axis is None else axis)
+            return chosen(x, -1 if axis is None else axis)
         rows = x.flatten(1 if axis is None else axis)
-        return function(x, -1) if rows.dim() == x.dim() else function(rows, -1).reshape(x.shape)
+        return chosen(x, -1) if rows.dim() == x.dim() else chosen(rows, -1).reshape(x.shape)
 
     return run
 

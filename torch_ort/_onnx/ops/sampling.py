@@ -63,6 +63,7 @@ def convolve_deformed(
     offset_group: int = 1,
     **rest: Any,
 ) -> Tensor:
+    limits.require_settings("number of groups", group, offset_group)
     window = window_of(x, weight, rest)
     batch, sizes, count = x.size(0), offset.shape[2:], math.prod(window.kernel)
     offset = offset.reshape(batch * offset_group, count, window.rank, *sizes)
@@ -114,6 +115,9 @@ def align_regions(
     context: Context,
 ) -> Tensor:
     one_of("mode", mode, ("avg", "max"))
+    limits.require_settings("output's sizes", output_height, output_width)
+    limits.require_settings("sampling_ratio", sampling_ratio, least=0)
+    limits.require_shape([regions.size(0), x.size(1), output_height, output_width])
     transform = coordinate_transformation_mode if context.opset >= 16 else "output_half_pixel"
     one_of("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
     corners = known.read(widened(regions), "its regions") * spatial_scale

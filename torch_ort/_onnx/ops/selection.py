@@ -75,7 +75,7 @@ def suppress_overlaps(
     a, b = boxes[..., :2], boxes[..., 2:]
     corners = np.sort(np.stack([a - b / 2, a + b / 2] if center_point_box else [a, b], -2), -2)
     chosen = []
-    for batch, kind in np.ndindex(scores.shape[:2]):
+    for batch, kind in np.ndindex(scores.shape[:2]) if scores.size else ():
         order = np.argsort(-scores[batch, kind], kind="stable")
         if score_threshold is not None:
             order = order[scores[batch, kind, order] > score_threshold]

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, known
+from torch_ort._onnx import dtypes, known, limits
 from torch_ort._onnx.known import Known, Value
+from torch_ort._onnx.ops.shapes import pieces_of
 from torch_ort._onnx.table import Context, op
 
 
@@ -70,10 +71,13 @@ def split(
 ) -> Value:
     typed = known.to_typed(x, context.device)
     whole: Tensor = dtypes.bare(typed)
-    if sizes is None:
-        pieces = whole.split(1, axis) if keepdims else whole.unbind(axis)
+    lengths = np.array(1) if sizes is None else known.read(sizes, "the sizes of its pieces")
+    if lengths.ndim > 0:
+        pieces = pieces_of(whole, lengths.ravel().tolist(), axis)
     else:
-        pieces = whole.split(known.read(sizes, "the sizes of its pieces").tolist(), axis)
+        length = min(lengths.item(), limits.ELEMENTS)
+        limits.require_trips(whole.size(axis) // max(length, 1), "pieces")
+        pieces = whole.unbind(axis) if sizes is None and not keepdims else whole.split(length, axis)
     return [dtypes.typed(piece, dtypes.type_of(typed)) for piece in pieces]
 
 

@@ -101,6 +101,8 @@ def reshape(x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
         shape = [
             x.size(i) if type(size) is int and size == 0 else size for i, size in enumerate(shape)
         ]
+    if type(count := x.numel()) is int:  # PyTorch's product of the sizes could overflow
+        limits.require_shape(shape, max(count, limits.ELEMENTS))
     return x.reshape(shape)
 
 
@@ -144,6 +146,14 @@ def concat(*pieces: Tensor, axis: int) -> Tensor:
     return torch.cat(pieces, axis)
 
 
+def pieces_of(x: Tensor, sizes: Ints, axis: int) -> tuple[Tensor, ...]:
+    """PyTorch's own sum of the sizes could overflow, and it would then read past the tensor."""
+    for size in sizes:
+        if type(size) is int:
+            limits.require_shape([size])
+    return x.split_with_sizes(list(sizes), axis)
+
+
 @op("Split")
 def split_up(
     x: Tensor, split: Ints | None = None, *, axis: int = 0, num_outputs: int = 0, context: Context
@@ -154,7 +164,7 @@ def split_up(
     if not split:
         split = [(x.size(axis) + count - 1) // count] * (count - 1)
         split.append(x.size(axis) - sum(split))
-    return tuple(x.split_with_sizes(list(split), axis))
+    return tuple(pieces_of(x, split, axis))
 
 
 @op("Slice")
@@ -221,12 +231,15 @@ def pad(
 
 @op("Trilu")
 def triangle(x: Tensor, k: int = 0, *, upper: int = 1) -> Tensor:
+    if type(k) is int:  # the kernel adds a row's number to it
+        k = max(-limits.ELEMENTS, min(k, limits.ELEMENTS))
     return x.triu(k) if upper else x.tril(k)
 
 
 @op("DepthToSpace")
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     one_of("mode", mode, ("DCR", "CRD"))
+    limits.require_settings("blocksize", blocksize)
     if mode == "DCR":
         x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return F.pixel_shuffle(x, blocksize)
@@ -235,5 +248,6 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
 @op("SpaceToDepth")
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     one_of("mode", mode, ("DCR", "CRD"))
+    limits.require_settings("blocksize", blocksize)
     y = F.pixel_unshuffle(x, blocksize)
     return y.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else y

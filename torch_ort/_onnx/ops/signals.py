@@ -14,7 +14,7 @@ def _transform(x: Tensor, length: int | None, axis: int, inverse: int, onesided:
     is_real, wide = x.size(-1) == 1, widened(x)
     require(is_real or inverse or not onesided, "one side of a complex signal")
     signal = wide[..., 0] if is_real else torch.complex(wide[..., 0], wide[..., 1])
-    limits.require_shape([*signal.movedim(axis, 0).shape[1:], length or 0])
+    limits.require_shape([*signal.movedim(axis, 0).shape[1:], length or signal.size(axis)])
     if inverse and onesided:
         return torch.fft.irfft(signal, length, axis)[..., None].to(x.dtype)  # type: ignore[no-any-return]
     function = torch.fft.ifft if inverse else torch.fft.rfft if onesided else torch.fft.fft
@@ -47,5 +47,6 @@ def short_time_fourier(
 ) -> Tensor:
     if length is None:
         length = x.size(1) if window is None else window.size(0)
+    limits.require_settings("frame_step", step)
     frames = (x if x.dim() == 3 else x[..., None]).unfold(1, length, step)
     return _transform((frames if window is None else frames * window).mT, None, 2, 0, onesided)

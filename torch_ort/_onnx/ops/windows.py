@@ -19,6 +19,11 @@ from torch_ort._onnx.table import Context, Ints, one_of, op, require
 _MOST_TAPS = 2**16
 
 
+def _require_channel(sizes: Ints, input_sizes: Ints) -> None:
+    most = max(limits.PIXELS, limits.GROWTH * math.prod(input_sizes))
+    limits.require_within(math.prod(sizes), most, "the size of a channel with its pads and strides")
+
+
 class Window:
     """The attributes that convolution and pooling share, with their defaults."""
 
@@ -36,6 +41,14 @@ class Window:
         self.rank = rank = len(kernel_shape)
         self.sizes, self.kernel, self.ceil_mode = sizes, list(kernel_shape), bool(ceil_mode)
         self.dilations, self.strides = list(dilations or [1] * rank), list(strides or [1] * rank)
+        if {len(sizes), len(self.dilations), len(self.strides)} != {rank}:
+            raise ValueError(f"its window, strides and dilations must have {len(sizes)} axes")
+        if len(pads) not in (0, 2 * rank):
+            raise ValueError(f"it needs {2 * rank} pads, not {len(pads)}")
+        limits.require_settings("window's sizes", *self.kernel)
+        limits.require_settings("dilations", *self.dilations)
+        limits.require_settings("strides", *self.strides)
+        limits.require_settings("pads", *pads, least=-limits.SETTING)
         self.reaches = [(k - 1) * d for k, d in zip(self.kernel, self.dilations, strict=True)]
         pads = () if auto_pad == "VALID" else pads
         self.before, self.after = list(pads[:rank] or [0] * rank), list(pads[rank:] or [0] * rank)
@@ -46,6 +59,16 @@ class Window:
     def divide(self, axis: int, padding: int, auto_pad: str) -> None:
         self.before[axis] = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
         self.after[axis] = padding - self.before[axis]
+
+    def require_modest(self, batch: int, channels: int) -> None:
+        """Checks the padded input, which some kernels make, and a result with these first sizes."""
+        sizes = [sum(each) for each in zip(self.before, self.sizes, self.after, strict=True)]
+        if all(type(size) is int for size in (*sizes, *self.reaches)):
+            if min(self.counts(), default=1) < 0:
+                spans = [reach + 1 for reach in self.reaches]
+                raise ValueError(f"its window spans {spans}, and the padded input only {sizes}")
+            _require_channel(sizes, self.sizes)
+            limits.require_shape([batch, channels, *self.counts()])
 
     def has_plain_padding(self, pools: bool) -> bool:
         """Whether PyTorch's op takes it."""
@@ -78,6 +101,7 @@ class Window:
     def taps(self, padded: Tensor) -> Tensor:
         """The elements of each window, along a new axis after the channels."""
         limits.require_within(math.prod(self.kernel), _MOST_TAPS, "the size of the window")
+        limits.require_shape([*padded.shape[:2], math.prod(self.kernel), *self.counts()])
         axes = zip(self.counts(), self.strides, self.reaches, self.dilations, strict=True)
         slices: list[Any] = [
             [slice(i, i + (count - 1) * stride + 1, stride) for i in range(0, reach + 1, dilation)]
@@ -88,7 +112,12 @@ class Window:
 
 
 def window_of(x: Tensor, weight: Tensor, attributes: dict[str, Any]) -> Window:
-    return Window(x.shape[2:], **{"kernel_shape": weight.shape[2:], **attributes})
+    window = Window(x.shape[2:], **{"kernel_shape": weight.shape[2:], **attributes})
+    if window.kernel != list(weight.shape[2:]):
+        raise ValueError(
+            f"its kernel_shape is {window.kernel}, but its weight {list(weight.shape)}"
+        )
+    return window
 
 
 @op("Conv")
@@ -96,6 +125,8 @@ def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, *, group: int = 1, **rest: Any
 ) -> Tensor:
     window = window_of(x, weight, rest)
+    limits.require_settings("number of groups", group)
+    window.require_modest(x.size(0), weight.size(0))
     zeros = [0] * window.rank
     x, padding = (
         (x, window.before) if window.has_plain_padding(False) else (window.padded(x), zeros)
@@ -118,6 +149,12 @@ def convolve_transposed(
     **rest: Any,
 ) -> Tensor:
     window = window_of(x, weight, {**rest, "auto_pad": auto_pad})
+    limits.require_settings("number of groups", group)
+    axes = zip(window.sizes, window.strides, window.reaches, strict=True)
+    sizes = [size * stride + reach for size, stride, reach in axes]
+    if all(type(size) is int for size in sizes):
+        _require_channel(sizes, window.sizes)
+        limits.require_shape([x.size(0), weight.size(1) * group, *sizes])
     zeros = [0] * window.rank
     whole = torch.convolution(
         x, weight, None, window.strides, zeros, window.dilations, True, zeros, group
@@ -155,6 +192,7 @@ def _positions(x: Tensor, column_major: bool) -> Tensor:
 @op("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, context: Context, **rest: Any) -> Any:
     window, least = Window(x.shape[2:], **rest), extremes_of(x.dtype)[0]
+    window.require_modest(x.size(0), x.size(1))
     if len(context.outputs) > 1 or not x.is_floating_point():
         taps = window.taps(window.padded(x, least))
         positions = window.taps(window.padded(_positions(x, bool(storage_order)), -1))
@@ -176,6 +214,7 @@ def _means(window: Window, padded: Tensor) -> Any:
 @op("AveragePool")
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **rest: Any) -> Any:
     window = Window(x.shape[2:], **rest)
+    window.require_modest(x.size(0), x.size(1))
     fits = window.rank < 3 or all(a >= b for a, b in zip(window.sizes, window.kernel, strict=True))
     if window.has_plain_padding(True) and set(window.dilations) == {1} and fits:
         settings = window.before, window.ceil_mode, bool(count_include_pad)
