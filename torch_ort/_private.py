@@ -4,11 +4,11 @@ Any release may change these, so no other module spells one. test/tools/test_pri
 that, and has a test of what is assumed of each. ATen ops, such as `aten._to_copy`, are not counted.
 """
 
+import contextlib
 import pkgutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor, fx, nn
@@ -50,24 +50,26 @@ from torch.utils._pytree import (
     tree_unflatten,
 )
 
+from torch_ort._thread_patches import redirected, replaced, replaced_field
+
 # These take up to seconds to import, so each is looked up when a module asks for it.
 ON_DEMAND = {
     "aot_autograd": "torch._dynamo.backends.common:aot_autograd",
     "aot_config": "torch._functorch.config",
     "aot_function": "torch._functorch.aot_autograd:aot_function",
     "bound_sympy": "torch.utils._sympy.value_ranges:bound_sympy",
+    "compile_lock": "torch._dynamo.convert_frame:compile_lock",
     "ConstantSource": "torch._dynamo.source:ConstantSource",
     "default_partition": "torch._functorch.partitioners:default_partition",
     "dynamo_config": "torch._dynamo.config",
     "dynamo_errors": "torch._dynamo.exc",
-    "exporting": "torch._export.utils:_compiling_state_context",
     "fma": "torch._inductor.inductor_prims:fma",
     "InputMutation": "torch._functorch._aot_autograd.descriptors:InputMutationAOTOutput",
     "int_oo": "torch.utils._sympy.numbers:int_oo",
     "make_boxed_func": "torch._functorch.aot_autograd:make_boxed_func",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
     "size_functions": "torch.utils._sympy.functions",
-    "symbolic_builtins": "torch._export.non_strict_utils:_override_builtin_ops",
+    "symbolic_extreme": "torch._export.non_strict_utils:_tensor_min_max",
     "SymbolicArguments": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler",
     "ValueRanges": "torch.utils._sympy.value_ranges:ValueRanges",
 }
@@ -116,12 +118,29 @@ def write_count(x: Tensor) -> int:
     return x._version
 
 
-def has_gradient_hooks(x: Tensor) -> bool:
-    return bool(x._backward_hooks)
+def keep_hooks_in(x: Tensor, hooks: dict[int, Any]) -> None:
+    """`x.register_hook` will put them there. `x` must be no leaf, and have no hooks yet."""
+    tensor: Any = x
+    tensor._backward_hooks = hooks
+    tensor.grad_fn._register_hook_dict(x)
 
 
 def sequence_number(node: Any) -> Any:
     return node._sequence_nr()
+
+
+def before_backward_passes(inspect: Callable[[Sequence[Any], Sequence[Any]], None]) -> None:
+    """From now on, `inspect(roots, inputs)` precedes each backward pass that names its inputs."""
+    autograd: Any = torch.autograd
+    run, untraced = autograd._engine_run_backward, torch.compiler.disable(inspect)
+
+    def checked(roots: Any, *arguments: Any, **keywords: Any) -> Any:
+        if len(arguments) > 3 and arguments[3]:
+            untraced(roots, arguments[3])
+        return run(roots, *arguments, **keywords)
+
+    torch._dynamo.eval_frame.skip_code(checked.__code__)  # as Dynamo skips autograd's own frames
+    autograd._engine_run_backward = checked
 
 
 def is_transformed(x: Tensor) -> bool:
@@ -159,21 +178,79 @@ def is_functionalizing() -> bool:
 
 
 def trace_symbolically(
-    function: Callable[..., Any], decompositions: Any, *arguments: Any
+    function: Callable[..., Any],
+    decompositions: Any,
+    new_graph: Callable[[], fx.Graph],
+    *arguments: Any,
 ) -> fx.GraphModule:
     """The function may also use real tensors that are not among its arguments."""
-    from torch.fx.experimental.proxy_tensor import make_fx
+    from torch.fx.experimental.proxy_tensor import PythonKeyTracer, make_fx
 
-    return make_fx(function, decompositions, "symbolic", _allow_non_fake_inputs=True)(*arguments)
+    def trace(tracer: Any, root: Any, placeholders: Any) -> Any:
+        """FX's own patches `Module.__call__` for all threads, which `make_fx` has no use for."""
+        tracer.root, tracer.graph, tracer.tensor_attrs = nn.Module(), new_graph(), {}
+        root, proxies = tracer.create_args_for_root(root, False, placeholders)
+        tracer.create_node("output", "output", (tracer.create_arg(root(*proxies)),), {})
+        return tracer.graph
+
+    traced = make_fx(function, decompositions, "symbolic", _allow_non_fake_inputs=True)
+    with replaced(PythonKeyTracer, "trace", trace):
+        return traced(*arguments)
+
+
+# Each of these contexts acts in the calling thread alone, which must hold `compile_lock`.
+
+
+@contextlib.contextmanager
+def exporting() -> Iterator[None]:
+    """`torch.compiler.is_compiling()` and `is_exporting()` are true."""
+    if hasattr(torch.compiler, "_session_flags"):
+        with pkgutil.resolve_name("torch._export.utils:_compiling_state_context")():
+            yield
+    else:  # Older releases have one flag for all threads.
+        with (
+            replaced(torch.compiler, "is_compiling", lambda: True),
+            replaced(torch.compiler, "is_exporting", lambda: True),
+        ):
+            yield
+
+
+def without_dynamo() -> Any:
+    """What `torch.compiler.set_stance("force_eager")` does for all threads."""
+    stance = pkgutil.resolve_name("torch._dynamo.eval_frame:DynamoStance")
+    return replaced_field(stance, "stance", "force_eager")
+
+
+@contextlib.contextmanager
+def plain_cpu_ops() -> Iterator[None]:
+    """Keeps a trace from depending on sizes, or using private ops, for oneDNN's or NNPACK's sake.
+    The flags in `torch.backends` would turn those libraries off for all threads."""
+    formulas, backends = torch._decomp.decompositions, pkgutil.resolve_name("torch._C:_ConvBackend")
+    select: Any = torch._C._select_conv_backend
+
+    def plain_convolution(input: Tensor, weight: Tensor, **options: Any) -> Any:
+        # On the meta device, this only checks the sizes.
+        select(*(torch.empty(x.shape, device="meta") for x in (input, weight)), **options)
+        return backends.Slow2d if weight.dim() < 5 else backends.Slow3d
+
+    plain_lstm = formulas.one_layer_lstm
+    with (
+        redirected(torch._C, "_select_conv_backend", plain_convolution),
+        redirected(formulas, "select_one_layer_lstm_function", lambda *_: plain_lstm),
+    ):
+        yield
 
 
 def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
-    """A context in which fake pooling kernels get the size of an axis from this function."""
-    return mock.patch("torch._meta_registrations.pooling_output_shape_pad_lr", formula)
+    """Fake pooling kernels get the size of an axis from this function."""
+    return redirected(torch._meta_registrations, "pooling_output_shape_pad_lr", formula)
 
 
 def unchecked_distributions() -> Any:
-    return mock.patch.object(torch.distributions.Distribution, "_validate_args", False)
+    return replaced(torch.distributions.Distribution, "_validate_args", False)
+
+
+# AOTAutograd
 
 
 def keep_saved_tensors() -> None:
@@ -186,6 +263,11 @@ def keep_saved_tensors() -> None:
 def is_tangent(placeholder: fx.Node) -> bool:
     """Whether an input of AOTAutograd's backward graph is the gradient of an output."""
     return placeholder.name.startswith("tangents")
+
+
+def is_backward(node: fx.Node) -> bool:
+    """Whether a node of AOTAutograd's joint graph was traced from the backward pass."""
+    return node.meta.get("partitioner_tag") in ("is_backward", "must_be_in_backward")
 
 
 def traced_code() -> Sequence[CodeType]:

@@ -15,6 +15,7 @@ from torch_ort._fx.layouts import pin_layouts
 from torch_ort._fx.masks import simplify_masks
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
+from torch_ort._fx.resampling import unify_resampling
 from torch_ort._native import find_provider_plugins, ops, traits_on
 from torch_ort._private import (
     aot_autograd,
@@ -110,6 +111,7 @@ class Compiler:
         check_memory(self.executor, module, inputs)
         pin_layouts(module, inputs)
         unify_attention(module)
+        unify_resampling(module)
         prunable = False
         devices = {x.device for x in inputs if isinstance(x, torch.Tensor)}
         traits = [traits_on(device, self.executor) for device in devices]

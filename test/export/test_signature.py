@@ -108,6 +108,14 @@ def test_a_decoder_reads_a_prompt_and_goes_on_from_its_cache(path, kind):
 
 
 @torch.no_grad()
+def test_a_model_refuses_lengths_beyond_its_window(path):
+    export_step(decoder("mistral", sliding_window=16), path, past=3)
+    tokens, empty = torch.randint(50, (1, 20)), torch.zeros(1, 1, 0, 8)
+    with pytest.raises(Exception, match="only for sizes with"):
+        run(path, tokens, torch.ones(1, 20).long(), empty, empty)
+
+
+@torch.no_grad()
 def test_a_window_that_has_slid_is_refused(path):
     with pytest.raises(NotImplementedError, match="has seen 6 tokens and holds 3"):
         export_step(decoder("mistral", sliding_window=4), path, past=6)

@@ -1,8 +1,9 @@
 """What torch_ort/_private.py assumes of PyTorch, and that no other module uses a private name."""
 
 import ast
-import math
+import collections
 import re
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,6 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from torch_ort import _private as p
 from torch_ort._fx.assumptions import Shapes
-from torch_ort._fx.tracing import Tracer
 
 pytestmark = pytest.mark.every_version
 aten = torch.ops.aten
@@ -62,7 +62,7 @@ def test_no_other_module_has_a_private_name():
 
 def test_each_name_is_used_and_has_a_test():
     body = SOURCES[PRIVATE].body
-    imports = (x for x in body if isinstance(x, ast.ImportFrom) and x.module.startswith("torch"))
+    imports = (x for x in body if isinstance(x, ast.ImportFrom) and re.match(r"torch\b", x.module))
     names = {x.asname or x.name for each in imports for x in each.names} - {"Tensor", "fx", "nn"}
     names |= {x.name for x in body if isinstance(x, ast.FunctionDef)} | p.ON_DEMAND.keys()
     names = {name for name in names if not name.startswith("_")} | {"MODULE_STATE"}
@@ -78,8 +78,8 @@ def test_each_name_is_used_and_has_a_test():
 
 
 def dynamic(size=6):
-    tracer = Tracer()
-    return tracer, tracer.size("rows", size)
+    shapes = Shapes()
+    return shapes.fake_mode(), shapes.size(size)
 
 
 def test_the_device_is_registered_under_its_name():
@@ -147,12 +147,18 @@ def test_tensors_describe_themselves():
         p.check(False, lambda: "the cause")
 
 
-def test_autograd_numbers_its_nodes_and_keeps_hooks():
-    x, first = torch.ones(1, requires_grad=True), p.next_sequence_number()
+def test_autograd_numbers_its_nodes_and_starts_each_pass_in_one_place(monkeypatch):
+    x, first, seen = torch.ones(1, requires_grad=True), p.next_sequence_number(), []
     y = x * 2
-    assert p.sequence_number(y.grad_fn) == first and not p.has_gradient_hooks(y)
-    y.register_hook(print)
-    assert p.has_gradient_hooks(y)
+    assert p.sequence_number(y.grad_fn) == first
+    p.keep_hooks_in(y, hooks := collections.OrderedDict())
+    y.register_hook(torch.neg)
+    assert [*hooks.values()] == [torch.neg]
+    monkeypatch.setattr(torch.autograd, "_engine_run_backward", torch.autograd._engine_run_backward)
+    p.before_backward_passes(lambda roots, inputs: seen.append((roots[0] is y, inputs[0] is x)))
+    assert torch.autograd.grad(y, x, retain_graph=True)[0] == -2
+    y.backward(inputs=[x])
+    assert seen == [(True, True)] * 2
 
 
 def test_a_module_keeps_its_state_in_these():
@@ -195,28 +201,63 @@ def test_fake_tensors_refuse_to_be_read():
 
 
 def test_a_trace_is_functional_and_takes_real_tensors():
-    real = torch.ones(3)
+    real, call = torch.ones(3), nn.Module.__call__
 
     def function(x):
         assert type(x) is p.FunctionalTensor and p.is_functionalizing()
+        assert nn.Module.__call__ is call
         return x.clone().add_(real)
 
     functional = p.dispatch_functionalize(function, p.FunctionalTensorMode())
-    graph = p.trace_symbolically(lambda x: functional(x), {}, torch.ones(3)).graph
+    graph = p.trace_symbolically(lambda x: functional(x), {}, torch.fx.Graph, torch.ones(3)).graph
     assert aten.add.Tensor in [node.target for node in graph.nodes]
     assert not p.is_functionalizing()
 
 
 def test_what_export_sets_while_it_traces():
-    tracer, rows = dynamic()
-    with p.exporting(), p.symbolic_builtins(), p.unchecked_distributions():
+    fake_mode, rows = dynamic()
+    with p.exporting(), p.unchecked_distributions():
         assert torch.compiler.is_exporting() and torch.compiler.is_compiling()
-        assert isinstance(max(rows, 4), torch.SymInt) and math.pow(2, 3) == 8
         torch.distributions.Normal(0.0, -1.0)
-    with tracer.tensor([1], torch.float32).fake_mode, p.SymbolicArguments():
+    larger = p.symbolic_extreme(rows, 4, real_callable=max, tensor_callable=torch.maximum)
+    assert isinstance(larger, torch.SymInt) and not rows.node.shape_env.guards
+    with fake_mode, p.SymbolicArguments():
         assert torch.tensor([rows]).shape == (1,) and not rows.node.expr.is_number
-    with p.pooled_sizes_from(lambda *_: 7):
-        assert F.avg_pool2d(tracer.tensor([1, rows, rows], torch.float32), 2).shape == (1, 7, 7)
+    with fake_mode, p.pooled_sizes_from(lambda *_: 7):
+        assert F.avg_pool2d(torch.empty(1, rows, rows), 2).shape == (1, 7, 7)
+
+
+def test_a_release_with_one_flag_for_all_threads_is_told_per_thread(monkeypatch):
+    monkeypatch.delattr(torch.compiler, "_session_flags", raising=False)
+    with p.exporting(), ThreadPoolExecutor(1) as pool:
+        assert torch.compiler.is_exporting() and torch.compiler.is_compiling()
+        assert not pool.submit(lambda: torch.compiler.is_compiling()).result()
+
+
+def test_plain_cpu_ops_leave_no_guard_and_no_private_op():
+    fake_mode, rows = dynamic()
+    with fake_mode:
+        images, weight = torch.empty(rows, 2, 4, 4), torch.empty(2, 2, 1, 1)
+    lstm = nn.LSTM(2, 2).requires_grad_(False)
+    with p.plain_cpu_ops():
+        with fake_mode:
+            F.conv2d(images, weight)
+        graph = p.trace_symbolically(lambda x: lstm(x), {}, torch.fx.Graph, torch.ones(1, 1, 2))
+    assert not rows.node.shape_env.guards and "mkldnn" not in graph.code
+
+
+def test_dynamo_compiles_under_its_lock_unless_it_is_turned_off():
+    held = []
+
+    def backend(module, _inputs):
+        held.append(p.compile_lock._is_owned())
+        return module
+
+    torch.compiler.reset()
+    function = torch.compile(lambda x: x + 1, backend=backend, fullgraph=True)
+    with p.without_dynamo():
+        assert function(torch.ones(1)) == 2 and held == []
+    assert function(torch.ones(1)) == 2 and held == [True]
 
 
 def test_symbolic_sizes():
@@ -232,10 +273,9 @@ def test_symbolic_sizes():
 
 def test_only_guards_that_choose_strides_are_harmless():
     shapes = Shapes()
-    tracer = Tracer(shapes)
-    rows, columns = tracer.size("rows", 6), tracer.size("columns", 9)
-    x = tracer.tensor([rows * columns], torch.float32)
-    with x.fake_mode:
+    rows, columns = shapes.size(6), shapes.size(9)
+    with shapes.fake_mode():
+        x = torch.empty(rows * columns)
         x.as_strided([4, rows], [columns, 1]).sin().reshape(-1)
     count = len(shapes.guards)
     assert shapes.guards.harmless and not p.is_choosing_strides(shapes, None)
@@ -256,6 +296,8 @@ def test_what_aot_autograd_hands_to_a_compiler(partition):
         seen["written"] = [
             x.meta["desc"] in written for x in joint.graph.find_nodes(op="placeholder")
         ]
+        late = {x.target for x in joint.graph.nodes if p.is_backward(x)}
+        assert aten.neg.default in late and aten.add.Tensor not in late
         seen["code"] = [code.co_name for code in p.traced_code()]
         cut = {"default_partition": p.default_partition, "min_cut_partition": p.min_cut_partition}
         return cut[partition](joint, *arguments, **keywords)

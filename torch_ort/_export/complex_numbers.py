@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch.fx.experimental.proxy_tensor import make_fx
 
-from torch_ort._fx.expansions import expansions
 from torch_ort._fx.markers import onnx_node, template
 from torch_ort._fx.refusals import refusal
 from torch_ort._fx.segment import example_of, tensors_of
+from torch_ort._fx.tracing import to_graph
 from torch_ort._private import tree_leaves, tree_map
 
 aten = torch.ops.aten
@@ -192,34 +191,36 @@ def _part_by_part(op: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _InParts(fx.Interpreter):
+    line = ""  # of the user's code, from which the running node comes
+
     def run_node(self, node: fx.Node) -> Any:
-        with self._set_current_node(node):
-            if node.op == "get_attr":
-                x = super().run_node(node)
-                return Parts(*torch.view_as_real(x).unbind(-1)) if x.is_complex() else x
-            tensors = [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]
-            op: Any = node.target
-            is_real = not any(x.is_complex() or x.is_neg() for x in tensors)
-            if is_real or op is operator.getitem or node.op != "call_function":
-                return super().run_node(node)
-            args, kwargs = self.fetch_args_kwargs_from_env(node)
-            family, result = op.overloadpacket, NotImplemented
-            if not tensors_of(node):
-                return op(*(x.re if isinstance(x, Parts) else x for x in args))
-            if formula := _FORMULAS.get(op, _FORMULAS.get(family)):
-                result = formula(*args, **kwargs)
-            elif not any(x.is_complex() for x in tensors):
-                result = op(*args, **kwargs)
-            elif family in _PART_BY_PART or (op.is_view and op is not aten.view.dtype):
-                result = _part_by_part(op, args, kwargs)
-            if result is NotImplemented:
-                raise refusal(node, "it has no formula in real numbers")
-            example = example_of(node)
-            if isinstance(result, Parts):  # a part may have been left narrower, or unbroadcast
-                return result.map(
-                    lambda x: x.to(example.dtype.to_real()).expand(example.shape).contiguous()
-                )
-            return result
+        self.line = node.meta.get("stack_trace", "")
+        if node.op == "get_attr":
+            x = super().run_node(node)
+            return Parts(*torch.view_as_real(x).unbind(-1)) if x.is_complex() else x
+        tensors = [x for each in (node, *node.all_input_nodes) for x in tensors_of(each)]
+        op: Any = node.target
+        is_real = not any(x.is_complex() or x.is_neg() for x in tensors)
+        if is_real or op is operator.getitem or node.op != "call_function":
+            return super().run_node(node)
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        family, result = op.overloadpacket, NotImplemented
+        if not tensors_of(node):
+            return op(*(x.re if isinstance(x, Parts) else x for x in args))
+        if formula := _FORMULAS.get(op, _FORMULAS.get(family)):
+            result = formula(*args, **kwargs)
+        elif not any(x.is_complex() for x in tensors):
+            result = op(*args, **kwargs)
+        elif family in _PART_BY_PART or (op.is_view and op is not aten.view.dtype):
+            result = _part_by_part(op, args, kwargs)
+        if result is NotImplemented:
+            raise refusal(node, "it has no formula in real numbers")
+        example = example_of(node)
+        if isinstance(result, Parts):  # a part may have been left narrower, or unbroadcast
+            return result.map(
+                lambda x: x.to(example.dtype.to_real()).expand(example.shape).contiguous()
+            )
+        return result
 
 
 def in_real_numbers(
@@ -232,11 +233,9 @@ def in_real_numbers(
     assert graph.owning_module is not None
     interpreter = _InParts(graph.owning_module)
     interpreter.extra_traceback = False
-    with torch.fx.traceback.preserve_node_meta():
-        graph = make_fx(
-            lambda tensors: interpreter.run(*tensors, enable_io_processing=False),
-            expansions(),
-            tracing_mode="symbolic",
-            _allow_non_fake_inputs=True,
-        )([example_of(node) for node in inputs]).graph
+    graph = to_graph(
+        lambda tensors: interpreter.run(*tensors, enable_io_processing=False),
+        [example_of(node) for node in inputs],
+        lambda: interpreter.line,
+    )
     return graph.find_nodes(op="placeholder"), tree_leaves(graph.output_node().args)

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ort._fx.markers import onnx_node, template
+from torch_ort._fx.markers import have_one_type, onnx_node, template
 from torch_ort._private import tree_flatten, tree_unflatten
+from torch_ort._writing.graph import expression
 
 
 def _as_tensor(x: Any) -> Tensor:
@@ -31,23 +31,13 @@ def _like(tensors: Sequence[Tensor], originals: Sequence[Any]) -> list[Any]:
     ]
 
 
-def have_one_type(a: Sequence[Tensor], b: Sequence[Tensor]) -> bool:
-    return [(x.dtype, x.dim()) for x in a] == [(x.dtype, x.dim()) for x in b]
-
-
-def choose(condition: Any, a: Sequence[Tensor], b: Sequence[Tensor]) -> list[Tensor]:
-    """The results have the sizes of `b`."""
-    like = [template(x.shape, x.dtype) for x in b]
-    return onnx_node("If", [_condition(condition), *a, *b], like)
-
-
 def cond(condition: Any, if_true: Any, if_false: Any, operands: Sequence[Any]) -> Any:
     (first, structure), (second, other) = (tree_flatten(f(*operands)) for f in (if_true, if_false))
     a, b = ([_as_tensor(x) for x in each if x is not None] for each in (first, second))
     if structure != other or not have_one_type(a, b):
         raise ValueError("the branches of torch.cond must return tensors of one dtype and rank")
     are_alike = (
-        [statically_known_true(m == n) for m, n in zip(x.shape, y.shape, strict=True)]
+        [expression(m) == expression(n) for m, n in zip(x.shape, y.shape, strict=True)]
         for x, y in zip(a, b, strict=True)
     )
     unknown = [[axis for axis, same in enumerate(each) if not same] for each in are_alike]

@@ -4,7 +4,6 @@ import contextlib
 import sys
 from collections.abc import Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch_ort._export.layers import are_plain
 from torch_ort._fx.markers import onnx_node, template
 from torch_ort._integrations import vision
+from torch_ort._thread_patches import replaced
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Any:
@@ -37,7 +37,7 @@ def without_branches() -> Iterator[None]:
     """torchvision's `batched_nms` is plain Python, which no mode is told about."""
     with contextlib.ExitStack() as stack:
         for name in {"torchvision.ops", "torchvision.ops.boxes"} & sys.modules.keys():
-            stack.enter_context(mock.patch.object(sys.modules[name], "batched_nms", batched_nms))
+            stack.enter_context(replaced(sys.modules[name], "batched_nms", batched_nms))
         yield
 
 

@@ -117,6 +117,12 @@ def _interpolate(
     return onnx_node("Resize", [input, None, *target], [like], **options)[0]
 
 
+def _with_samples(x: Tensor) -> Tensor:
+    """An empty batch aborts ONNX Runtime's recurrent kernels. This Reshape fails on it first."""
+    shape = torch.tensor([-1, 0, x.size(2)])  # 0 keeps the batch's size
+    return onnx_node("Reshape", [x, shape], [template(x.shape)])[0]
+
+
 def _recurrent(op: str, gates: Sequence[int], options: dict[str, Any], *args: Any) -> Any:
     """`gates` has PyTorch's position of each of ONNX's gates."""
     if isinstance(args[3], list | tuple):  # a packed sequence
@@ -133,6 +139,8 @@ def _recurrent(op: str, gates: Sequence[int], options: dict[str, Any], *args: An
     }
     direction = "bidirectional" if is_two_way else "forward"
     x, finals = x.transpose(0, 1) if batch_first else x, []
+    if not isinstance(x.size(1), int):
+        x = _with_samples(x)
     for layer in range(layers):
         own = weights[layer * ways * each :][: ways * each]
         ordered = [torch.cat([w[i * hidden : (i + 1) * hidden] for i in gates]) for w in own]

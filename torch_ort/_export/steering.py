@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -12,15 +11,13 @@ from torch import Tensor
 
 from torch_ort._explain import user_line
 from torch_ort._export import control_flow, detection
-from torch_ort._export.decisions import Decisions, cuts_dynamic_axis, may_run_user_code
 from torch_ort._export.layers import LAYERS
 from torch_ort._fx.attention import multi_head_attention
+from torch_ort._fx.decisions import Decisions
 from torch_ort._fx.markers import onnx_node
 from torch_ort._fx.steering import Steering
-from torch_ort._integrations import hf_attention
 from torch_ort._private import (
     DisableTorchFunction,
-    is_functionalizing,
     is_transformed,
     module_of,
     op_name,
@@ -29,6 +26,7 @@ from torch_ort._private import (
     without_dispatch_modes,
     write_count,
 )
+from torch_ort._thread_patches import replaced
 from torch_ort._writing.graph import Stored
 
 _CPU = torch.device("cpu")
@@ -48,24 +46,6 @@ _DROPOUTS: dict[Any, tuple[str, ...]] = {
     **dict.fromkeys((F.alpha_dropout, F.feature_alpha_dropout), ("p", "training")),
     torch.dropout: ("p", "train"),
 }
-
-
-def _squeeze(decisions: Decisions, input: Tensor, dim: Any = None) -> Any:
-    """Evaluates `size == 1`, so that decisions.py records the branch."""
-    axes = range(input.dim()) if dim is None else dim if isinstance(dim, list | tuple) else [dim]
-    sizes = [input.size(axis) for axis in axes] if input.dim() else []
-    with decisions.recording():
-        if any(not isinstance(size, int) and size == 1 for size in sizes):
-            raise ValueError("a dynamic axis cannot be squeezed")
-    return NotImplemented
-
-
-def _attend(decisions: Decisions, /, *args: Any, **kwargs: Any) -> Tensor:
-    """`is_causal=length > 1 and ...` can be symbolic, which PyTorch's parser refuses."""
-    if isinstance(kwargs.get("is_causal"), torch.SymBool):
-        with decisions.recording():
-            kwargs["is_causal"] = bool(kwargs["is_causal"])
-    return _ATTENTION(*args, **kwargs)
 
 
 def _refuse_packing(*_: Any) -> Any:
@@ -94,13 +74,9 @@ class ExportSteering(Steering):
     """Each real tensor that the code touches is traced as a stand-in, and is never copied."""
 
     def __init__(self, module: torch.nn.Module, opset: int, decisions: Decisions) -> None:
-        super().__init__()
-        self._decisions = decisions
+        super().__init__(decisions)
         self._replacements = {
             **LAYERS,
-            **dict.fromkeys(
-                (torch.squeeze, Tensor.squeeze), functools.partial(_squeeze, decisions)
-            ),
             pack_padded_sequence: _refuse_packing,
             Tensor.cuda: lambda x, *_, **__: x,
             # By name, since torchvision need not be installed.
@@ -112,24 +88,15 @@ class ExportSteering(Steering):
         }
         self._may_drop = not any(each.training for each in module.modules())
         self._names = {id(x): n for n, x in (*module.named_parameters(), *module.named_buffers())}
-        self._buffers = set(map(id, module.buffers()))
         self.stored: list[Stored] = []
         self._indices: dict[int, tuple[int, Tensor]] = {}
         self._stand_ins: dict[int, Tensor] = {}
+        self._updated: set[int] = set()  # the ids of real tensors, from earlier calls
 
-    @contextlib.contextmanager
-    def tracing(self) -> Iterator[None]:
-        with (
-            super().tracing(),
-            mock.patch.object(F, _ATTENTION.__name__, functools.partial(_attend, self._decisions)),
-            mock.patch.object(
-                torch.ScriptMethod, "__call__", lambda *x, **y: self._script(*x, **y)
-            ),
-            detection.without_branches(),
-            hf_attention.without_kernel_choices(lambda: self._decisions.recording(False)),
-            self._decisions.recording(),
-        ):
-            yield
+    def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
+        yield from super()._patches()
+        yield replaced(torch.ScriptMethod, "__call__", lambda *x, **y: self._script(*x, **y))
+        yield detection.without_branches()
 
     def _script(self, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         """TorchScript reads its weights in C++, so they are swapped for their stand-ins."""
@@ -137,24 +104,25 @@ class ExportSteering(Steering):
         state = {name: self.current(x) for name, x in caller.state_dict(keep_vars=True).items()}
         args, kwargs = tree_map_only(Tensor, self.current, (args, kwargs))
         with (
-            self._decisions.recording(False),  # TorchScript cannot compute with a dynamic size
+            self.decisions.recording(False),  # TorchScript cannot compute with a dynamic size
             torch.jit.optimized_execution(False),
             # While exporting, PyTorch calls the method's Python source, and passes `self` twice.
-            mock.patch.object(torch.compiler, "is_exporting", lambda: False),
+            replaced(torch.compiler, "is_exporting", lambda: False),
         ):
             return torch.func.functional_call(caller, state, args, kwargs, tie_weights=False)
 
     def updated(self) -> list[Tensor]:
         """The real tensors that the code may write to when it is not traced. A batch norm leaves
         no sign on its statistics, so every vector counts."""
-        stand_ins = self._stand_ins.items()
-        return [
-            self._indices[key][1]
-            for key, x in stand_ins
-            if write_count(x) or x.dim() == 1 or id(x) in self._successors
-        ]
+        self.restart()
+        return [self._indices[key][1] for key in self._updated]
 
-    def forget_updates(self) -> None:
+    def restart(self) -> None:
+        self._updated.update(
+            key
+            for key, x in self._stand_ins.items()
+            if write_count(x) or x.dim() == 1 or id(x) in self._successors
+        )
         self._stand_ins.clear()
 
     def operand(self, x: Any) -> Any:
@@ -175,10 +143,12 @@ class ExportSteering(Steering):
     def _stand_in(self, x: Tensor) -> Tensor:
         with without_dispatch_modes(), DisableTorchFunction():
             data = torch.view_as_real(x.detach().resolve_conj()) if x.is_complex() else x.detach()
+            is_learned = x.requires_grad
+            is_frozen = isinstance(x, torch.nn.Parameter) and not is_learned
         if id(x) not in self._indices:
             self._indices[id(x)] = len(self.stored), x  # which keeps its id from being reused
             name = self._names.get(id(x), "constant")
-            self.stored.append(Stored(name, data, is_weight=id(x) not in self._buffers))
+            self.stored.append(Stored(name, data, is_learned, is_frozen))
         order = sorted(range(data.dim()), key=data.stride().__getitem__, reverse=True)
         like = torch.empty([data.size(axis) for axis in order], dtype=data.dtype, device=_CPU)
         if not data.is_contiguous():
@@ -188,12 +158,8 @@ class ExportSteering(Steering):
         [traced] = onnx_node("Stored", [], [like], index=self._indices[id(x)][0])
         return torch.view_as_complex(traced) if x.is_complex() else traced
 
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_ours = (op_name(func) or func) in self._replacements
-        with self._decisions.recording(
-            is_functionalizing() and not is_ours and may_run_user_code(func)
-        ):
-            return super().__torch_function__(func, types, args, kwargs)
+    def _is_recorded(self, func: Any) -> bool:
+        return (op_name(func) or func) not in self._replacements and super()._is_recorded(func)
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not self._may_drop and _drops(func, args, kwargs):
@@ -211,9 +177,6 @@ class ExportSteering(Steering):
         if whole := self._nested(func):
             with self:
                 return whole(*args, **kwargs)
-        if cuts_dynamic_axis(func, args, kwargs):
-            with self._decisions.recording():
-                return super().call(func, args, kwargs)
         layer = self._replacements.get(op_name(func) or func)
         result = layer(*args, **kwargs) if layer else NotImplemented
         return super().call(func, args, kwargs) if result is NotImplemented else result

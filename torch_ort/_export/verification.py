@@ -60,7 +60,7 @@ def _difference(actual: Tensor, expected: Tensor, is_random: bool) -> str | None
 def _state_restored(call: Call, traced: Trace) -> Iterator[None]:
     saved = [(x, x.data, x.clone()) for x in traced.updated]
     try:
-        with attributes_restored(call.module), torch.random.fork_rng([]):
+        with attributes_restored(call.module):
             yield
     finally:
         for x, data, before in saved:
@@ -87,6 +87,8 @@ class Verifier:
         self._compare(example, self._expected(example))
         for axis, size in example.items():
             sizes = sorted({1, size + 1, 2 * size + 1} - {size})
+            if size > 0:
+                self._try(example, axis, 0)
             if not sum(self._try(example, axis, other) for other in sizes):
                 warnings.warn(
                     f"torch_ort: the axis '{axis[0]}' was verified only at {size}, "
@@ -98,7 +100,7 @@ class Verifier:
         """If the axis cannot change alone, another one goes along, as a mask does with a length."""
         for moved in [{axis}, *({axis, other} for other in example if other != axis)]:
             sizes = {x: n + (size - example[axis]) * (x in moved) for x, n in example.items()}
-            if min(sizes[x] for x in moved) < 1 or self._traced.broken_by(sizes):
+            if min(sizes[x] for x in moved) < min(size, 1) or self._traced.broken_by(sizes):
                 continue
             try:
                 expected = self._expected(sizes)
@@ -131,6 +133,8 @@ class Verifier:
         try:
             values = self._session.run_with_ort_values(None, feed)
         except Exception as error:
+            if any(n == 0 < axis[1] for axis, n in sizes.items()):
+                return  # Many of ONNX Runtime's kernels refuse an empty tensor.
             raise VerificationError(f"the model fails at {where}: {error}") from error
         if len(values) != len(expected):
             raise VerificationError(

@@ -10,9 +10,15 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from torch_ort._private import FakeTensorMode, is_choosing_strides, size_functions
+from torch_ort._private import (
+    ConstantSource,
+    FakeTensorMode,
+    first_expression,
+    is_choosing_strides,
+    size_functions,
+)
 
 # Layouts and broadcasting ask these of nearly every size, and give the same values either way.
 _ABOUT_0_AND_1 = {("!=", 0), ("!=", 1), (">", 0), (">", 1), (">=", 1), (">=", 2)}
@@ -40,6 +46,14 @@ class Shapes(ShapeEnv):
     def __init__(self) -> None:
         super().__init__(duck_shape=False)
         self.guards = _Guards(self)
+        self.assumed: dict[Any, None] = {}  # the conditions that count, whatever their form
+
+    def size(self, example: int) -> Any:
+        """A new symbolic size. Python code that branches on it sees the example."""
+        hint = max(example, 2)  # 0 and 1 would be taken for constants
+        source = ConstantSource(f"size_{len(self.var_to_range)}")
+        symbol = self.create_symbol(hint, source, DimDynamic.DYNAMIC)
+        return self.create_symintnode(symbol, hint=hint)
 
     def fake_mode(self, kind: type[FakeTensorMode] = FakeTensorMode) -> Any:
         return kind(shape_env=self, allow_non_fake_inputs=True)
@@ -65,14 +79,15 @@ def _matters(guard: Any) -> bool:
 
 def assumptions_of(examples: Iterable[torch.Tensor]) -> list[Any]:
     """Those on the sizes of these inputs."""
-    lengths: list[Any] = [size for x in examples for size in x.shape]
-    sizes: list[Any] = [size.node for size in lengths if isinstance(size, torch.SymInt)]
+    sizes: list[Any] = [n for x in examples for n in x.shape if isinstance(n, torch.SymInt)]
     if not sizes:
         return []
-    shapes, known = sizes[0].shape_env, {x for size in sizes for x in size.expr.free_symbols}
+    shapes = sizes[0].node.shape_env
+    known = {x for n in sizes for x in n.node.expr.free_symbols | first_expression(n).free_symbols}
     noted = (each.expr for i, each in enumerate(shapes.guards) if i not in shapes.guards.harmless)
-    guards = dict.fromkeys(map(shapes.replace, noted))
-    return [guard for guard in guards if guard.free_symbols <= known and _matters(guard)]
+    conditions = [*shapes.assumed, *filter(_matters, map(shapes.replace, noted))]
+    unique = dict.fromkeys(x.canonical if x.is_Relational else x for x in conditions)
+    return [x for x in unique if x.free_symbols <= known]
 
 
 def in_words(term: Any, axis_names: Mapping[str, str]) -> str:

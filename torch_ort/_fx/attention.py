@@ -3,6 +3,7 @@
 PyTorch would pick one of its CUDA attention ops, whose saved state is private.
 """
 
+import contextlib
 import math
 import types
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import fx
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from torch_ort._native import ops, traits_on
 
@@ -37,7 +37,8 @@ def _attention(
 ) -> Any:
     """Attention as a fused op, or else as matmuls and a softmax."""
     kind = query.device.type
-    if torch.is_autocast_enabled(kind) and query.dtype != torch.float64:
+    autocasts = torch.is_autocast_enabled(kind)
+    if autocasts and query.dtype != torch.float64:
         query, key, value = (x.to(torch.get_autocast_dtype(kind)) for x in (query, key, value))
     operands = query, key, value
     if attn_mask is not None and attn_mask.dtype == torch.bool:
@@ -62,10 +63,15 @@ def _attention(
         return fused(*operands, 0.0, is_causal, attn_mask=mask, scale=scale)[0]
     if scale is None:
         scale = int(query.size(-1)) ** -0.5  # a graph cannot take a symbolic float
-    with sdpa_kernel(SDPBackend.MATH):
-        return F.scaled_dot_product_attention(
+    if len({x.dtype for x in operands}) > 1:
+        raise RuntimeError(f"attention needs one dtype, not {[x.dtype for x in operands]}")
+    if autocasts and attn_mask is not None:
+        attn_mask = attn_mask.to(query.dtype)
+    # `sdpa_kernel` would choose this formula for all threads.
+    with torch.autocast(kind, enabled=False) if autocasts else contextlib.nullcontext():
+        return aten._scaled_dot_product_attention_math(
             *operands, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa
-        )
+        )[0]
 
 
 # This function of PyTorch's is one node in a graph, so it gets a copy that calls ours. Under a

@@ -40,3 +40,7 @@ def onnx_node(
 
 def template(shape: Sequence[Any], dtype: torch.dtype = torch.float32) -> Tensor:
     return torch.empty(list(shape), dtype=dtype, device="cpu")
+
+
+def have_one_type(a: Sequence[Tensor], b: Sequence[Tensor]) -> bool:
+    return [(x.dtype, x.dim()) for x in a] == [(x.dtype, x.dim()) for x in b]

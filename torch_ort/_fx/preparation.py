@@ -1,8 +1,7 @@
 """Steers tracing toward ops that have rules. It lowers nothing itself."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -127,11 +126,3 @@ def unify_casts(module: fx.GraphModule) -> None:
     for node in module.graph.find_nodes(op="call_function", target=target):
         node.target = aten._to_copy.default
         node.args, node.kwargs = node.args[:1], {"dtype": node.args[1]}
-
-
-@contextlib.contextmanager
-def plain_cpu_ops() -> Iterator[None]:
-    """Keeps a trace from depending on sizes, or using private ops, for the sake of a library."""
-    without_mkldnn = torch.backends.mkldnn.flags(False, None, None, None)
-    with without_mkldnn, torch.backends.nnpack.flags(False):
-        yield

@@ -57,9 +57,11 @@ class Writer:
     def write(self, assumptions: Iterable[Any], stored: Iterable[Stored] = ()) -> Model:
         """`stored` has the tensor of each Stored node."""
         g = self.g
-        names = [
-            g.store(x.tensor, g.fresh_name(x.name, numbered=False), x.is_weight) for x in stored
-        ]
+        names = []
+        for x in stored:
+            names.append(g.store(x.tensor, g.fresh_name(x.name, numbered=False), x.is_learned))
+            if x.is_frozen:
+                g.frozen.add(names[-1])
         lowering = Lowering(g, self._for_inference, names)
         kept = [] if self._for_inference else list(g.constants)
         with without_dispatch_modes(), torch.no_grad():
@@ -138,5 +140,5 @@ def to_model(
     writer = Writer(inputs, outputs, axis_names, opset, for_inference=False)
     for node, name in inputs.items():
         if node in weights:
-            writer.g.store(weights[node].detach(), name, is_weight=True)
+            writer.g.store(weights[node].detach(), name, weights[node].requires_grad)
     return writer.write(assumptions_of(map(example_of, inputs)))

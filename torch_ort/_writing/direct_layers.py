@@ -10,7 +10,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._writing.direct import Entry, direct
-from torch_ort._writing.graph import Type
+from torch_ort._writing.graph import Type, needed
 from torch_ort._writing.sizes import SizedGraph
 
 aten = torch.ops.aten
@@ -84,7 +84,9 @@ def _mean(g: SizedGraph, result: Type, x: str, dims: Any, keepdim: bool, dtype: 
     is_short = sympy.sympify(count).is_Number and count < (32768 if is_innermost else 2048)
     is_pooling = is_innermost and len(axes) == len(shape) - 2 == 2
     if not is_short:
-        if not is_pooling or free_unbacked_symbols(count):  # only the rule gives NaN for no terms
+        # Only the rule gives NaN for no terms. A convolution has refused an image with none.
+        has_pixels = any(node.op == "Conv" for node in needed(g.nodes, [x]))
+        if not is_pooling or not has_pixels or free_unbacked_symbols(count):
             return None
         wide = g.add(
             "ReduceMean", g.cast(x, torch.float64), g.constant(axes), keepdims=int(keepdim)

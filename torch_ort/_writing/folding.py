@@ -87,6 +87,9 @@ class Folder:
         operands = self._constants(names)
         if not operands or node.op in (*UNREPEATABLE, "If") or node.name:
             return False
+        sources = [kind for kind in (self._g.learned, self._g.frozen) if not kind.isdisjoint(names)]
+        if len(sources) > 1:  # Training the result would train the frozen parameter too.
+            return False
         # A weight that has other uses, as a tied one has, would be stored twice.
         named = dict(zip(names, operands, strict=True))
         freed = sum(x.nbytes for name, x in named.items() if self._uses[name] == names.count(name))
@@ -102,8 +105,8 @@ class Folder:
         if results is None:
             return False
         self._g.constants.update(zip(node.outputs, results, strict=True))
-        if not self._g.learned.isdisjoint(names):
-            self._g.learned.update(node.outputs)
+        for kind in sources:
+            kind.update(node.outputs)
         self._uses.subtract(names)
         return True
 
@@ -114,15 +117,19 @@ class Folder:
         operands = self._constants([*norm.inputs[1:], *convolution.inputs[1:]])
         if operands is None or operands[4].nbytes > self._room:
             return False
+        stem, offsets = convolution.inputs[1], [norm.inputs[2], *convolution.inputs[2:]]
+        if norm.inputs[1] in g.learned and stem not in g.learned:  # the gain is still to be trained
+            return False
         gain, shift, mean, variance, weight, *bias = (x.cpu().double() for x in operands)
         scale = gain / (variance + norm.attributes["epsilon"]).sqrt()
-        stem = convolution.inputs[1]
         folded = {
             f"{stem}:normalized": weight * scale.view(-1, *[1] * (weight.dim() - 1)),
             f"{stem}:shift": (sum(bias) - mean) * scale + shift,
         }
+        are_learned = stem in g.learned, not g.learned.isdisjoint(offsets)
         convolution.inputs[1:] = [
-            g.store(x.float(), g.fresh_name(n), is_weight=True) for n, x in folded.items()
+            g.store(x.float(), g.fresh_name(name), is_learned)
+            for (name, x), is_learned in zip(folded.items(), are_learned, strict=True)
         ]
         convolution.outputs = norm.outputs
         g.producers[norm.outputs[0]] = convolution

@@ -45,7 +45,8 @@ def bytes_of(tensor: Tensor) -> memoryview:
 class Stored(NamedTuple):
     name: str  # the one to prefer
     tensor: Tensor
-    is_weight: bool
+    is_learned: bool  # it requires a gradient
+    is_frozen: bool  # it is a parameter that requires none
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,8 @@ class Graph:
         self.opset = opset
         self.nodes: list[Node] = []
         self.constants: dict[str, Tensor] = {}
-        self.learned: set[str] = set()  # the constants that are weights, or come from one
+        self.learned: set[str] = set()  # the constants that are trained, or come from one
+        self.frozen: set[str] = set()  # those that are frozen parameters, or come from one
         self.producers: dict[str, Node] = {}
         self.types: dict[str, Type] = {}  # of the values that stand for traced tensors
         self.origin: fx.Node | None = None  # of the nodes that are added next
@@ -104,9 +106,9 @@ class Graph:
         self._taken.add(name)
         return name
 
-    def store(self, tensor: Tensor, name: str, is_weight: bool = False) -> str:
+    def store(self, tensor: Tensor, name: str, is_learned: bool = False) -> str:
         self.constants[name], self.types[name] = tensor, Type.of(tensor)
-        if is_weight:
+        if is_learned:
             self.learned.add(name)
         return name
 

@@ -27,14 +27,20 @@ def export_gradient_graph(
             f"example_input is a batch of {len(example_input)}, "
             f"but example_labels is one of {len(example_labels)}"
         )
-    buffers = dict(model.named_buffers())
-    state = {**dict(model.named_parameters()), **buffers}
-    trained = [name for name, x in model.named_parameters() if x.requires_grad]
+    parameters, buffers = dict(model.named_parameters()), dict(model.named_buffers())
+    state = parameters | buffers
+    trained = [name for name, x in parameters.items() if x.requires_grad]
 
     def step(x: torch.Tensor, labels: torch.Tensor, *values: torch.Tensor) -> list[torch.Tensor]:
         weights = dict(zip(state, values, strict=True))
-        leaves = [weights[name].requires_grad_() for name in trained]
-        output = torch.func.functional_call(model, weights, x)
+        pairs = zip(state.values(), values, strict=True)
+        with attributes_restored(model), tracer.steering.substituting(pairs):
+            return passes(x, labels, [weights[name].requires_grad_() for name in trained])
+
+    def passes(
+        x: torch.Tensor, labels: torch.Tensor, leaves: list[torch.Tensor]
+    ) -> list[torch.Tensor]:
+        output = model(x)
         if not isinstance(output, torch.Tensor):
             raise TypeError(f"the model must return one tensor, not a {type(output).__name__}")
         loss = loss_fn(output, labels)
@@ -44,7 +50,7 @@ def export_gradient_graph(
 
     tracer = Tracer()
     batches = [tracer.like(x, {0: "batch_size"}) for x in (example_input, example_labels)]
-    with torch.enable_grad(), attributes_restored(model):
+    with torch.enable_grad():
         inputs, outputs = tracer.trace(step, [*batches, *map(tracer.like, state.values())])
     tracer.require_dynamic_sizes()
     names = dict(zip(inputs, ["input", "labels", *state], strict=True))

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from torch_ort._fx.tracing import Tracer, gradients
+from torch_ort._fx.tracing import Input, Tracer, gradients
 from torch_ort._onnx import known
 from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
@@ -55,38 +55,40 @@ class Passes:
         is_dynamic = any(not isinstance(size, int) for shape in shapes.values() for size in shape)
         errors = []
         for first, step in EXAMPLE_SIZES if is_dynamic else EXAMPLE_SIZES[:1]:
-            tracer = Tracer()
+            tracer = Tracer(has_branches=False)  # an If could not be cut into two models
             try:
                 return self._trace(tracer, self._examples(tracer, shapes, first, step))
             except ValueError as error:
                 errors.append(error)
         raise errors[0]
 
-    def _examples(self, tracer: Tracer, shapes: Shapes, first: int, step: int) -> dict[str, Tensor]:
+    def _examples(self, tracer: Tracer, shapes: Shapes, first: int, step: int) -> dict[str, Input]:
         examples, ranks = {}, dict[Any, int]()
         for name, shape in shapes.items():
-            sizes = list(shape)
+            sizes: list[Any] = list(shape)
             for axis, size in enumerate(shape):
                 if not isinstance(size, int):  # Unnamed sizes may turn out to be equal.
                     rank = ranks.setdefault(size or axis, len(ranks))
                     sizes[axis] = tracer.size(size or f"{name}_axis_{axis}", first + rank * step)
-            examples[name] = tracer.tensor(sizes, self.model.inputs[name].dtype)
+            examples[name] = Input(sizes, self.model.inputs[name].dtype)
         for name in self._exposed:
             proto = self.model.initializers[name]
-            examples[name] = tracer.tensor(list(proto.dims), dtype_of(proto.data_type))
+            examples[name] = Input(list(proto.dims), dtype_of(proto.data_type))
         return examples | {name: tracer.like(x) for name, x in self._stored.items()}
 
-    def _trace(self, tracer: Tracer, examples: dict[str, Tensor]) -> Trace:
-        differentiable: list[str] = []
+    def _trace(self, tracer: Tracer, examples: dict[str, Input]) -> Trace:
+        differentiable: list[list[str]] = []  # of each trace, of which the first is kept
 
         def both_passes(*tensors: Tensor) -> list[Tensor]:
             given = dict(zip(examples, tensors, strict=True))
             sources = [given[name].requires_grad_() for name in self._leaves]
-            values, _ = self._interpreter.run(self._constants | given, CPU)
+            # The interpreter's own questions on sizes only choose among equal formulas.
+            with tracer.steering.decisions.recording(False):
+                values, _ = self._interpreter.run(self._constants | given, CPU)
             pairs = zip(self.model.outputs, values, strict=True)
             outputs = {name: known.to_tensor(x, CPU) for name, x in pairs}
-            differentiable.extend(name for name, x in outputs.items() if x.requires_grad)
-            roots = [outputs[name] for name in differentiable]
+            differentiable.append([name for name, x in outputs.items() if x.requires_grad])
+            roots = [outputs[name] for name in differentiable[-1]]
             seeds = [torch.empty(x.shape, dtype=x.dtype, device=CPU) for x in roots]
             return [*outputs.values(), *seeds, *gradients(roots, sources, seeds)]
 
@@ -99,7 +101,7 @@ class Passes:
             initializers={name: given[name] for name in self._exposed},
             constants={name: given[name] for name in self._stored},
             outputs={name: next(nodes) for name in self.model.outputs},
-            output_gradients={f"{name}_grad": next(nodes) for name in differentiable},
+            output_gradients={f"{name}_grad": next(nodes) for name in differentiable[0]},
             gradients={f"{name}_grad": next(nodes) for name in self._leaves},
             stored={given[name]: x for name, x in self._stored.items()},
             axis_names=tracer.axis_names,
