@@ -352,7 +352,7 @@ def test_a_gradient_that_stays_in_the_graph_is_not_lost_in_silence(shape):
         output.sum().backward()
     output = model(x)
     model.hidden.register_hook(lambda gradient: gradient)
-    with pytest.warns(UserWarning, match="does not see the gradient"):
+    with pytest.raises(RuntimeError, match="There is a hook"):
         output.sum().backward()
     model(x)
     model.hidden.retain_grad()

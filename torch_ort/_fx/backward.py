@@ -86,6 +86,25 @@ def _pruned(source: fx.GraphModule, missing: Collection[int]) -> fx.GraphModule:
     return module
 
 
+class _NoDerivative(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradient: torch.Tensor) -> torch.Tensor:
+        return gradient.clone()
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise RuntimeError("a compiled graph does not support double backward")
+
+
+def _refusing_derivatives(gradients: Sequence[Any]) -> list[Any]:
+    """Under `create_graph`, PyTorch 2.11 takes the gradients for constants if no saved value
+    requires a gradient, and a saved copy of an argument does not."""
+    refuse: Any = _NoDerivative.apply
+    return [
+        refuse(x.detach().requires_grad_()) if isinstance(x, torch.Tensor) else x for x in gradients
+    ]
+
+
 def pruning(
     module: fx.GraphModule, compile_module: Callable[[fx.GraphModule], Callable[..., Any]]
 ) -> Callable[..., Any]:
@@ -97,7 +116,8 @@ def pruning(
         return compile_module(_pruned(module, missing) if missing else module)
 
     def run(*inputs: Any) -> Any:
-        return compiled(tuple(i for i in positions if inputs[i] is None))(*inputs)
+        gradients = compiled(tuple(i for i in positions if inputs[i] is None))(*inputs)
+        return _refusing_derivatives(gradients) if torch.is_grad_enabled() else gradients
 
     return run
 

@@ -8,7 +8,8 @@ import torch
 from torch import fx
 from torch.utils.checkpoint import CheckpointPolicy
 
-from torch_ort._fx.segment import is_view
+from torch_ort._fx import snapshots
+from torch_ort._fx.segment import can_read_gaps, is_view
 from torch_ort._private import (
     InputMutation,
     OpOverload,
@@ -55,10 +56,16 @@ def _unrepeatable(graph: fx.Graph) -> Iterator[fx.Node]:
 
 def split(joint: fx.GraphModule, *arguments: Any, recomputes: bool, **keywords: Any) -> Any:
     """Without `recomputes`, only the regions that the user checkpoints are computed again."""
+    snapshots.mark_eager_reads(joint.graph)
     for node in _unrepeatable(joint.graph):
         for pinned in (node, *(user for user in node.users if user.target is operator.getitem)):
             pinned.meta["recompute"] = CheckpointPolicy.MUST_SAVE
-    cut = min_cut_partition if recomputes else default_partition
+    weights = keywords.get("static_lifetime_input_indices") or ()
+    keywords["static_lifetime_input_indices"] = snapshots.free_to_save(joint.graph, {*weights})
+    # `as_strided` would read other elements from a copy of a saved value.
+    cut = min_cut_partition if recomputes and not can_read_gaps(joint.graph) else default_partition
     # PyTorch's search for common subexpressions would merge two draws of most random ops.
     with aot_config.patch(cse=False):
-        return cut(joint, *arguments, **keywords)
+        forward, backward = cut(joint, *arguments, **keywords)
+    snapshots.copy_exposed_values(forward, keywords["num_fwd_outputs"])
+    return forward, backward
