@@ -14,6 +14,7 @@
 #include "backend/engine/stats.h"
 #include "backend/ops/dispatch.h"
 #include "backend/torch_ort.h"
+#include "backend/value_errors.h"
 #include "runtime/cuda/dry_executor.h"
 #include "runtime/cuda/replays.h"
 
@@ -52,7 +53,7 @@ void bind_device(int64_t index, const std::string& executor,
                  const c10::Dict<std::string, std::string>& given) {
   runtime::Options options;
   for (const auto& entry : given) options.emplace(entry.key(), entry.value());
-  set_device(index, executor, options);
+  with_value_errors([&] { set_device(index, executor, options); });
 }
 
 at::Generator generator_of(int64_t index) {
@@ -93,7 +94,8 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("set_device", bind_device);
   m.def("executor", executor);
   m.def("traits_of", traits_as_dict);
-  m.def("check_executor_name", check_executor_name);
+  m.def("check_executor_name",
+        [](const std::string& name) { with_value_errors([&] { check_executor_name(name); }); });
   m.def("is_in_bad_fork", is_in_bad_fork);
   m.def("memory_device", [](int64_t index) { return tape_of(index).engine().memory; });
   m.def("to_native", to_native);

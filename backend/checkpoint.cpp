@@ -8,6 +8,7 @@
 
 #include "backend/bytes.h"
 #include "backend/device/device.h"
+#include "backend/value_errors.h"
 #include "runtime/aten_memory.h"
 #include "runtime/checkpoint/file.h"
 #include "runtime/checkpoint/initializers.h"
@@ -141,11 +142,9 @@ TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
       .def("commit", &Replacement::commit)
       .def("discard", &Replacement::discard);
   m.def("load_checkpoint_to_model", [](const std::string& path, const at::Tensor& model) {
-    try {
+    return backend::with_value_errors([&] {
       return backend::tensor_of_bytes(load_checkpoint_to_model(path, backend::bytes_in(model)));
-    } catch (const std::invalid_argument& error) {
-      C10_THROW_ERROR(ValueError, error.what());  // which newer PyTorch no longer makes of it
-    }
+    });
   });
   m.class_<CheckpointFile>("CheckpointFile")
       .def(torch::init<std::string>())

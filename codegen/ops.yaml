@@ -369,10 +369,10 @@ reduction:
   std.correction: {shape: *spread, rule: "sqrt(variance(call, self, dim, correction))"}
   var_mean.correction:
     shape: &spread_and_mean spread_results(self, dim, correction, keepdim, 2)
-    rule: Values{variance(call, self, dim, correction), average(call, self, dim)}
+    rule: Values{variance(call, self, dim, correction), center(call, self, dim)}
   std_mean.correction:
     shape: *spread_and_mean
-    rule: Values{sqrt(variance(call, self, dim, correction)), average(call, self, dim)}
+    rule: Values{sqrt(variance(call, self, dim, correction)), center(call, self, dim)}
   argmax: {when: not_bool(self), rule: "position_of(call, Op::ArgMax, self, dim)"}
   argmin: {when: not_bool(self), rule: "position_of(call, Op::ArgMin, self, dim)"}
   max.dim:
@@ -1135,7 +1135,7 @@ resampling:
   upsample_trilinear3d_backward:
     {<<: *up_backward, rule: "resample_backward(call, grad_output, 3, linear({scales_w, scales_h, scales_d}, align_corners))"}
   upsample_bicubic2d_backward:
-    {<<: *up_backward, rule: "resample_backward(call, grad_output, 2, cubic({scales_w, scales_h}, align_corners))"}
+    {<<: *up_backward, rule: "cubic_backward(call, grad_output, {scales_w, scales_h}, align_corners)"}
 
 grid_sampling:
   grid_sampler_2d: &grid_sampler

@@ -38,6 +38,7 @@ from torch._subclasses.functional_tensor import (
     dispatch_functionalize,
 )
 from torch.autograd import _get_sequence_nr as next_sequence_number
+from torch.nn.modules.batchnorm import _NormBase as NormWithStatistics
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
@@ -157,6 +158,10 @@ def own_parameters(module: nn.Module) -> dict[str, Any]:
 
 def own_buffers(module: nn.Module) -> dict[str, Any]:
     return module._buffers
+
+
+def own_modules(module: nn.Module) -> dict[str, Any]:
+    return module._modules
 
 
 def module_of(method: Any) -> Any:

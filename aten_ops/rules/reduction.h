@@ -41,6 +41,11 @@ inline Value variance(const Call& call, Value x, const std::optional<Ints>& dim,
   return reshape(biased * (count / freedom), call.result().shape);
 }
 
+// The mean that a variance is taken about.
+inline Value center(const Call& call, Value x, const std::optional<Ints>& dim) {
+  return reshape(moments(widen(x), reduced_axes(x, dim)).mean, call.result().shape);
+}
+
 inline Value position_of(const Call& call, Op op, Value x, std::optional<int64_t> dim) {
   if (!dim) return reduce_to_result(call, op, flatten(x), {});
   return reduce_to_result(call, op, at_least_1d(x), Ints{*dim});

@@ -159,6 +159,13 @@ inline TapsOf cubic(const Scales& scales, bool align_corners) {
   };
 }
 
+// As in PyTorch, the gradient of an image that keeps both its sizes is copied, whatever its scales.
+inline Value cubic_backward(const Call& call, Value grad, const Scales& scales,
+                            bool align_corners) {
+  if (grad.shape() == call.result().shape) return grad;
+  return resample_backward(call, grad, 2, cubic(scales, align_corners));
+}
+
 inline Value flip(Value x, const Ints& dims) {
   for (const int64_t dim : x.rank() == 0 ? Ints{} : dims) {
     const int64_t axis = wrap_axis(dim, x.rank());

@@ -118,6 +118,10 @@ std::shared_ptr<Verdict> TraceRunner::run(const Executable& executable, const Tr
     inputs.push_back(buffer_of(storage).mutable_data());
     stamps.push_back(stamp_of(trace.slots()[slot]));
   }
+  for (const size_t slot : source.output_slots) {
+    LazyStorage& storage = *trace.slots()[slot].storage;
+    if (storage.is_shared()) buffer_of(storage);  // which checks that it is still there
+  }
   const SpentInputs spent{
       frees_inputs ? find_spent(source, trace) : std::vector<bool>(), [&](size_t input) {
         const size_t slot = damage.ruined.emplace_back(source.input_slots[input]);

@@ -187,7 +187,7 @@ Moments moments(Value x, const Ints& axes) {
   const Value error = mean(deviation, axes);
   const Value variance = mean(deviation * deviation, axes) - error * error;
   // Less than this is the rounding of that difference. An infinite mean leaves NaN as the error.
-  const Value is_noise = variance < 1e-6 * error * error;
+  const Value is_noise = variance < 1e-4 * error * error;
   return {where(error == error, rough + error, rough), where(is_noise, 0, variance)};
 }
 

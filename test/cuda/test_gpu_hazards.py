@@ -29,7 +29,9 @@ def test_a_hot_graph_is_replayed():
 
 
 def test_a_failed_capture_loses_nothing_and_runs_nothing_twice():
-    warning, results = run_python(HOT_LOOP.format(options={"captures": "fail"})).splitlines()
+    printed = run_python(HOT_LOOP.format(options={"captures": "fail"}))
+    warning, *_, results = printed.splitlines()
+    assert printed.count("torch_ort: ") == 1
     assert results == "640.0 False 0"
     assert "without replay, since capturing it failed: the option" in warning
 

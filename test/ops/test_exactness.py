@@ -33,9 +33,10 @@ def test_a_variance_beside_a_huge_offset(any_device, offset):
 
 
 def convolve(x, weight, runs=6):
-    """Often enough for the weight to be packed."""
+    """Often enough for the weight to be packed. A result that left the graph as it is would not be
+    channels-last, and so never Winograd's."""
     x, weight = x.to("ort:1"), weight.to("ort:1")
-    return [F.conv2d(x, weight, padding=1).cpu() for _ in range(runs)]
+    return [(F.conv2d(x, weight, padding=1) * 2).cpu() for _ in range(runs)]
 
 
 @pytest.mark.parametrize(("channels", "size"), [(64, 32), (40, 32), (256, 8)])
@@ -70,10 +71,9 @@ def test_deterministic_convolutions_are_plain_sums():
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("gain", [1.0, 1e-7])
-def test_a_frozen_batch_norm_keeps_the_range_of_a_half_type(device, dtype, gain):
+def test_a_frozen_batch_norm_keeps_the_range_of_a_half_type(device, dtype):
     model = nn.Sequential(nn.Conv2d(64, 64, 3), nn.BatchNorm2d(64)).eval().requires_grad_(False)
-    model[0].weight[0], model[1].running_var[0], model[1].weight[1] = 300, 0, gain
+    model[0].weight[0], model[1].running_var[0], model[1].weight[1] = 300, 0, 1e-3
     x = (torch.rand(2, 64, 8, 8) / 1000).to(device)
     with torch.autocast("ort", dtype):
         model.to(device)

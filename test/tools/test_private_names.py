@@ -166,6 +166,8 @@ def test_a_module_keeps_its_state_in_these():
     norm.register_buffer("passing", torch.ones(1), persistent=False)
     p.own_parameters(norm)["a.b"] = nn.Parameter(torch.ones(1))
     p.own_buffers(norm)["c.d"] = torch.ones(1)
+    assert isinstance(p.own_modules(norm)["0"], p.NormWithStatistics)
+    assert isinstance(nn.InstanceNorm2d(2), p.NormWithStatistics)
     vars(twin).update({name: vars(norm)[name] for name in p.MODULE_STATE})
     assert {"a.b", "c.d", "0.weight"} < twin.state_dict().keys() == norm.state_dict().keys()
 

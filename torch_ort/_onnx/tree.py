@@ -9,10 +9,9 @@ from torch import Tensor, nn
 
 from torch_ort._onnx.heads import Layer
 from torch_ort._onnx.holders import Holder, Submodule, refuse
-from torch_ort._private import MODULE_STATE, own_buffers, own_parameters
+from torch_ort._private import own_buffers, own_modules, own_parameters
 
 _MOST_PARTS = 32
-_, _, _CHILDREN, _ = MODULE_STATE  # a module's table of submodules, which is quicker than getattr()
 
 
 class _Place(NamedTuple):
@@ -94,7 +93,7 @@ class Tree:
     def holders(self, root: Holder) -> list[Holder]:
         holders = [root]
         for parent, name in self._steps:
-            holder = getattr(holders[parent], _CHILDREN).get(name)
+            holder = own_modules(holders[parent]).get(name)
             if not isinstance(holder, Submodule):
                 refuse(f"removing or replacing '{self._paths[len(holders)][:-1]}'")
             holders.append(holder)

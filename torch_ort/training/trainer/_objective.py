@@ -7,12 +7,11 @@ from typing import Any
 import onnx
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _NormBase
 
 from torch_ort._fx.standalone import to_model
 from torch_ort._fx.tracing import Tracer, attributes_restored
 from torch_ort._onnx.module import OnnxModule
-from torch_ort._private import tree_leaves
+from torch_ort._private import NormWithStatistics, tree_leaves
 from torch_ort._writing.model import Model as Written
 from torch_ort.training._checks import require_known
 from torch_ort.training.trainer._model_desc import ModelDescription
@@ -68,7 +67,7 @@ class Objective(torch.nn.Module):
 
     def statistics(self) -> list[Tensor]:
         """The buffers that a forward pass is known to update."""
-        owners = (x for x in self.model.modules() if isinstance(x, _NormBase | OnnxModule))
+        owners = (x for x in self.model.modules() if isinstance(x, NormWithStatistics | OnnxModule))
         return [
             buffer for owner in owners for buffer in owner.buffers(isinstance(owner, OnnxModule))
         ]
@@ -84,7 +83,8 @@ class Objective(torch.nn.Module):
 
         def evaluate(*tensors: Tensor) -> list[Tensor]:
             given = dict(zip(weights, tensors[count:], strict=True))
-            return list(self._evaluate(tensors[:count], given).values())
+            with tracer.steering.substituting(zip(weights.values(), tensors[count:], strict=True)):
+                return list(self._evaluate(tensors[:count], given).values())
 
         with attributes_restored(self):
             inputs, outputs = tracer.trace(evaluate, [*fakes, *map(tracer.like, weights.values())])
@@ -114,9 +114,7 @@ class Objective(torch.nn.Module):
             chosen = tuple(outputs[name] for name in self._outputs or outputs)
             return chosen[0] if len(chosen) == 1 else chosen
         arguments, keywords = ((), named) if self._takes_names else (tuple(named.values()), {})
-        if weights is None:
-            return self.model(*arguments, **keywords)
-        return torch.func.functional_call(self.model, weights, arguments, keywords)
+        return self.model(*arguments, **keywords)
 
     def _named(self, prediction: Any) -> dict[str, Tensor]:
         names = self._outputs
