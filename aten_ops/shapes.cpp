@@ -154,10 +154,12 @@ Results masked(const Results& all, const c10::List<bool>& mask) {
 
 Results spread_results(const at::Tensor& x, at::OptionalIntArrayRef dims,
                        const std::optional<at::Scalar>& correction, bool keepdim, size_t count) {
-  if (!floating(x) || x.numel() == 0) return {};
+  if (!floating(x)) return {};
   const Result result = reduced(x, dims, keepdim)[0];
-  const int64_t samples = x.numel() / c10::multiply_integers(result.sizes);
-  if (static_cast<double>(samples) <= correction.value_or(1).toDouble()) return {};
+  const int64_t samples = x.numel() / std::max<int64_t>(c10::multiply_integers(result.sizes), 1);
+  if (static_cast<double>(samples) <= correction.value_or(1).toDouble()) {
+    TORCH_WARN("degrees of freedom is <= 0: the correction is not below the number of samples");
+  }
   return Results(count, result);
 }
 

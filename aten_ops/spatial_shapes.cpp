@@ -100,6 +100,11 @@ Results resized(const at::Tensor& x, at::IntArrayRef space, size_t axes) {
   return {leading == 2 ? in_format_of(x, sizes) : Result{sizes, {}, x.scalar_type()}};
 }
 
+Results contiguous(Results results) {
+  for (Result& each : results) each.strides.clear();
+  return results;
+}
+
 Results pooled(const at::Tensor& x, size_t axes, const Sliding& sliding, bool ceil_mode) {
   const auto per_axis = [axes](at::IntArrayRef list) {
     return list.size() == 1 ? at::DimVector(axes, list[0]) : at::DimVector(list);

@@ -27,6 +27,8 @@ Results gradient_of(const at::Tensor& x, const at::Tensor& grad, const Results& 
 at::IntArrayRef last_sizes(const at::Tensor& x, int64_t axes);
 // Channels, with or without a batch, whose other axes become `space`.
 Results resized(const at::Tensor& x, at::IntArrayRef space, size_t axes);
+// The same results, in the default layout.
+Results contiguous(Results results);
 
 struct Sliding {
   at::IntArrayRef kernel;

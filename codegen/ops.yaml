@@ -16,6 +16,7 @@
 #   layer    true if the op applies a weight. The device prefers to cut a trace after such an op.
 #   slow     true if each element costs about what it does in a sort. Traces are cut by their work.
 #   float8   true if the rule takes or gives float8 tensors, as those of all views do.
+#   recent   true if the oldest PyTorch that we support lacks the op.
 #   schema   for an op of our own, which is defined as torch_ort::<name>.
 #   unused   arguments that rightly appear in no expression.
 
@@ -1059,10 +1060,10 @@ pooling:
     rule: average_pool_backward(grad_output, sliding_windows(self, grad_output.shape(), 3, kernel_size,
                                 stride, padding, count_include_pad), divisor_override)
   _adaptive_avg_pool3d:
-    shape: resized(self, output_size, 3)
+    shape: contiguous(resized(self, output_size, 3))
     rule: average_pool(self, adaptive_windows(self, call.result().shape, 3), {})
   _adaptive_avg_pool3d_backward:
-    shape: gradient_of(self, grad_output, resized(self, last_sizes(grad_output, 3), 3))
+    shape: contiguous(gradient_of(self, grad_output, resized(self, last_sizes(grad_output, 3), 3)))
     rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape(), 3), {})
 
 resampling:
@@ -1137,10 +1138,26 @@ resampling:
   upsample_bicubic2d_backward:
     {<<: *up_backward, rule: "cubic_backward(call, grad_output, {scales_w, scales_h}, align_corners)"}
 
+filtering:
+  _upsample_lanczos2d_aa:
+    recent: true
+    when: floating(self) && self.element_size() >= 4 && !align_corners
+    unused: [output_size]
+    rule: resize_by_lanczos(call, self, {scales_w, scales_h})
+  _upsample_lanczos2d_aa_backward:
+    recent: true
+    when: floating(grad_output) && grad_output.element_size() >= 4 && !align_corners
+    unused: [output_size, input_size]
+    rule: filter_image_backward(call, grad_output, lanczos({scales_w, scales_h}))
+  _upsample_inter_area2d:
+    recent: true
+    when: floating(self) && self.element_size() >= 4
+    unused: [output_size]
+    rule: resize_by_area(call, self, {scales_w, scales_h})
+
 grid_sampling:
   grid_sampler_2d: &grid_sampler
-    when: interpolation_mode >= 0 && (interpolation_mode < 2 || (interpolation_mode == 2 && input.dim() == 4)) &&
-          padding_mode >= 0 && padding_mode <= 2
+    when: interpolation_mode >= 0 && interpolation_mode <= 2 && padding_mode >= 0 && padding_mode <= 2
     shape: grid_samples(input, grid, 2)
     rule: grid_sample(call, input, grid, interpolation_mode, padding_mode, align_corners)
   grid_sampler_3d: {<<: *grid_sampler, shape: "grid_samples(input, grid, 3)"}

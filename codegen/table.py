@@ -43,6 +43,7 @@ class Row:
     layer: bool = False
     slow: bool = False
     float8: bool = False
+    recent: bool = False
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
     optional: list[str] = field(default_factory=list)
@@ -125,6 +126,8 @@ def load_table(path: Path) -> list[Row]:
                 by_name[name] = own_function(name, fields["schema"])
                 by_signature[by_name[name].func.signature()] = [by_name[name]]
             if name not in by_name:
+                if fields.get("recent"):
+                    continue
                 raise TableError(f"PyTorch has no op named {name}")
             function = by_name[name]
             try:

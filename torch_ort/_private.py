@@ -107,6 +107,12 @@ def without_device_autocast() -> Any:
     return torch._C._ExcludeDispatchKeyGuard(keys)
 
 
+def choosing_loss_precision() -> list[tuple[type, str]]:
+    """The method that resolves the "auto" options of `linear_cross_entropy`, where there is one."""
+    options = getattr(nn, "LinearCrossEntropyOptions", None)
+    return [(options, "_adjust")] if options else []
+
+
 # Tensors and autograd
 
 

@@ -49,6 +49,8 @@ inline Value divide(const Call& call, Value a, Value b, const std::optional<std:
   if (!mode) return a / b;
   if (*mode == "floor") return floor_divide(call, a, b);
   if (!is_floating(a.dtype())) return divide_integers(call, a, b).quotient;
+  // PyTorch rounds the quotient to a half type first, unless the divisor is a single number.
+  if (b.numel().is_number() && b.numel() == 1) return truncate(a / b);
   return truncate(widen(cast(a / b, call.common_dtype())));
 }
 

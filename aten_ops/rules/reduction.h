@@ -38,7 +38,7 @@ inline Value variance(const Call& call, Value x, const std::optional<Ints>& dim,
   const Value biased = moments(widen(x), axes).variance;
   const Value count = size_like(biased, product(permuted(x.shape(), axes)));
   const Value freedom = correction ? count - cast(*correction, count.dtype()) : count - 1;
-  return reshape(biased * (count / freedom), call.result().shape);
+  return reshape(biased * (count / maximum(freedom, 0)), call.result().shape);
 }
 
 // The mean that a variance is taken about.

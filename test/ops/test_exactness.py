@@ -101,3 +101,20 @@ def test_nearest_resampling_follows_the_cpu_in_channels_last(device):
     resample = nn.Upsample(scale_factor=1.01)
     assert resample(x.to(device)).cpu().equal(resample(x))
     assert count("fallbacks") == {"aten::upsample_nearest2d": 1}
+
+
+@pytest.mark.parametrize("divisor", [(), (500,)])
+def test_a_truncated_quotient_in_a_half_type(any_device, divisor):
+    a, b = torch.randn(500).mul(9).bfloat16(), torch.full(divisor, 0.37).bfloat16()
+    assert_lowered_like_cpu(any_device, lambda a, b: a.div(b, rounding_mode="trunc"), a, b)
+
+
+@pytest.mark.parametrize(("rows", "correction"), [(0, 1), (1, 1), (3, 5)])
+def test_a_variance_with_too_few_samples(device, rows, correction):
+    x = torch.randn(rows, 4)
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        expected = x.var(0, correction=correction)
+    with pytest.warns(UserWarning, match="degrees of freedom"):
+        actual = x.to(device).var(0, correction=correction)
+    assert_close(actual.cpu(), expected, equal_nan=True)
+    assert count("fallbacks") == {}

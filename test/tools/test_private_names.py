@@ -109,6 +109,14 @@ def test_ops_describe_themselves():
     assert list(p.get_decompositions([aten._log_softmax.default])) == [aten._log_softmax.default]
 
 
+def test_a_chunked_loss_is_summed_in_float32():
+    methods = p.choosing_loss_precision()
+    assert len(methods) == hasattr(F, "linear_cross_entropy")
+    for owner, name in methods:
+        chosen = getattr(owner(), name)(8, 4, 16, torch.bfloat16, torch.device("ort"))
+        assert chosen.acc_dtype == torch.float32
+
+
 def test_modes_can_be_entered_and_bypassed():
     seen = []
 

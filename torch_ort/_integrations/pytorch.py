@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from torch_ort._integrations.patching import after_import, around
-from torch_ort._private import InductorBackend
+from torch_ort._private import InductorBackend, choosing_loss_precision
 
 
 def default_collectives() -> str:
@@ -35,6 +35,25 @@ def _stand_in_for_inductor(
     return Compiler()(model_, inputs_)
 
 
+def _choose_as_for_the_cpu(
+    choose: Any,
+    options: Any,
+    /,
+    num_batches: int,
+    in_features: int,
+    num_classes: int,
+    dtype: torch.dtype,
+    device: torch.device | None = None,
+    prob_target: bool = False,
+) -> Any:
+    """On a device that PyTorch does not know, it would sum a loss in the input's half type."""
+    if device is not None and device.type == "ort":
+        device = torch.device("cpu")
+    return choose(options, num_batches, in_features, num_classes, dtype, device, prob_target)
+
+
 def register() -> None:
+    for owner, name in choosing_loss_precision():
+        around(owner, name)(_choose_as_for_the_cpu)
     around(InductorBackend, "__call__")(_stand_in_for_inductor)
     after_import("torch.distributed.distributed_c10d", _keep_a_default_backend)
