@@ -55,7 +55,8 @@ def test_a_fused_kernel_moves_each_operand_once(fused_device):
     assert count("kernel_bytes") == x.nbytes + row.nbytes + 32 * 8
 
 
-@pytest.mark.parametrize(("compiled", "most_bytes"), [(False, 13), (True, 7)])
+# Compiled, 4 of the bytes copy the logits, which the caller may change before the backward pass.
+@pytest.mark.parametrize(("compiled", "most_bytes"), [(False, 13), (True, 7 + 4)])
 def test_cross_entropy_stores_no_one_hot_gradient(fused_device, compiled, most_bytes):
     def loss(logits, labels):
         return F.cross_entropy(logits.float(), labels)

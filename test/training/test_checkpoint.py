@@ -328,8 +328,9 @@ def test_a_malformed_entry_is_refused_before_anything_changes(saved, path, name)
     else:
         contents.properties[name] = "fast"
     checkpoint.write(path, contents)
-    before = weights(trainer), torch.get_rng_state()
+    before, generator = copy.deepcopy(weights(trainer)), torch.get_rng_state()
     with pytest.raises(ValueError, match=name):
         trainer.load_checkpoint(path)
-    assert_same_bits((weights(trainer), torch.get_rng_state()), before)
+    assert_same_bits(weights(trainer), before)
+    assert_same_bits(torch.get_rng_state(), generator)
     assert trainer.train_step_info.step == 0

@@ -1,3 +1,4 @@
+import array
 import copy
 import pickle
 import warnings
@@ -243,7 +244,7 @@ class Reversed(torch.autograd.Function):
 class Untraceable(Reversed):
     @staticmethod
     def forward(ctx, x):
-        return torch.frombuffer(bytearray(x.detach().numpy().tobytes()), dtype=x.dtype).view_as(x)
+        return torch.tensor(array.array("f", x.detach().numpy().tobytes()).tolist()).view_as(x)
 
 
 def test_a_custom_function_is_part_of_the_graph():
