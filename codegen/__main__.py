@@ -6,6 +6,7 @@ from codegen.rules import emit_rules
 from codegen.table import TableError, load_table
 
 NOTICE = "// Generated from codegen/ops.yaml. Do not edit.\n\n"
+FAMILIES = Path(__file__).parents[1] / "aten_ops/rules"
 
 
 def write_if_changed(path: Path, text: str) -> None:
@@ -21,7 +22,8 @@ def main(folder: Path) -> None:
         sys.exit(f"codegen/ops.yaml: {error}")
     folder.mkdir(parents=True, exist_ok=True)
     write_if_changed(folder / "kernels.cpp", NOTICE + emit_kernels(rows))
-    for family in {row.family for row in rows}:
+    # The build expects a file for each family, even one whose ops this PyTorch lacks.
+    for family in (header.stem for header in FAMILIES.glob("*.h")):
         write_if_changed(folder / f"{family}_rules.cpp", NOTICE + emit_rules(family, rows))
 
 

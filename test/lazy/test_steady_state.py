@@ -64,6 +64,10 @@ def test_ragged_batches(device):
 def test_generating_with_a_growing_cache(device, executor):
     if executor == "cuda":
         reference = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).eval()
+    elif executor == "cuda-host":  # which emulates a thread for each few weights
+        sizes = {"n_layer": 2, "n_embd": 64, "n_head": 2, "vocab_size": 2500}
+        config = transformers.GPT2Config(**sizes, eos_token_id=0, initializer_range=0.3)
+        reference = transformers.GPT2LMHeadModel(config).eval()
     else:
         reference = transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2")
     prompt = torch.tensor([[464, 1266, 835, 284, 2193, 318]])  # "The best way to learn is"
