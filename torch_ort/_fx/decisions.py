@@ -70,11 +70,17 @@ class _FakeMode(FakeTensorMode):
     """Sees the cuts that other ops are made of, too."""
 
     shape_env: "Decisions"
+    cache_enabled: bool
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_cut = cuts_dynamic_axis(func, args, kwargs or {})
-        with self.shape_env.recording(is_cut, in_cut=True):
-            result: Any = super().__torch_dispatch__(func, types, args, kwargs or {})
+        # Making a result from the cache asks about its layout, which would count as the cut's.
+        caches, self.cache_enabled = self.cache_enabled, self.cache_enabled and not is_cut
+        try:
+            with self.shape_env.recording(is_cut, in_cut=True):
+                result: Any = super().__torch_dispatch__(func, types, args, kwargs or {})
+        finally:
+            self.cache_enabled = caches
         if is_cut and func is aten.slice.Tensor:
             self.shape_env.check_slice(result, *args, **(kwargs or {}))
         return result
