@@ -32,6 +32,10 @@ def is_initialized() -> bool:
     return True
 
 
+def _lazy_init() -> None:
+    """Without this hook, `torch.accelerator.synchronize()` does nothing on PyTorch 2.11."""
+
+
 def _is_in_bad_fork() -> bool:
     return bool(ops.is_in_bad_fork())
 

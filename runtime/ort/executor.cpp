@@ -180,9 +180,21 @@ class SessionProgram : public Program {
   std::shared_ptr<const Frozen> frozen_;
 };
 
+// ONNX Runtime refuses a model with no outputs, which is what a graph of empty tensors comes to.
+class IdleProgram : public Program {
+ public:
+  const Donations& donations() const override { return no_donations_; }
+  std::vector<Lifetime> lifetimes(const Graph& /*graph*/) const override { return {}; }
+  void run(const Bindings& /*bindings*/) override {}
+
+ private:
+  Donations no_donations_;
+};
+
 std::unique_ptr<Program> SessionExecutor::compile(const Graph& graph,
                                                   const Donations& /*offered*/) {
   const Graph legal = legalize(graph);
+  if (legal.outputs.empty()) return std::make_unique<IdleProgram>();
   SessionModel model = graph::serialize_for_session(legal, sizes());
   const std::lock_guard lock(mutex_);
   const auto* session = sessions_.find(model.bytes);

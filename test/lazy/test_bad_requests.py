@@ -162,3 +162,17 @@ def test_threads_serve_random_requests(device, seed):
                 update(expected, index)
         assert failures == bad
         assert_close(cache, expected)
+
+
+def test_a_checked_op_on_empty_tensors_runs(any_device):
+    x = torch.ones(0, 3, dtype=torch.int64, device=any_device)
+    quotient = x // x
+    torch.ort.synchronize(any_device)
+    assert quotient.cpu().shape == (0, 3)
+
+
+@pytest.mark.every_version
+def test_the_accelerators_synchronize_reports_a_bad_index(device):
+    picked = torch.ones(3, device=device)[torch.tensor([9], device=device)]
+    with pytest.raises(IndexError):
+        torch.accelerator.synchronize(picked.device)
