@@ -8,6 +8,7 @@ import random
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support import count
 from torch.testing import assert_close
 
@@ -94,4 +95,34 @@ def run_program(seed, device):
 @pytest.mark.parametrize("seed", range(PROGRAMS))
 def test_random_program(any_device, seed):
     assert_close(run_program(seed, any_device), run_program(seed, "cpu"), rtol=0, atol=0)
+    assert count("fallbacks") == {}
+
+
+def awkward_data(rng, shape):
+    """Constant along an axis, or mostly zeros, and perhaps far from the origin."""
+    x = torch.randn(shape) * rng.choice([1e-3, 1, 100])
+    if rng.random() < 0.5:
+        x = x.narrow(rng.randrange(len(shape)), 0, 1).expand(shape).contiguous()
+    else:
+        x *= torch.rand(shape) < 0.05
+    return x + rng.choice([0, 0, 1e3, -1e6])
+
+
+@pytest.mark.parametrize("seed", range(PROGRAMS))
+def test_statistics_of_awkward_data_are_as_exact_as_pytorchs(any_device, seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    x, axis = awkward_data(rng, (4, 6, rng.choice([3, 50, 700]))), rng.randrange(3)
+    function = rng.choice(
+        [
+            lambda x: x.std(axis),
+            lambda x: torch.var_mean(x, axis)[1],
+            lambda x: F.layer_norm(x, x.shape[-1:]),
+            lambda x: F.group_norm(x, 2),
+            lambda x: F.batch_norm(x, None, None, training=True),
+        ]
+    )
+    exact = function(x.double())
+    allowed = 4 * (function(x) - exact).abs().max().item()
+    assert_close(function(x.to(any_device)).cpu().double(), exact, rtol=1e-5, atol=allowed + 1e-6)
     assert count("fallbacks") == {}
