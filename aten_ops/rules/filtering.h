@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "aten_ops/rules/resampling.h"
+#include "aten_ops/rules/special.h"
 
 namespace torch_ort::aten_ops {
 
@@ -69,9 +70,6 @@ inline Value positions_from(Value first, const ResampledAxis& axis, const Scales
 
 inline FootprintsOf lanczos(const Scales& scales) {
   constexpr int64_t kLobes = 3;
-  const auto sinc = [](Value x) {
-    return where(x == 0, 1, sin(x * std::numbers::pi) / (x * std::numbers::pi));
-  };
   return [=](const ResampledAxis& axis) -> Footprints {
     const Value real = cast(axis.positions, axis.real);
     const Value step = spacing(axis, scales, axis.real);
@@ -81,7 +79,8 @@ inline FootprintsOf lanczos(const Scales& scales) {
         positions_from(maximum(center - kLobes * width + 0.5, 0), axis, scales, 2 * kLobes);
     const Value distance = (cast(sources, axis.real) - center + 0.5) / width;
     const Value counts = (abs(distance) < kLobes) & (sources < size_like(sources, axis.input));
-    const Value weights = where(counts, sinc(distance) * sinc(distance / kLobes), 0);
+    const Value angle = std::numbers::pi * distance;
+    const Value weights = where(counts, sine_ratio(angle) * sine_ratio(angle / kLobes), 0);
     const Value total = sum(weights, {1});
     return {sources, weights / where(total == 0, 1, total)};
   };
