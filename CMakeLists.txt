@@ -63,9 +63,10 @@ add_custom_command(
 
 # The source that generated kernels are compiled with, as C++ strings.
 file(READ runtime/cuda/device/prelude.cuh PRELUDE)
+file(READ runtime/cuda/device/attention.cuh ATTENTION)
 file(READ runtime/cuda/device/host_shim.h HOST_SHIM)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS
-  runtime/cuda/device/prelude.cuh runtime/cuda/device/host_shim.h)
+  runtime/cuda/device/prelude.cuh runtime/cuda/device/attention.cuh runtime/cuda/device/host_shim.h)
 configure_file(cmake/device_sources.h.in "${generated}/device_sources.h" @ONLY)
 
 # Everything that needs no PyTorch. Its include path must not have PyTorch's, where old protobuf

@@ -2,6 +2,8 @@
 
 #include <ATen/ops/empty_strided.h>
 
+#include <c10/util/FunctionRef.h>
+
 #include <algorithm>
 #include <tuple>
 
@@ -77,17 +79,31 @@ std::vector<bool> find_overlaps(const std::vector<at::Tensor>& tensors, const En
   return overlaps;
 }
 
+// What the executor keeps between runs may be in the way. A run that writes in place may have done
+// so in part, and is not made again.
+Executable::Results run_or_make_room(const Engine& engine, const Executable& executable,
+                                     c10::function_ref<Executable::Results()> run) try {
+  return run();
+} catch (const c10::OutOfMemoryError&) {
+  engine.executor->empty_cache();
+  if (!executable.program().donations().empty()) throw;
+  return run();
+}
+
 }  // namespace
 
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
                              const c10::IValue& returns, c10::Device device,
                              const std::string& executor, bool freeze)
-    : mutations_(lowering->mutations()),
-      device_(device),
-      engine_(choose_engine(device, executor)),
-      plans_(engine_, lowering->finish(), lowering->ops()),
-      early_checks_(plan_early_checks(engine_, plans_.graph())),
-      stamps_(freeze ? plans_.graph().inputs.size() : 0) {
+    : mutations_(lowering->mutations()), device_(device), engine_(choose_engine(device, executor)) {
+  graph::Graph graph = lowering->finish();
+  if (freeze) stamps_.resize(graph.inputs.size());
+  early_checks_ = plan_early_checks(engine_, graph);
+  runtime::Donations written;
+  for (const Mutation& mutation : mutations_) written.push_back({mutation.input, mutation.output});
+  auto held = early_checks_ && !written.empty() ? with_writes_held(graph, written) : std::nullopt;
+  holds_writes_ = held.has_value();
+  plans_ = std::make_unique<GraphPlans>(engine_, std::move(held ? *held : graph), lowering->ops());
   for (const c10::IValue& entry : returns.toTupleRef().elements()) {
     const auto& fields = entry.toTupleRef().elements();
     returns_.push_back({static_cast<size_t>(fields[0].toInt()), fields[1].toScalarType(),
@@ -159,7 +175,7 @@ void CompiledGraph::finish_mutations(const std::vector<at::Tensor>& inputs,
 std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& inputs,
                                                  const std::vector<int64_t>& symbols) {
   check_not_in_bad_fork();
-  const graph::Graph& graph = plans_.graph();
+  const graph::Graph& graph = plans_->graph();
   if (graph.outputs.empty()) return {};  // it only returns views of its inputs
   for (const Mutation& mutation : mutations_) {
     const at::Tensor& input = inputs[mutation.input];
@@ -180,18 +196,29 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     const auto [seed, offset] = next_draw(device_);
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
-  const GraphCall call(operands, symbols, engine_);
+  runtime::Donations offered = offer_inputs(inputs, operands);
   std::optional<Flags> early;
   if (early_checks_) {
     explanation::Preparation work;
-    early.emplace(early_checks_->get(call, {}, {}, work)->run(addresses, draws, {}).outputs[0]);
+    const auto checks = early_checks_->get({operands, symbols, engine_}, {}, {}, work);
+    c10::Storage failed = checks->run(addresses, draws, {}).outputs[0];
+    early.emplace(failed);
+    if (holds_writes_) {
+      addresses.push_back(failed.mutable_data());
+      operands.push_back(
+          runtime::tensor_on(std::move(failed), caffe2::TypeMeta::Make<bool>(), 1, 1));
+      stamps.push_back(0);
+    }
   }
-  runtime::Donations offered = offer_inputs(inputs, operands);
   // A call that raises must leave its inputs as they were.
-  if (!offered.empty() && !graph.checks.empty() && !(early && early->are_clear())) offered.clear();
+  if (!offered.empty() && !graph.checks.empty() && !holds_writes_ &&
+      !(early && early->are_clear())) {
+    offered.clear();
+  }
   explanation::Preparation work;
-  const auto executable = plans_.get(call, offered, stamps, work);
-  auto [outputs, status] = executable->run(addresses, draws, stamps);
+  const auto executable = plans_->get({operands, symbols, engine_}, offered, stamps, work);
+  auto [outputs, status] = run_or_make_room(
+      engine_, *executable, [&] { return executable->run(addresses, draws, stamps); });
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);
   }

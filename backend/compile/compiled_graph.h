@@ -48,8 +48,9 @@ class CompiledGraph : public torch::CustomClassHolder {
   std::vector<Mutation> mutations_;
   c10::Device device_;
   Engine& engine_;
-  GraphPlans plans_;
   std::unique_ptr<GraphPlans> early_checks_;
+  bool holds_writes_ = false;  // the graph has the early checks' result as its last input
+  std::unique_ptr<GraphPlans> plans_;
   std::mutex mutex_;
   std::vector<NativeStamp> stamps_;  // empty without `freeze`
 };

@@ -17,8 +17,8 @@ struct Choices {
   bool freezes_weights = true;
   bool fuses_epilogues = false;
   bool writes_results_directly = false;
-  bool masks_by_cudnn = false;
-  bool recurs_by_cudnn = false;
+  bool attends_by_cudnn = true;
+  bool recurs_by_cudnn = true;
 };
 
 // What tells the executor on a GPU from its emulation on the host, and from a dry run.

@@ -37,22 +37,33 @@ class DryDriver final : public Driver {
     return nullptr;
   }
 
-  std::unique_ptr<Capture> capture(Work work) override {
-    struct Nothing final : Capture {
-      void replay() override {}
+  std::unique_ptr<Capture> capture(Work work, int64_t /*library_bytes*/) override {
+    struct Timed final : Capture {
+      void replay() override { dry_totals().library_nanoseconds += nanoseconds; }
       void update(size_t /*launch*/, const Geometry& /*geometry*/,
                   std::span<const int64_t> /*changes*/) override {}
+
+      int64_t nanoseconds = 0;
     };
+    auto capture = std::make_unique<Timed>();
+    const int64_t before = dry_totals().library_nanoseconds;
     work();
-    return std::make_unique<Nothing>();
+    capture->nanoseconds = dry_totals().library_nanoseconds.exchange(before) - before;
+    return capture;
   }
 };
 
-void count_steps(const KernelPlan& /*plan*/, const Kernels& /*kernels*/, const Piece& piece,
-                 Pass& /*pass*/) {
-  const auto launches = static_cast<int64_t>(piece.end_launch - piece.first_launch);
-  dry_totals().launches += launches;
-  dry_totals().library_calls += static_cast<int64_t>(piece.end_step - piece.first_step) - launches;
+void count_steps(const KernelPlan& plan, const Kernels& /*kernels*/, const Piece& piece,
+                 Pass& pass) {
+  dry_totals().launches += static_cast<int64_t>(piece.end_launch - piece.first_launch);
+  for (size_t step = piece.first_step; step < piece.end_step; ++step) {
+    const auto* call = std::get_if<plan::LibraryCall>(&plan.steps[step]);
+    if (call == nullptr) continue;
+    ++dry_totals().library_calls;
+    dry_totals().library_nanoseconds +=
+        std::max(call->bytes.evaluate(pass.sizes) / kH100BytesPerNanosecond,
+                 call->flops.evaluate(pass.sizes) / kH100FlopsPerNanosecond);
+  }
 }
 
 // The parts of a graph that give some of its outputs. All sizes share them: to copy the whole graph

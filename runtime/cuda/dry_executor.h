@@ -11,11 +11,17 @@
 
 namespace torch_ort::runtime::cuda {
 
+// From NVIDIA's data sheet for the H100 SXM, for dense products in bfloat16.
+inline constexpr int64_t kH100BytesPerNanosecond = 3350;
+inline constexpr int64_t kH100FlopsPerNanosecond = 989'000;
+
 // Since the process began.
 struct DryTotals {
   // Those that the host would have issued one by one, which leaves out the replayed ones.
   std::atomic<int64_t> launches;
   std::atomic<int64_t> library_calls;
+  // The sum over all library calls of the longer of each one's bytes and its arithmetic on an H100.
+  std::atomic<int64_t> library_nanoseconds;
   // The processor time that went into real values, which a host with a GPU does not spend.
   std::atomic<int64_t> computing_nanoseconds;
 };

@@ -46,7 +46,7 @@ plan::Target target_for(const Configuration& configuration) {
   plan::Target target = gpu_target(
       library::ops_on({.capability = architecture == "host" ? 0 : std::stoi(architecture.substr(3)),
                        .writes_results_directly = choices.writes_results_directly,
-                       .masks_by_cudnn = choices.masks_by_cudnn,
+                       .attends_by_cudnn = choices.attends_by_cudnn,
                        .recurs_by_cudnn = choices.recurs_by_cudnn}));
   target.reduces_thin_products = choices.generates_thin_products;
   target.fuses_epilogues = choices.fuses_epilogues;

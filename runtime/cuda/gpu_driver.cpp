@@ -2,6 +2,8 @@
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <ATen/ops/addmm.h>
+#include <ATen/ops/zeros.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
@@ -11,6 +13,7 @@
 
 #include <algorithm>
 #include <shared_mutex>
+#include <utility>
 #include <vector>
 
 #include "runtime/cuda/device/driver.h"
@@ -144,7 +147,10 @@ CUDAStream private_stream(c10::DeviceIndex gpu) {
 class GpuDriver final : public Driver {
  public:
   explicit GpuDriver(c10::DeviceIndex gpu)
-      : gpu_(gpu), capture_stream_(private_stream(gpu)), pool_(at::cuda::graph_pool_handle()) {}
+      : gpu_(gpu),
+        capture_stream_(private_stream(gpu)),
+        lasting_pool_(at::cuda::graph_pool_handle()),
+        pool_(at::cuda::graph_pool_handle()) {}
 
   std::string architecture() const override {
     int major = 0;
@@ -158,10 +164,12 @@ class GpuDriver final : public Driver {
     return std::make_shared<GpuKernel>(binary, gpu_);
   }
 
-  std::unique_ptr<Capture> capture(Work work) override {
+  std::unique_ptr<Capture> capture(Work work, int64_t library_bytes) override {
     const std::unique_lock lock(capture_mutex(), std::try_to_lock);
     // PyTorch's other allocators have no pool that would keep a block for a replay.
     if (!lock || allocator::name() != "native") return nullptr;
+    if (!make_room(library_bytes)) return nullptr;
+    if (library_bytes != 0) allocate_workspaces();
     std::vector<KernelNode> nodes;
     captured_nodes = &nodes;
     const auto stop_noting = c10::make_scope_exit([] { captured_nodes = nullptr; });
@@ -182,25 +190,61 @@ class GpuDriver final : public Driver {
     c10::cuda::device_synchronize();
   }
 
-  void empty_cache() override {
+ private:
+  void release_memory() override {
+    synchronize();  // a replay may be under way
     const std::shared_lock lock(capture_mutex());
+    for (; pool_uses_ != 0; --pool_uses_) allocator::releasePool(gpu_, pool_);
+    pool_ = at::cuda::graph_pool_handle();
+    pool_bytes_ = 0;
     allocator::emptyCache();
   }
 
- private:
+  // The pool takes only memory that the program has done without so far, so a job that has fitted
+  // goes on fitting. Before it grows by much, the blocks that held the same results go back.
+  bool make_room(int64_t bytes) {
+    constexpr int64_t kLargeGrowth = 128 << 20;
+    if (bytes <= pool_bytes_) return true;
+    size_t unused = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&unused, &total));
+    if (std::cmp_greater(2 * bytes + kLargeGrowth, unused)) return false;
+    if (bytes - pool_bytes_ >= kLargeGrowth) allocator::emptyCache();
+    pool_bytes_ = bytes;
+    return true;
+  }
+
+  void begin_pool(c10::MempoolId_t pool) const {
+    allocator::beginAllocateToPool(
+        gpu_, pool,
+        [own = capture_stream_.stream()](cudaStream_t stream) { return stream == own; });
+  }
+
+  // PyTorch keeps cuBLAS's workspaces for each stream, and frees them when anyone asks. Those of a
+  // replay must outlast that, and also the release of the pool.
+  void allocate_workspaces() const {
+    const c10::cuda::CUDAStreamGuard guard(capture_stream_);
+    begin_pool(lasting_pool_);
+    const auto leave =
+        c10::make_scope_exit([&] { allocator::endAllocateToPool(gpu_, lasting_pool_); });
+    const at::Tensor x = at::zeros({16, 16}, at::device({at::kCUDA, gpu_}).dtype(at::kHalf));
+    at::addmm(x[0], x.mm(x), x);  // the bias takes it to cuBLASLt
+    capture_stream_.synchronize();
+  }
+
   // at::cuda::CUDAGraph would not do: after a broken capture, it leaves the allocator and the GPU's
   // generator believing that the capture goes on.
   OwnedGraph record(const Work& work) {
     const c10::cuda::CUDAStreamGuard guard(capture_stream_);
-    allocator::beginAllocateToPool(
-        gpu_, pool_,
-        [own = capture_stream_.stream()](cudaStream_t stream) { return stream == own; });
+    begin_pool(pool_);
+    ++pool_uses_;
     const auto leave_pool =
         c10::make_scope_exit([&] { allocator::endAllocateToPool(gpu_, pool_); });
     at::HostAllocator& pinned = *at::getHostAllocator(at::kCUDA);
-    pinned.begin_allocate_to_pool(
-        pool_, [own = capture_stream_.unwrap()](c10::Stream stream) { return stream == own; });
-    const auto leave_pinned = c10::make_scope_exit([&] { pinned.end_allocate_to_pool(pool_); });
+    pinned.begin_allocate_to_pool(lasting_pool_, [own = capture_stream_.unwrap()](
+                                                     c10::Stream stream) { return stream == own; });
+    const auto leave_pinned =
+        c10::make_scope_exit([&] { pinned.end_allocate_to_pool(lasting_pool_); });
 
     C10_CUDA_CHECK(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeThreadLocal));
     cudaGraph_t graph = nullptr;
@@ -216,11 +260,11 @@ class GpuDriver final : public Driver {
   }
 
   c10::DeviceIndex gpu_;
-  // It is used for nothing but captures. So the workspace that PyTorch gives cuBLAS for it comes
-  // from the pool, and its memory stays there even if someone clears PyTorch's workspaces.
-  CUDAStream capture_stream_;
-  // All captures share it, since nothing in it outlives a replay. It is never released.
-  c10::MempoolId_t pool_;
+  CUDAStream capture_stream_;      // it is used for nothing else
+  c10::MempoolId_t lasting_pool_;  // for workspaces and pinned memory
+  c10::MempoolId_t pool_;          // all captures share it, since nothing in it outlives a replay
+  int64_t pool_uses_ = 0;          // that PyTorch has counted
+  int64_t pool_bytes_ = 0;         // the most that one capture has asked for
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "runtime/counters.h"
+#include "runtime/library/library.h"
 #include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cuda {
@@ -40,6 +41,7 @@ struct Replays::Captured {
 
 struct Replays::Shelf {
   int64_t runs = 0;
+  int64_t generation = 0;  // the driver's, when its captures were made
   bool has_captured = false;
   WordsCache<Captured> captures{kCapturesPerShelf};
 };
@@ -97,6 +99,34 @@ Ints Replays::key_of(const Pass& pass) const {
   return key;
 }
 
+// A result that has a place in the plan may still be allocated first, and then be copied there.
+int64_t Replays::library_bytes(const Pass& pass) const {
+  const plan::Memory& memory = plan_.memory;
+  const auto owned_by_library = [&](const std::vector<plan::BufferId>& ids) {
+    int64_t bytes = 0;
+    for (const plan::BufferId id : ids) {
+      const plan::Buffer& buffer = memory.buffers[id];
+      if (buffer.home == plan::Buffer::Home::Library) bytes += buffer.bytes.evaluate(pass.sizes);
+    }
+    return bytes;
+  };
+  int64_t alive = 0;
+  int64_t peak = 0;
+  for (size_t step = piece_.first_step; step < piece_.end_step; ++step) {
+    if (const auto* call = std::get_if<plan::LibraryCall>(&plan_.steps[step])) {
+      int64_t made = 1;
+      for (const auto& [index, result] : call->results) {
+        if (library::find_entry(call->node.op)->planning.allocates_result) {
+          made += memory.buffers[result.placement.buffer].bytes.evaluate(pass.sizes);
+        }
+      }
+      peak = std::max(peak, alive + made);
+    }
+    alive += owned_by_library(memory.first_used[step]) - owned_by_library(memory.last_used[step]);
+  }
+  return peak;
+}
+
 // A buffer that a library call allocates counts as being at 0, and stays where the capture has it.
 void Replays::describe_launches(const Pass& pass) {
   description_.clear();
@@ -140,7 +170,8 @@ std::unique_ptr<Capture> Replays::try_capture(const Pass& pass) try {
         Pass held{configuration_.memory, sizes, addresses};
         held.is_capturing = true;
         configuration_.issue_steps(plan_, kernels_, piece_, held);
-      });
+      },
+      library_bytes(pass));
 } catch (const std::exception& error) {
   if (++failed_captures_ == kMostFailedCaptures) {
     may_capture_ = false;
@@ -153,6 +184,10 @@ std::unique_ptr<Capture> Replays::try_capture(const Pass& pass) try {
 // PyTorch's caching allocator repeats addresses, and a key that comes a second time is captured.
 void Replays::issue(std::shared_ptr<Shelf>& shelf, Pass& pass) {
   if (may_capture_ && !shelf) shelf = shelf_for(pass);
+  if (const int64_t generation = configuration_.driver->generation();
+      shelf && shelf->generation != generation) {
+    *shelf = {.generation = generation};
+  }
   Captured* captured = nullptr;
   if (may_capture_ && thread_replays && ++shelf->runs >= kRunsUntilHot) {
     describe_launches(pass);

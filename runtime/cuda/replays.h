@@ -32,6 +32,7 @@ class Replays {
 
   std::shared_ptr<Shelf> shelf_for(const Pass& pass);
   graph::Ints key_of(const Pass& pass) const;
+  int64_t library_bytes(const Pass& pass) const;
   void describe_launches(const Pass& pass);
   bool try_update(Captured& captured);
   std::unique_ptr<Capture> try_capture(const Pass& pass);

@@ -1,6 +1,8 @@
 // Attention and its gradient: which of ATen's fused kernels takes a node, and how it is called.
 
 #include <ATen/Context.h>
+#include <ATen/SDPBackend.h>
+#include <ATen/ops/_fused_sdp_choice.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention.h>
 #include <ATen/ops/_scaled_dot_product_cudnn_attention_backward.h>
 #include <ATen/ops/_scaled_dot_product_efficient_attention.h>
@@ -15,8 +17,11 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <map>
+#include <mutex>
 
 #include "runtime/graph/ops.h"
+#include "runtime/graph/size_queries.h"
 #include "runtime/library/family.h"
 #include "runtime/library_seed.h"
 
@@ -31,7 +36,7 @@ constexpr int64_t kMostCudnnFeatures = 128;
 
 // A kernel draws its dropout in its own way, so this depends only on what a forward and its
 // backward node share.
-const char* gpu_training_kernel(const Graph& graph, const Node& node, Hardware hardware) {
+const char* gpu_training_kernel(const Graph& graph, const Node& node) {
   const Shape& query = graph[node.inputs[0]].type.shape;
   const Shape& key = graph[node.inputs[1]].type.shape;
   if (node.type.dtype == DType::Float64 || query[3] % 8 != 0) return nullptr;
@@ -41,10 +46,6 @@ const char* gpu_training_kernel(const Graph& graph, const Node& node, Hardware h
   const bool is_plain = node.attribute<int64_t>("is_masked") == 0 &&
                         (node.attribute<int64_t>("is_causal") == 0 || query[2] == key[2]);
   if (is_plain && is_half(node.type.dtype) && query[3] <= kMostFlashFeatures) return "flash";
-  if (hardware.masks_by_cudnn && node.attribute<int64_t>("is_masked") != 0 &&
-      is_half(node.type.dtype) && query[3] <= kMostCudnnFeatures && query[2] > 1 && key[2] > 1) {
-    return "cudnn";
-  }
   return query[1] == key[1] ? "efficient" : nullptr;
 }
 
@@ -56,11 +57,46 @@ const char* choose_kernel(const Graph& graph, const Node& node, bool has_extras,
   if (node.op == Op::Attention && !has_extras && !drops) return "any";
   if (hardware.is_cpu) return drops ? nullptr : "cpu";
   if (hardware.is_gpu_before(80)) return nullptr;
-  const char* kernel = gpu_training_kernel(graph, node, hardware);
+  const char* kernel = gpu_training_kernel(graph, node);
   if (hardware.is_gpu()) return kernel;
   // The CPU's kernel has no dropout. As a stand-in it takes only what a GPU's would, so that the
   // plans are alike.
   return kernel != nullptr && !drops ? "cpu" : nullptr;
+}
+
+// cuDNN's kernels are the fastest on recent GPUs, but it takes tens of milliseconds to build one
+// for each shape. So a node may have them only if its sizes have not moved. With dropout, that
+// question is left to drops_by_cudnn().
+bool may_take_cudnn(const Graph& graph, const Node& node, std::string_view kernel,
+                    Hardware hardware) {
+  const Shape& query = graph[node.inputs[0]].type.shape;
+  const Shape& key = graph[node.inputs[1]].type.shape;
+  if (!hardware.is_gpu() || !is_half(node.type.dtype)) return false;
+  if (kernel != "any" && !(hardware.attends_by_cudnn && hardware.is_sm90_or_sm100() &&
+                           query[3] <= kMostCudnnFeatures && query[2] > 1 && key[2] > 1)) {
+    return false;
+  }
+  const auto is_steady = [](const Dim& size) { return steady(size).has_value(); };
+  return node.find("dropout") != nullptr ||
+         (std::ranges::all_of(query, is_steady) && std::ranges::all_of(key, is_steady));
+}
+
+bool is_cudnn_enabled() {
+  const at::Context& aten = at::globalContext();
+  return aten.userEnabledCuDNNSDP() && !aten.deterministicAlgorithms();
+}
+
+// A forward and its backward node must agree, though they may have other plans and settings. So
+// this goes by their shape alone: round lengths are few, and the first call's settings decide for
+// good.
+bool drops_by_cudnn(const at::Tensor& query, const at::Tensor& key) {
+  constexpr int64_t kRoundLength = 64;
+  if (query.size(2) % kRoundLength != 0 || key.size(2) % kRoundLength != 0) return false;
+  static std::mutex mutex;
+  static auto* decided = new std::map<std::pair<Ints, Ints>, bool>();
+  const std::lock_guard lock(mutex);
+  return decided->try_emplace({query.sizes().vec(), key.sizes().vec()}, is_cudnn_enabled())
+      .first->second;
 }
 
 Dim flops(const Graph& graph, const Node& node) {
@@ -107,16 +143,14 @@ class AttentionCall {
         rest_(operands.begin() + 3, operands.end()) {
     if (node.find("scale") != nullptr) scale_ = node.attribute<double>("scale");
     if (node.find("dropout") != nullptr) dropout_ = node.attribute<double>("dropout");
-    if (node.attribute<int64_t>("is_masked") == 0) return;
-    // Only the rows that differ are copied, if any must be.
-    at::Tensor rows =
-        rest_.front().expand({query_.size(0), query_.size(1), query_.size(2), key_.size(2)});
-    const at::DimVector sizes(rows.sizes());
-    for (const int64_t axis : {0, 1, 2}) {
-      if (rows.stride(axis) == 0) rows = rows.narrow(axis, 0, 1);
+    if (node.attribute<int64_t>("is_masked") != 0) take_mask();
+    const bool may_take_cudnn = node.attribute<int64_t>("may_take_cudnn") != 0;
+    if (kernel_ == "any") {
+      if (!may_take_cudnn && query_.is_cuda()) avoid_cudnn();
+    } else if (may_take_cudnn &&
+               (dropout_ == 0 ? is_cudnn_enabled() : drops_by_cudnn(query_, key_))) {
+      kernel_ = "cudnn";
     }
-    mask_ = with_aligned_rows(rows).expand(sizes);
-    rest_.erase(rest_.begin());
   }
 
   Tensors forward() const {
@@ -173,6 +207,8 @@ class AttentionCall {
       return {query, key, value};
     }
     if (kernel_ == "cudnn") {
+      at::globalContext().alertNotDeterministic(
+          "the gradient of attention with dropout, at a shape that has run without that setting,");
       // ATen finds the kernel that it built for an earlier call by the query's strides, and not by
       // those of these two.
       const auto as_query = [&](const at::Tensor& x) {
@@ -199,6 +235,35 @@ class AttentionCall {
   }
 
  private:
+  // Only the rows that differ are copied, if any must be.
+  void take_mask() {
+    at::Tensor rows =
+        rest_.front().expand({query_.size(0), query_.size(1), query_.size(2), key_.size(2)});
+    const at::DimVector sizes(rows.sizes());
+    for (const int64_t axis : {0, 1, 2}) {
+      if (rows.stride(axis) == 0) rows = rows.narrow(axis, 0, 1);
+    }
+    mask_ = with_aligned_rows(rows).expand(sizes);
+    rest_.erase(rest_.begin());
+  }
+
+  // Names another kernel, if PyTorch would take cuDNN's.
+  void avoid_cudnn() {
+    const int64_t repeats = query_.size(1) / key_.size(1);
+    const int64_t choice = at::_fused_sdp_choice(query_, key_, value_, mask_, 0, causal_, scale_,
+                                                 /*enable_gqa=*/repeats != 1);
+    if (choice != static_cast<int64_t>(at::SDPBackend::cudnn_attention) ||
+        scale_.value_or(1) <= 0 || std::max(query_.size(0), query_.size(1)) > kLongestGridAxis) {
+      return;
+    }
+    const bool is_plain = !mask_ && (!causal_ || query_.size(2) == key_.size(2));
+    kernel_ = is_plain ? "flash" : "efficient";
+    if (is_plain || repeats == 1) return;
+    for (at::Tensor* x : {&key_, &value_}) {
+      *x = x->unsqueeze(2).expand({-1, -1, repeats, -1, -1}).flatten(1, 2);
+    }
+  }
+
   std::string kernel_;
   bool causal_;
   std::optional<double> scale_;
@@ -223,8 +288,10 @@ Tensors run(Call& call) {
 Family attention(Hardware hardware) {
   const auto accept = [hardware](const Graph& graph, const Node& node, bool has_extras) {
     const char* kernel = choose_kernel(graph, node, has_extras, hardware);
-    return kernel != nullptr ? std::optional(Attributes{{"kernel", std::string(kernel)}})
-                             : std::nullopt;
+    if (kernel == nullptr) return std::optional<Attributes>();
+    return std::optional(
+        Attributes{{"kernel", std::string(kernel)},
+                   {"may_take_cudnn", int64_t{may_take_cudnn(graph, node, kernel, hardware)}}});
   };
   const auto entry = [&](Op op) {
     return Entry{{op, Layout::AsFirstOperand, /*allocates_result=*/true, flops, accept}, run};

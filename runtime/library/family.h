@@ -19,11 +19,13 @@ using Tensors = std::vector<at::Tensor>;
 struct Hardware {
   int capability = 0;  // such as 90; it is 0 where the CPU stands in for a GPU
   bool writes_results_directly = false;
-  bool masks_by_cudnn = false;
+  bool attends_by_cudnn = false;
   bool recurs_by_cudnn = false;
   bool is_cpu = false;  // for its own sake
 
   bool is_gpu() const { return capability != 0; }
+  // Hopper and the Blackwell of data centres, for which ATen has kernels of their own.
+  bool is_sm90_or_sm100() const { return capability / 10 == 9 || capability / 10 == 10; }
   bool is_gpu_before(int least) const { return is_gpu() && capability < least; }
 };
 

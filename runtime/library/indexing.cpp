@@ -36,7 +36,15 @@ Tensors top_k(Call& call) {
 }
 
 Tensors running_sum(Call& call) {
-  return {at::cumsum_out(call.result, call.operands[0], call.node.attribute<int64_t>("axis"))};
+  constexpr int64_t kLongRun = 1 << 14;
+  const at::Tensor& x = call.operands[0];
+  const int64_t axis = call.node.attribute<int64_t>("axis");
+  // Along any axis but the last, CUDA's kernel has one thread add each run in order, in float32.
+  if (x.is_cuda() && x.scalar_type() == at::kFloat && axis + 1 != x.dim() &&
+      x.size(axis) > kLongRun && x.size(axis) != x.numel()) {
+    return {at::cumsum(x.transpose(axis, -1), -1, at::kDouble).transpose(axis, -1)};
+  }
+  return {at::cumsum_out(call.result, x, axis)};
 }
 
 }  // namespace

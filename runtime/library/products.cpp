@@ -141,15 +141,21 @@ using Accepts = bool (*)(const Shape& a, const Shape& b);
 plan::LibraryOp taking(Op op, Accepts accepts) {
   return {.op = op,
           .allocates_result = true,
-          .flops = op == Op::GroupedMatMul ? grouped_flops : flops,
-          .accept =
-              [accepts](const Graph& graph, const Node& node, bool /*has_extras*/) {
-                const bool takes =
-                    accepts(graph[node.inputs[0]].type.shape, graph[node.inputs[1]].type.shape);
-                return takes ? std::optional(Attributes{}) : std::nullopt;
-              },
-          // Most of ATen's kernels for groups read their ends on the host.
-          .needs_host = op == Op::GroupedMatMul};
+          .flops = flops,
+          .accept = [accepts](const Graph& graph, const Node& node, bool /*has_extras*/) {
+            const bool takes =
+                accepts(graph[node.inputs[0]].type.shape, graph[node.inputs[1]].type.shape);
+            return takes ? std::optional(Attributes{}) : std::nullopt;
+          }};
+}
+
+// All but one of ATen's kernels for groups read their ends on the host.
+std::optional<Attributes> accept_groups(const Graph& graph, const Node& node, Hardware hardware) {
+  if (has_few_rows_per_group(graph[node.inputs[0]].type.shape, graph[node.inputs[1]].type.shape)) {
+    return std::nullopt;
+  }
+  if (hardware.is_sm90_or_sm100() && node.type.dtype == DType::BFloat16) return Attributes{};
+  return Attributes{{plan::kNeedsHost, int64_t{1}}};
 }
 
 }  // namespace
@@ -177,10 +183,14 @@ Family products(Hardware hardware) {
   family.push_back(
       {{.op = Op::Int4MatMul, .allocates_result = true, .flops = flops, .accept = accept_int4},
        int4_product});
-  family.push_back(
-      {taking(Op::GroupedMatMul,
-              [](const Shape& a, const Shape& b) { return !has_few_rows_per_group(a, b); }),
-       grouped_product});
+  const auto accept = [hardware](const Graph& graph, const Node& node, bool /*extras*/) {
+    return accept_groups(graph, node, hardware);
+  };
+  family.push_back({{.op = Op::GroupedMatMul,
+                     .allocates_result = true,
+                     .flops = grouped_flops,
+                     .accept = accept},
+                    grouped_product});
   return family;
 }
 

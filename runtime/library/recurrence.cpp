@@ -52,9 +52,11 @@ graph::Dim flops(const graph::Graph& graph, const graph::Node& node) {
 
 Tensors run(Call& call) {
   const RecurrentLayer layer = RecurrentLayer::of(call.node, call.operands);
-  // cuDNN takes the lengths of packed sequences on the host.
-  const bool by_cudnn =
-      call.node.find("cudnn") != nullptr && !layer.active && at::cudnn_is_acceptable(layer.input);
+  // cuDNN takes the lengths of packed sequences on the host, and needs a copy of the weights.
+  constexpr int64_t kFewestCudnnSteps = 16;
+  const bool by_cudnn = call.node.find("cudnn") != nullptr && !layer.active &&
+                        layer.input.size(0) >= kFewestCudnnSteps &&
+                        at::cudnn_is_acceptable(layer.input);
   if (call.node.op == Op::RecurrenceGrad) {
     const Tensor& grad = call.operands.back();
     return by_cudnn ? cudnn_gradients(layer, grad)

@@ -25,6 +25,12 @@ class BodyBuilder {
     const Position home = counting(body_.domain, true, !per_row);
     const Position to = destination(write, home);
     body_.stores.push_back({evaluate(write.value, home), write.to.buffer, to});
+    if (!write.indices || !write.indices->may_skip) return;
+    const int zero = add({.kind = Kind::Literal, .dtype = DType::Int64, .number = int64_t{0}});
+    body_.stores.back().condition = add({Kind::Compute,
+                                         DType::Bool,
+                                         Op::LessOrEqual,
+                                         {zero, evaluate(write.indices->value, home)}});
   }
 
   const std::optional<Split>& wanted_split() const { return split_; }
@@ -95,7 +101,7 @@ class BodyBuilder {
     if (write.part) return map({write.whole, strides, offset}, map(*write.part, at));
     const Shape& shape = graph_[write.value].type.shape;
     if (!write.indices) return map({shape, strides, offset}, at);
-    const auto [indices, axis] = *write.indices;
+    const auto [indices, axis, may_skip] = *write.indices;
     Shape others = strides;
     others[axis] = 0;
     Position to = map({shape, others, offset}, at);

@@ -36,6 +36,7 @@ struct Store {
   int statement;
   BufferId buffer;
   Position position;
+  std::optional<int> condition;  // a statement that must be true for the store to happen
 };
 
 // What a kernel computes at each point of its domain, as straight-line code.
@@ -62,6 +63,7 @@ struct Write {
   struct Indices {
     graph::ValueId value;
     int64_t axis;
+    bool may_skip;  // an element whose index is negative
   };
   // Or each element's position along one axis of the whole. Along the others it keeps its own.
   std::optional<Indices> indices;

@@ -13,6 +13,6 @@ struct Cost {
   graph::Dim library_flops;
 };
 
-Cost cost_of(const graph::Graph& graph, const std::vector<Task>& steps, const Target& target);
+Cost cost_of(const std::vector<Task>& steps);
 
 }  // namespace torch_ort::runtime::plan

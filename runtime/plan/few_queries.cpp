@@ -51,14 +51,56 @@ Value in_pieces(Value x, int64_t axis, Number filling) {
   return reshape(padded, shape);
 }
 
+constexpr std::string_view kOnePass = "one_pass";
+
+bool fits_one_pass(const AttentionOperands& operands) {
+  constexpr int64_t kMostFeatures = 32 * kFeaturesPerThread;
+  constexpr int64_t kMostKeysForFewBlocks = 4096;
+  constexpr int64_t kEnoughBlocks = 128;
+  const Value query = operands.query;
+  const auto features = steady(query.size(3));
+  return query.dtype() != DType::Float64 && features && *features % kFeaturesPerThread == 0 &&
+         *features <= kMostFeatures &&
+         (guess(query.numel()) / *features >= kEnoughBlocks ||
+          always_at_most(operands.key.size(2), kMostKeysForFewBlocks));
+}
+
+// What `x` repeats each head of, if it does.
+std::optional<Value> unrepeated_heads(Value x) {
+  if (x.node().op != Op::Reshape || x.input(0).node().op != Op::Expand) return std::nullopt;
+  const Value repeated = x.input(0);
+  if (repeated.rank() != 5) return std::nullopt;
+  const Shape shape{x.size(0), repeated.size(1), x.size(2), x.size(3)};
+  if (!always_equal(repeated.input(0).shape(), Shape{shape[0], shape[1], 1, shape[2], shape[3]}) ||
+      !always_equal(repeated.size(1) * repeated.size(2), x.size(1))) {
+    return std::nullopt;
+  }
+  return reshape(repeated.input(0), shape);
+}
+
+Value attend_in_one_pass(Node node, Values inputs) {
+  const auto key = unrepeated_heads(inputs[1]);
+  const auto value = unrepeated_heads(inputs[2]);
+  if (key && value && always_equal(key->shape(), value->shape())) {
+    inputs[1] = *key;
+    inputs[2] = *value;
+  }
+  node.attributes.emplace_back(kOnePass, int64_t{1});
+  return inputs[0].builder().copy(node, inputs);
+}
+
 }  // namespace
 
-std::optional<Value> attend_by_reductions(const Node& node, const Values& inputs,
-                                          const Target& target) {
+bool attends_in_one_pass(const Node& node) { return node.find(kOnePass) != nullptr; }
+
+std::optional<Value> attend_to_few(const Node& node, const Values& inputs, const Target& target) {
   if (node.find("dropout") != nullptr || !always_at_most(inputs[0].size(2), kMostQueries)) {
     return std::nullopt;
   }
   const AttentionOperands operands = operands_of(node, inputs);
+  if (target.generate_attention != nullptr && fits_one_pass(operands)) {
+    return attend_in_one_pass(node, inputs);
+  }
   const Value query = operands.query;
   // From here on, the axes are (batch, heads, queries, keys, features).
   const auto for_each_query = [&](Value x) {

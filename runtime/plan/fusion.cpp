@@ -115,8 +115,9 @@ class Fuser {
     const auto count = static_cast<int>(fusion_.groups.size());
     for (int other = count - 1; other >= std::max(earliest, count - kSiblingReach); --other) {
       const auto is_shared = [&](ValueId source) {
+        const Dim count = numel(graph_[source].type);  // to which a split may have added a little
         return states_[other].sources.contains(source) &&
-               always_at_most(group.domain.total(), numel(graph_[source].type));
+               always_at_most(group.domain.total(), count + count / 8);
       };
       const Group& candidate = fusion_.groups[other];
       if (!candidate.members.empty() && states_[other].is_kernel &&

@@ -29,7 +29,7 @@ Plan make_plan(const graph::Graph& given, const Donations& offered, const Target
   plan.donations = accept_donations(graph, placements, offered, tasks);
   plan.steps = batch_tasks(graph, placements, std::move(tasks));
   plan.memory = plan_memory(graph, placements, plan.steps, target);
-  plan.cost = cost_of(graph, plan.steps, target);
+  plan.cost = cost_of(plan.steps);
   return plan;
 }
 

@@ -66,7 +66,7 @@ Graph prepare(Graph graph, const Target& target) {
     if (!better) better = separate_bias(node, inputs);
     if (node.op == Op::Attention && target.reduces_thin_products &&
         !has_extras[id_of(node, graph)]) {
-      better = attend_by_reductions(node, inputs, target);
+      better = attend_to_few(node, inputs, target);
     }
     if (!better && target.pads_products) better = pad_product(g, node, inputs);
     if (!better && target.splits_reductions) better = split_reduction(g, node, inputs);

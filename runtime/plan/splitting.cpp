@@ -14,6 +14,7 @@ using namespace graph;
 // One block reduces each row, so a few long rows would leave most of a GPU idle.
 int64_t count_pieces(const Node& node, Value x) {
   constexpr int64_t kMostPieces = 512;
+  constexpr int64_t kFewRows = 16;
   const Ints& axes = node.attribute<Ints>("axes");
   const Dim rows = numel(node.type);
   const Dim length = product(permuted(x.shape(), axes));
@@ -22,8 +23,9 @@ int64_t count_pieces(const Node& node, Value x) {
   const int64_t most_rows = by_columns ? 1 << 16 : 1 << 14;
   const int64_t shortest_piece = by_columns ? 64 : 2048;
   int64_t fewest = by_columns ? 8 : 4;
-  // A long last axis is the case of softmax and its kin, which are better off in one kernel.
-  if (!by_columns && axes.size() == 1) fewest = 128;
+  // A long last axis is the case of softmax and its kin, which are better off in one kernel
+  // unless their rows are few.
+  if (!by_columns && axes.size() == 1) fewest = guess(rows) <= kFewRows ? 32 : 128;
   if (!reaches(length, fewest * shortest_piece) || (by_columns && !reaches(x.numel(), 1 << 18))) {
     return 1;
   }
@@ -44,6 +46,17 @@ int64_t largest_divisor(int64_t number, int64_t limit) {
   return divisor;
 }
 
+// An ArgMax or ArgMin over `axis`, which counts the pieces, and the next, which is within them.
+Value index_in_pieces(Op op, Value x, int64_t axis) {
+  const Op extreme = op == Op::ArgMax ? Op::ReduceMax : Op::ReduceMin;
+  const Value of_pieces = reduce(extreme, x, {axis + 1});
+  const Value length = x.builder().size(x.size(axis + 1));
+  const Value indices =
+      reduce(op, x, {axis + 1}) + coordinates(x.builder(), of_pieces.shape(), axis) * length;
+  const Value wins = (of_pieces == reduce(extreme, of_pieces, {axis})) | (of_pieces != of_pieces);
+  return reduce(Op::ReduceMin, where(wins, indices, highest(DType::Int64)), {axis});
+}
+
 }  // namespace
 
 Value lengthen(Value x, int64_t axis, const Dim& size, std::optional<Number> filling) {
@@ -57,9 +70,10 @@ Value lengthen(Value x, int64_t axis, const Dim& size, std::optional<Number> fil
 
 // The reduced axes are cut, from the outermost inward, into pieces that the first stage keeps.
 std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Values& inputs) {
-  if (kind_of(node.op) != OpKind::Reduction || node.op == Op::ArgMax || node.op == Op::ArgMin) {
-    return std::nullopt;
-  }
+  if (kind_of(node.op) != OpKind::Reduction) return std::nullopt;
+  const bool finds_index = node.op == Op::ArgMax || node.op == Op::ArgMin;
+  const Ints& axes = node.attribute<Ints>("axes");
+  if (finds_index && axes.size() != 1) return std::nullopt;
   Value x = inputs[0];
   int64_t pieces = count_pieces(node, x);
   if (pieces == 1) return std::nullopt;
@@ -80,15 +94,18 @@ std::optional<Value> split_reduction(Builder& /*g*/, const Node& node, const Val
     } else if (!reaches(size, pieces + 1)) {
       shape.insert(shape.end(), {size, 1});
       pieces /= guess(size);
-    } else if (const auto fixed = steady(size)) {
+    } else if (const auto fixed = steady(size);
+               fixed && 4 * largest_divisor(*fixed, pieces) > pieces) {
       const int64_t outer = largest_divisor(*fixed, std::exchange(pieces, 1));
       shape.insert(shape.end(), {outer, *fixed / outer});
     } else {
-      // A size that moves has no divisor to rely on.
+      // A size that moves has no divisor to rely on, and a prime has none at all.
       shape.insert(shape.end(), {pieces, max(divide_up(size, pieces), 2)});
       x = lengthen(x, axis, shape.back() * std::exchange(pieces, 1), neutral_element(node.op));
     }
   }
+  if (finds_index)
+    return reshape(index_in_pieces(node.op, reshape(x, shape), axes[0]), node.type.shape);
   return reshape(reduce(node.op, reduce(node.op, reshape(x, shape), first), second),
                  node.type.shape);
 }

@@ -37,8 +37,11 @@ struct LibraryOp {
   std::function<std::optional<graph::Attributes>(const graph::Graph&, const graph::Node&,
                                                  bool has_extras)>
       accept;
-  bool needs_host = false;  // to look at values, so that it cannot be replayed
 };
+
+// The attribute by which `accept` says that a call looks at values on the host, and so cannot be
+// replayed.
+inline constexpr std::string_view kNeedsHost = "needs_host";
 
 // What a target makes of a fused body, such as a kernel's source and parameters.
 class Routine {
@@ -57,9 +60,10 @@ struct Target {
   bool pads_products = false;          // padding.h
   bool splits_reductions = false;      // splitting.h
   bool reduces_thin_products = false;  // thin_products.h and few_queries.h
+  bool folds_norms = false;            // folded_norms.h
   bool fuses_epilogues = false;        // epilogues.h
   bool merges_products = false;        // freezing.h
-  bool spares_memory = false;          // the same
+  bool spares_memory = false;          // by packing only a graph's smaller weights; freezing.h
   // Those in which the target has products and convolutions of its own; own_products.h
   std::vector<graph::DType> own_types;
   // The elements from which a kernel takes longer than starting one more does.
@@ -67,6 +71,8 @@ struct Target {
   int64_t panel_width = 0;  // of frozen convolutions' weights, if they are packed; freezing.h
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
+  // A kernel for attention in one pass (few_queries.h). It is null if the target has none.
+  std::unique_ptr<Routine> (*generate_attention)(const LibraryCall& call) = nullptr;
   // The target's own routine for a call, or null to leave it to ATen.
   std::unique_ptr<Routine> (*adopt)(const LibraryCall& call) = nullptr;
 

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "runtime/plan/few_queries.h"
+#include "runtime/plan/small_assemblies.h"
+
 namespace torch_ort::runtime::plan {
 namespace {
 
@@ -29,6 +32,24 @@ Dim bytes_moved(const Body& body) {
   return bytes;
 }
 
+// An axis that is broadcast is read once.
+Dim bytes_in(const TensorView& view) {
+  Dim bytes = info(view.type.dtype).bytes;
+  for (size_t axis = 0; axis < view.type.shape.size(); ++axis) {
+    if (view.placement.strides[axis] != 0) bytes *= view.type.shape[axis];
+  }
+  return bytes;
+}
+
+Dim bytes_of(const LibraryCall& call) {
+  // A scatter in place reads its indices and updates, and writes as much as the updates.
+  if (call.is_in_place) return bytes_in(call.operands[1]) + nbytes(call.operands[2].type) * 2;
+  Dim bytes = 0;
+  for (const TensorView& operand : call.operands) bytes += bytes_in(operand);
+  for (const auto& [index, result] : call.results) bytes += bytes_in(result);
+  return bytes;
+}
+
 Part part_of(const Body& body, std::unique_ptr<Routine> routine) {
   Part part{std::move(routine), bytes_moved(body)};
   for (const Store& store : body.stores) part.writes.push_back(store.buffer);
@@ -41,6 +62,16 @@ Part part_of(const Body& body, std::unique_ptr<Routine> routine) {
         part.crossing.emplace(load.buffer, store.buffer);
       }
     }
+  }
+  return part;
+}
+
+Part part_of(const LibraryCall& call, std::unique_ptr<Routine> routine) {
+  const BufferId result = call.results.at(0).placement.buffer;
+  Part part{std::move(routine), bytes_of(call), {}, {result}};
+  for (const TensorView& operand : call.operands) {
+    part.reads.push_back(operand.placement.buffer);
+    part.crossing.emplace(operand.placement.buffer, result);
   }
   return part;
 }
@@ -78,7 +109,9 @@ class TaskMaker {
     }
     for (Task& task : tasks_) {
       auto* call = std::get_if<LibraryCall>(&task);
-      if (call != nullptr && target_.adopt != nullptr) call->routine = target_.adopt(*call);
+      if (call == nullptr) continue;
+      call->bytes = bytes_of(*call);
+      if (target_.adopt != nullptr) call->routine = target_.adopt(*call);
     }
     return std::move(tasks_);
   }
@@ -119,7 +152,8 @@ class TaskMaker {
     const Node& node = graph_[id];
     if (!is_in_place(id)) tasks_.emplace_back(alone(copy({node.inputs[0], placements_[id]})));
     if (node.op == Op::Put) {
-      const Write::Indices indices{node.inputs[1], node.attribute<int64_t>("axis")};
+      const Write::Indices indices{node.inputs[1], node.attribute<int64_t>("axis"),
+                                   node.find(kMaySkip) != nullptr};
       tasks_.emplace_back(
           alone(copy({node.inputs[2], placements_[id], {}, node.type.shape, indices})));
       return;
@@ -139,8 +173,14 @@ class TaskMaker {
     const Node& node = graph_[id];
     LibraryCall call{node, {}, {{0, view(id)}}, is_in_place(id)};
     const LibraryOp* entry = target_.find(node.op);
-    call.reads_on_host = entry != nullptr && entry->needs_host;
+    ensure(entry != nullptr, "an op is neither generated nor in the target's library");
+    if (entry->flops != nullptr) call.flops = entry->flops(graph_, node);
+    call.reads_on_host = node.find(kNeedsHost) != nullptr;
     for (const ValueId input : node.inputs) call.operands.push_back(view(input));
+    if (attends_in_one_pass(node)) {
+      tasks_.emplace_back(alone(part_of(call, target_.generate_attention(call))));
+      return;
+    }
     if (node.op == Op::Attention && node.find("dropout") != nullptr) {
       call.draw = {scalar_index(node.inputs.end()[-2]), scalar_index(node.inputs.back())};
     }

@@ -30,6 +30,8 @@ struct LibraryCall {
   std::map<size_t, TensorView> results;  // by index: the first, and the extra ones that are needed
   bool is_in_place = false;              // its first result is in the memory of its first operand
   bool reads_on_host = false;
+  graph::Dim bytes;  // of its operands and results
+  graph::Dim flops;
   // Which scalars are the seed and the offset of its dropout. The host hands them to ATen.
   std::optional<std::pair<size_t, size_t>> draw;
   std::unique_ptr<Routine> routine;  // if the target has adopted it; that allocates no result

@@ -3,6 +3,7 @@
 #include "runtime/graph/ops.h"
 #include "runtime/graph/size_queries.h"
 #include "runtime/plan/anchors.h"
+#include "runtime/plan/folded_norms.h"
 #include "runtime/plan/splitting.h"
 #include "runtime/plan/views.h"
 
@@ -40,13 +41,14 @@ Shape likely_strides(Value x) {
 
 // The axes of the products follow the memory of `wide`, which tells how to split their sum.
 Value sum_products(Value thin, Value wide, const Target& target) {
-  const Value rows = widen(computed_once(thin));
   const Shape strides = likely_strides(wide);
   const bool by_rows = wide.size(-1) == 1 || guess(strides.end()[-2]) < guess(strides.back());
   const int64_t last = wide.rank() - 1;
   const Value other = widen(by_rows ? swap_axes(wide, last - 1, last) : wide);
-  const Value products =
-      unsqueeze(rows, by_rows ? rows.rank() - 1 : rows.rank()) * unsqueeze(other, last - 1);
+  std::optional<Value> rows;
+  if (target.folds_norms && by_rows) rows = fold_norm(thin, other);
+  if (!rows) rows = unsqueeze(widen(computed_once(thin)), by_rows ? thin.rank() - 1 : thin.rank());
+  const Value products = *rows * unsqueeze(other, last - 1);
   Value total = sum(products, {products.rank() - (by_rows ? 1 : 2)});
   if (target.splits_reductions && total.id() != products.id()) {
     total = split_reduction(total.builder(), total.node(), {products}).value_or(total);

@@ -165,3 +165,102 @@ def test_compiled_graphs_share_scratch_memory_across_streams():
             results[size] = compiled(torch.ones(size, size, device="cuda"))
     torch.cuda.synchronize()
     assert {size: x.item() for size, x in results.items()} == {size: size**2 for size in results}
+
+
+def test_emptying_the_cache_drops_captures(fused_device):
+    weight = torch.eye(9).to(fused_device)
+
+    def replays_in(steps):
+        torch_ort.reset_stats()
+        for _ in range(steps):
+            total = ((weight * 2 @ weight).relu() @ weight).sum().item()
+            assert total == 18
+        return count("graphs_replayed")
+
+    assert replays_in(8) > 0
+    torch.ort.empty_cache()
+    assert replays_in(2) == 0
+    assert replays_in(8) > 0 and count("graphs_specialized") > 0
+
+
+CONVOLUTIONS = """
+    import torch, torch.nn.functional as F, torch_ort.eager
+    x, weight = torch.randn(64, 64, 128, 128).to("ort"), torch.randn(64, 64, 1, 1).to("ort")
+    def steps(count):
+        torch_ort.reset_stats()
+        for _ in range(count):
+            F.conv2d(F.conv2d(x, weight).relu(), weight).amax().item()
+        return torch_ort.stats()["graphs_replayed"] > 0, torch.cuda.memory_reserved() / x.nbytes
+"""
+
+
+@pytest.mark.gpu
+def test_the_capture_pool_is_not_a_second_copy_and_goes_back():
+    printed = run_python(f"""{CONVOLUTIONS}
+    (_, before), (is_replayed, after) = steps(3), steps(12)
+    torch.ort.empty_cache()
+    print(is_replayed, after < before + 0.5, torch.cuda.memory_reserved() < 1.5 * x.nbytes)
+    """)
+    assert printed.split() == ["True"] * 3
+
+
+@pytest.mark.gpu
+def test_an_upload_from_pinned_memory_does_not_wait():
+    warm = torch.ones(1 << 20).pin_memory().to("ort", non_blocking=True)
+    torch.ort.synchronize()
+    sources, busy = [torch.ones(1 << 20).pin_memory() for _ in range(2)], torch.cuda.Event()
+    del warm
+    torch.cuda._sleep(2_000_000_000)
+    busy.record()
+    moved = sources.pop().to("ort", non_blocking=True)
+    assert not busy.query()
+    reused = [torch.zeros(1 << 20).pin_memory() for _ in range(4)]
+    assert (moved.sum().item(), sum(reused).sum()) == (1 << 20, 0)
+
+
+@pytest.mark.gpu
+def test_inference_avoids_cudnn_once_its_lengths_move():
+    def kernels_at(length):
+        query, key = (torch.randn(2, heads, length, 40).half() for heads in (4, 2))
+        mask = torch.rand(length, length) < 0.8
+        mask[:, 0] = True
+        with torch.profiler.profile() as profile:
+            moved = [x.to("ort") for x in (query, key, key, mask)]
+            actual = F.scaled_dot_product_attention(*moved, enable_gqa=True).cpu()
+        wide = (x.float() for x in (query, key, key))
+        expected = F.scaled_dot_product_attention(*wide, mask, enable_gqa=True)
+        assert_close(actual.float(), expected, atol=4e-3, rtol=0)
+        return " ".join(event.name for event in profile.events())
+
+    assert not any("cudnn" in names for names in [*map(kernels_at, range(20, 26))][1:])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize("length", [64, 50])
+def test_the_gradient_of_attention_drops_what_its_forward_pass_did(length, masked):
+    """With the identity as its values, the output is the weights that were kept."""
+    query = torch.randn(2, 2, length, 64).to("ort", torch.bfloat16)
+    mask = torch.rand(2, 1, 1, length).lt(0.9).to("ort") if masked else None
+    for _ in range(8):
+        value = torch.eye(length, 64).repeat(2, 2, 1, 1).to(query).requires_grad_()
+        kept = F.scaled_dot_product_attention(query / 8, query.cos(), value, mask, dropout_p=0.5)
+        torch.ort.synchronize()
+        [transposed] = torch.autograd.grad(kept, value, value.detach())
+        kept, transposed = kept[..., :length].cpu(), transposed[..., :length].cpu()
+        assert 0.3 < kept.ne(0).float().mean() < 0.6
+        assert kept.ne(0).equal(transposed.mT.ne(0))
+
+
+@pytest.mark.gpu
+def test_a_grouped_product_in_bfloat16_is_inside_a_replay():
+    weights = torch.randint(3, (3, 16, 8)).bfloat16()
+    moved = weights.to("ort")
+    for turn in range(12):
+        torch_ort.reset_stats()
+        x, ends = torch.randint(3, (32, 16)).bfloat16(), torch.tensor([turn, 2 * turn, 32]).int()
+        actual = torch._grouped_mm(x.to("ort") * 2, moved, ends.to("ort")).relu().cpu()
+        assert_close(actual, torch._grouped_mm(x * 2, weights, ends))
+        del actual
+    is_on_the_gpu = torch.cuda.get_device_capability()[0] in (9, 10)
+    assert count("graphs_replayed") == is_on_the_gpu

@@ -54,7 +54,9 @@ def test_thin_products_of_any_layout(fused_device, left, right):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize(("queries", "keys", "launches"), [(1, 37, 2), (4, 64, 2), (1, 700, 3)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "launches"), [(1, 37, 1), (4, 64, 1), (1, 700, 1), (1, 4200, 3)]
+)
 def test_attention_for_few_queries_reads_shared_heads_in_place(
     fused_device, dtype, queries, keys, launches
 ):
@@ -66,7 +68,7 @@ def test_attention_for_few_queries_reads_shared_heads_in_place(
 
     query = torch.randn(2, HEADS, queries, 32, dtype=dtype)
     key, value = torch.randn(2, 2, SHARED_HEADS, keys, 32, dtype=dtype)
-    mask = torch.rand(2, 1, queries, keys) < 0.7
+    mask = torch.rand(2, 1, queries, keys).lt(0.7).to(dtype).log()
     assert_as_exact_as_cpu(fused_device, attend, query, key, value, mask)
     assert (count("kernel_launches"), count("library_calls")) == (launches, 0)
 
@@ -116,7 +118,8 @@ def cost_of_a_token(decoder):
     torch_ort.reset_stats()
     decoder.feed()
     assert count("fallbacks") == {}
-    return steps(), count("kernel_bytes") + count("library_bytes")
+    # Each cut of a trace may part a product from its neighbour.
+    return steps() - count("graphs_run"), count("kernel_bytes") + count("library_bytes")
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["device", "compiled"])
@@ -127,7 +130,7 @@ def test_a_llama_layer_keeps_to_its_budget(fused_device, static, compiled):
     launches, moved = ((b - a) / 4 for a, b in zip(few, many, strict=True))
     weights = sum(x.nbytes for x in models[0].model.layers[0].parameters())
     cache = 2 * 2 * (48 if static else 13) * SHARED_HEADS * WIDTH // HEADS
-    assert launches <= 10
+    assert launches <= 6
     assert moved <= 1.1 * (weights + cache) + (0 if static else 2 * cache)
 
 

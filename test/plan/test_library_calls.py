@@ -59,19 +59,22 @@ def test_epilogues_in_the_library(fused_device, dtype):
 @pytest.mark.gpu
 def test_recurrences_on_cudnn(kind):
     printed = run_python(f"""
-        import copy, torch, torch_ort.eager
-        torch_ort.set_device(0, "cuda", {{"recurrences": "cudnn"}})
+        import copy, torch
         torch.backends.cudnn.allow_tf32 = False
+        torch.manual_seed(0)
         plain = torch.nn.{kind}(8, 16, 2, bidirectional=True)
-        x = torch.randn(7, 3, 8)
-        def results(model, x):
-            outputs = torch.utils._pytree.tree_leaves(model(x.requires_grad_()))
+        x = torch.randn(17, 3, 8)
+        def results(to):
+            model, inputs = copy.deepcopy(plain).to(to), x.to(to, copy=True).requires_grad_()
+            outputs = torch.utils._pytree.tree_leaves(model(inputs))
             sum(each.sin().sum() for each in outputs).backward()
-            gradients = [each.grad for each in (x, *model.parameters())]
+            gradients = [each.grad for each in (inputs, *model.parameters())]
             return [each.detach().cpu() for each in outputs + gradients]
+        expected = results("cuda")
+        import torch_ort.eager
         with torch.profiler.profile() as profile:
-            actual = results(copy.deepcopy(plain).to("ort"), x.to("ort"))
-        torch.testing.assert_close(actual, results(plain, x), rtol=1e-4, atol=1e-5)
+            actual = results("ort")
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5)
         print(sum(event.name == "aten::_cudnn_rnn_backward" for event in profile.events()))
     """)
     assert printed.split() == ["4"]

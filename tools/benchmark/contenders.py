@@ -39,8 +39,8 @@ OTHER_SIDES = {
     "weights=plain": ("bert_infer", "resnet_infer"),
     "epilogues=library": ("resnet_infer",),
     "results=direct": ("resnet_train",),
-    "masked_attention=cudnn": ("bert_padded_train",),
-    "recurrences=cudnn": ("lstm_train",),
+    "attention=aten": ("bert_padded_train", "gpt2_train", "bert_train"),
+    "recurrences=loop": ("lstm_train",),
 }
 
 

@@ -17,9 +17,6 @@ COSTS = {
     "launches_updated": (2e-6, "launch that is updated"),
     "kernels_compiled": (0.12, "new kernel"),
 }
-# From NVIDIA's data sheet for the H100 SXM, for dense products in bfloat16.
-BYTES_PER_SECOND = 3.35e12
-FLOPS_PER_SECOND = 989e12
 
 HEAD = (
     *(
@@ -44,8 +41,7 @@ def moved_bytes(laps: Laps) -> float:
 
 
 def floor_seconds(laps: Laps) -> float:
-    flops = laps.counters["library_flops"]
-    return max(moved_bytes(laps) / BYTES_PER_SECOND, flops / FLOPS_PER_SECOND)
+    return (laps.counters["kernel_nanoseconds"] + laps.counters["library_nanoseconds"]) / 1e9
 
 
 def cells(record: Record) -> list[str]:
@@ -75,6 +71,6 @@ def estimates(results: Iterable[Row]) -> str:
     return (
         f"An estimate for one step on an H100. Nothing was launched.\n\n{markdown(HEAD, rows)}\n\n"
         f"Host time is the measured processor time of all threads, plus {costs}. The floor is the "
-        f"longer of the plans' bytes at {BYTES_PER_SECOND / 1e12:g} TB/s and their FLOPs at "
-        f"{FLOPS_PER_SECOND / 1e12:g} TFLOP/s. A step takes at least the longer of host and floor."
+        "sum over the kernels and library calls, each at the longer of its bytes and its FLOPs by "
+        "the data sheet. A step takes at least the longer of host and floor."
     )

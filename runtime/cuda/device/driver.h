@@ -38,8 +38,8 @@ class Capture {
                       std::span<const int64_t> changes) = 0;
 };
 
-// All that differs between a GPU and its emulation on the host. One thread at a time loads and
-// captures, and any may call the rest.
+// All that differs between a GPU and its emulation on the host. One thread at a time loads,
+// captures and empties the cache, and any may call the rest.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -47,13 +47,26 @@ class Driver {
   virtual std::string architecture() const = 0;
   virtual std::shared_ptr<const Kernel> load(const std::filesystem::path& binary) = 0;
   // Records the work without doing it. Returns null if this is no time for a capture. If the
-  // capture fails it throws, and leaves the device as it was.
-  virtual std::unique_ptr<Capture> capture(Work work) = 0;
+  // capture fails it throws, and leaves the device as it was. `library_bytes` is about the most
+  // that its library calls hold at once, which then stays reserved for replays. It is 0 only if
+  // there are no such calls.
+  virtual std::unique_ptr<Capture> capture(Work work, int64_t library_bytes) = 0;
 
   virtual void check_not_capturing() const {}
   virtual void synchronize() {}
-  // Returns the blocks that PyTorch's allocator has cached.
-  virtual void empty_cache() {}
+
+  // Returns the memory of all captures, and the blocks that PyTorch's allocator has cached.
+  void empty_cache() {
+    ++generation_;
+    release_memory();
+  }
+  // A capture from an earlier generation has lost its memory, and must not be replayed.
+  int64_t generation() const { return generation_; }
+
+ private:
+  virtual void release_memory() {}
+
+  int64_t generation_ = 0;
 };
 
 // What the emulation is to refuse, as a GPU does when something disturbs it.

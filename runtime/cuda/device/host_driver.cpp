@@ -131,7 +131,7 @@ class HostDriver final : public Driver {
     return std::make_shared<HostKernel>(binary);
   }
 
-  std::unique_ptr<Capture> capture(Work work) override {
+  std::unique_ptr<Capture> capture(Work work, int64_t /*library_bytes*/) override {
     if (failures_.captures) throw std::runtime_error("the option 'captures' is 'fail'");
     return std::make_unique<HostCapture>(std::move(work), failures_.updates);
   }

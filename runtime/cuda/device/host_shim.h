@@ -29,6 +29,7 @@ static HostThread* current;
 #define UNROLL
 #define ROLLED
 #define UNROLL_COLUMNS
+#define UNROLL_FOUR
 #define threadIdx (current->thread)
 #define blockIdx (current->block)
 #define blockDim (current->block_size)
@@ -49,6 +50,7 @@ static HostThread* current;
 // clang-format off
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(sin) UNARY(cos) UNARY(tanh) UNARY(erf)
 UNARY(atan) UNARY(floor) UNARY(ceil) UNARY(rint) BINARY(fmod) BINARY(pow)
+extern "C" float fmaf(float, float, float);
 
 static float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 // clang-format on

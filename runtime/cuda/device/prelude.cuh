@@ -5,6 +5,7 @@
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 #define UNROLL_COLUMNS _Pragma("unroll kUnrolled")
+#define UNROLL_FOUR _Pragma("unroll 4")
 #define KERNEL(name, Parameters)                         \
   extern "C" __global__ void __launch_bounds__(kThreads) \
       name(const __grid_constant__ Parameters p) {       \
@@ -70,20 +71,33 @@ struct Half {
   unsigned short bits;
 };
 
+// The nearest bfloat16, as a float. The conversion of a pair puts its first number in the upper
+// half, and has four times the throughput of the conversion of one.
+DEVICE float round_to_bfloat16(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  unsigned bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(value), "f"(0.0f));
+  return __uint_as_float(bits);
+#else
+  const unsigned bits = __float_as_uint(value);
+  if (value != value) return not_a_number();
+  return __uint_as_float((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);
+#endif
+}
+
 struct BFloat16 {
   BFloat16() = default;
-  DEVICE explicit BFloat16(float value) {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
-    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-#else
-    const unsigned wide = __float_as_uint(value);
-    bits = value != value ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-#endif
-  }
+  DEVICE explicit BFloat16(float value) : bits(__float_as_uint(round_to_bfloat16(value)) >> 16) {}
   DEVICE operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 
   unsigned short bits;
 };
+
+// A byte becomes the low bits of 2^23, since the instruction that converts integers is slow.
+DEVICE float byte_to_float(u8 value) { return __uint_as_float(0x4b000000 | value) - 8388608.0f; }
+DEVICE float byte_to_float(i8 value) {
+  return __uint_as_float(0x4b000080 ^ u8(value)) - 8388736.0f;
+}
 
 // What is too large becomes infinite, or NaN in the type that has no infinity.
 template <int kMantissa, bool kHasInfinity>
@@ -254,6 +268,26 @@ struct Lanewise {
   }
 };
 
+// Several accumulators of a row, which then share their barriers.
+template <class T, int kCount>
+struct Several {
+  T parts[kCount];
+};
+
+template <class Op>
+struct Partwise {
+  template <class T, int kCount>
+  static DEVICE Several<T, kCount> combine(Several<T, kCount> a, const Several<T, kCount>& b) {
+    UNROLL for (int i = 0; i < kCount; ++i) a.parts[i] = Op::combine(a.parts[i], b.parts[i]);
+    return a;
+  }
+};
+
+template <class T, class... Rest>
+DEVICE Several<T, 1 + sizeof...(Rest)> several(T first, Rest... rest) {
+  return {{first, rest...}};
+}
+
 template <class T>
 DEVICE T exchange(T value, int distance) {
   unsigned words[(sizeof(T) + 3) / 4] = {};
@@ -263,26 +297,27 @@ DEVICE T exchange(T value, int distance) {
   return value;
 }
 
-// Each thread of a team gets the combination of the `count` slots from `first`, `stride` apart.
+// Among `count` neighbouring threads of a warp, which is a power of two.
 template <class Op, class T>
-DEVICE T combine_in_shared_memory(T value, int first, int count, int stride) {
-  T* slots = static_cast<T*>(shared_memory());
-  slots[threadIdx.y * blockDim.x + threadIdx.x] = value;
-  __syncthreads();
-  value = slots[first];
-  ROLLED for (int i = 1; i < count; ++i) value = Op::combine(value, slots[first + i * stride]);
-  __syncthreads();
+DEVICE T combine_in_warp(T value, unsigned count) {
+  UNROLL for (unsigned distance = 16; distance > 0; distance /= 2) {
+    if (distance < count) value = Op::combine(value, exchange(value, distance));
+  }
   return value;
 }
 
 // Both axes of a block are powers of two, and it is made of whole warps.
 template <class Op, class T>
 DEVICE T combine_along_x(T value) {
-  for (int distance = (blockDim.x < 32 ? blockDim.x : 32) / 2; distance > 0; distance /= 2) {
-    value = Op::combine(value, exchange(value, distance));
-  }
+  value = combine_in_warp<Op>(value, blockDim.x);
   if (blockDim.x <= 32) return value;
-  return combine_in_shared_memory<Op>(value, threadIdx.y * blockDim.x, blockDim.x / 32, 32);
+  const unsigned warps = blockDim.x / 32;
+  T* slots = static_cast<T*>(shared_memory()) + threadIdx.y * warps;
+  if (threadIdx.x % 32 == 0) slots[threadIdx.x / 32] = value;
+  __syncthreads();
+  value = slots[threadIdx.x & (warps - 1)];
+  __syncthreads();
+  return combine_in_warp<Op>(value, warps);
 }
 
 template <class Op, class T>
@@ -292,7 +327,16 @@ DEVICE T combine_along_y(T value) {
     value = Op::combine(value, exchange(value, distance));
   }
   const int stride = blockDim.x < 32 ? 32 : blockDim.x;
-  return combine_in_shared_memory<Op>(value, threadIdx.x, blockDim.x * blockDim.y / stride, stride);
+  const int count = blockDim.x * blockDim.y / stride;
+  T* slots = static_cast<T*>(shared_memory());
+  slots[threadIdx.y * blockDim.x + threadIdx.x] = value;
+  __syncthreads();
+  value = slots[threadIdx.x];
+  UNROLL_FOUR for (int i = 1; i < count; ++i) {
+    value = Op::combine(value, slots[threadIdx.x + i * stride]);
+  }
+  __syncthreads();
+  return value;
 }
 
 // Several parts in one launch. The entries past the last part start at a block that no grid has.

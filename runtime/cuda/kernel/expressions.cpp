@@ -18,7 +18,6 @@ using graph::Op;
 // assume that signed ones never do.
 std::string_view pattern_of(Op op, bool is_floating) {
   switch (op) {
-    case Op::Cast: return "{0}";
     case Op::Abs: return is_floating ? "fabs{f}({0})" : "{0} < 0 ? -u64({0}) : {0}";
     case Op::Neg: return is_floating ? "-{0}" : "-u64({0})";
     case Op::Exp: return "exp{f}({0})";
@@ -73,6 +72,7 @@ std::string_view register_type(DType dtype) {
 }
 
 std::string converted(std::string_view expression, DType dtype) {
+  if (dtype == DType::BFloat16) return fmt::format("round_to_bfloat16(float({}))", expression);
   if (is_narrow_float(dtype))
     return fmt::format("float({}(float({})))", memory_type(dtype), expression);
   return fmt::format("{}({})", memory_type(dtype), expression);
@@ -95,6 +95,12 @@ std::string expression(Op op, DType dtype, const std::vector<std::string>& opera
   for (const std::string& operand : operands) arguments.push_back(operand);
   arguments.push_back(fmt::arg("f", dtype == DType::Float64 ? "" : "f"));
   return converted(fmt::vformat(pattern_of(op, is_floating(dtype)), arguments), dtype);
+}
+
+std::string cast_expression(DType from, DType to, const std::string& operand) {
+  const bool is_byte = from == DType::Int8 || from == DType::UInt8;
+  const bool is_exact = to == DType::Float32 || is_half(to);
+  return is_byte && is_exact ? fmt::format("byte_to_float({})", operand) : converted(operand, to);
 }
 
 graph::Number neutral_element(Op op, DType dtype) {

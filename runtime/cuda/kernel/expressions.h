@@ -17,8 +17,9 @@ std::string_view register_type(graph::DType dtype);
 
 std::string converted(std::string_view expression, graph::DType dtype);
 std::string literal(graph::Number number, graph::DType dtype);
-// An elementwise op whose result has this dtype.
+// An elementwise op other than a cast, whose result has this dtype.
 std::string expression(graph::Op op, graph::DType dtype, const std::vector<std::string>& operands);
+std::string cast_expression(graph::DType from, graph::DType to, const std::string& operand);
 // The value that a reduction of this dtype starts from.
 graph::Number neutral_element(graph::Op op, graph::DType dtype);
 

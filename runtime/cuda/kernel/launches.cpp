@@ -6,6 +6,8 @@
 #include <limits>
 #include <unordered_map>
 
+#include "runtime/cuda/kernel/attention.h"
+#include "runtime/cuda/kernel/source.h"
 #include "runtime/graph/size_queries.h"
 
 namespace torch_ort::runtime::cuda {
@@ -46,6 +48,10 @@ struct KernelRoutine final : plan::Routine {
 
 std::unique_ptr<plan::Routine> generate(const plan::Body& body, plan::BufferId status) {
   return std::make_unique<KernelRoutine>(print_kernel(body, status));
+}
+
+std::unique_ptr<plan::Routine> generate_attention(const plan::LibraryCall& call) {
+  return std::make_unique<KernelRoutine>(print_attention(call));
 }
 
 // Each kind of part has its source in a namespace, and each part has its own range of blocks.
@@ -115,8 +121,10 @@ plan::Target gpu_target(std::vector<plan::LibraryOp> library) {
           .pads_products = true,
           .splits_reductions = true,
           .reduces_thin_products = true,
+          .folds_norms = true,
           .merges_products = true,
-          .generate = generate};
+          .generate = generate,
+          .generate_attention = generate_attention};
 }
 
 KernelPlan::KernelPlan(plan::Plan planned) : plan::Plan(std::move(planned)) {

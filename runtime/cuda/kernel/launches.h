@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda/kernel/source.h"
+#include "runtime/cuda/kernel/code.h"
 #include "runtime/plan/plan.h"
 
 namespace torch_ort::runtime::cuda {

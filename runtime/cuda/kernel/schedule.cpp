@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "runtime/graph/size_queries.h"
 #include "runtime/plan/accesses.h"
@@ -18,17 +19,56 @@ constexpr int64_t kEnoughBlocks = 512;
 constexpr int64_t kWarpThreads = 32;
 constexpr int64_t kVectorBytes = 16;
 constexpr int64_t kMaxLanes = 8;
+// With fewer vectors than this, a GPU has a thread for each, and latency is all that counts.
+constexpr int64_t kManyVectors = 1 << 17;
+// A kernel of fewer elements gains less from a special schedule than compiling that costs.
+constexpr int64_t kManyElements = 1 << 16;
 
-int64_t choose_lanes(const Body& body, const std::vector<MemoryAccess>& accesses, size_t inner) {
+int64_t widest_lanes(const std::vector<MemoryAccess>& accesses, size_t inner) {
   int64_t lanes = 1;
   for (const auto& [position, item_bytes, varies] : accesses) {
     if (position->steps[inner] == 1) lanes = std::max(lanes, kVectorBytes / item_bytes);
   }
-  // Each choice is another kernel to compile, so there are few.
-  for (const int64_t candidate : {std::min(lanes, kMaxLanes), std::min<int64_t>(lanes, 4)}) {
-    if (always_divides(candidate, body.domain.axes[inner].size)) return candidate;
+  return std::min(lanes, kMaxLanes);
+}
+
+// Sets `lanes` and `ragged`. Each choice is another kernel to compile, so there are few.
+void choose_lanes(const Domain& domain, const std::vector<MemoryAccess>& accesses,
+                  const MemoryAccess& leader, size_t inner, Schedule& schedule) {
+  constexpr int64_t kShortestRaggedRow = 256;
+  const Dim& length = domain.axes[inner].size;
+  const int64_t widest = widest_lanes(accesses, inner);
+  const bool by_rows = schedule.family == Schedule::Family::Rows;
+  const auto is_large = [&] { return reaches(domain.total(), kManyElements); };
+  const bool is_contiguous = leader.position->steps[inner] == 1;
+  if (by_rows && is_contiguous && leader.item_bytes == 1 && is_large() &&
+      always_divides(kVectorBytes, length)) {
+    schedule.lanes = kVectorBytes;
+  } else if (always_divides(widest, length)) {
+    schedule.lanes = widest;
+  } else if (always_divides(std::min<int64_t>(widest, 4), length)) {
+    schedule.lanes = std::min<int64_t>(widest, 4);
+  } else if ((by_rows ? schedule.reduced.size() == 1 : schedule.reduced.empty()) && is_contiguous &&
+             leader.position->terms.empty() && is_large() && guess(length) >= kShortestRaggedRow) {
+    schedule.lanes = widest;
+    schedule.ragged = leader.position;
   }
-  return 1;
+}
+
+// The axis along which a whole operand is contiguous, if that is not the inner one.
+std::optional<size_t> find_tiled_axis(const Domain& domain,
+                                      const std::vector<MemoryAccess>& accesses, size_t inner) {
+  const auto is_long = [&](size_t axis) {
+    return guess(domain.axes[axis].size) >= kTileHeight / 2;
+  };
+  for (const MemoryAccess& access : accesses) {
+    const graph::Shape& steps = access.position->steps;
+    if (steps[inner] == 0 || steps[inner] == 1 || !is_long(inner)) continue;
+    for (size_t axis = 0; axis < steps.size(); ++axis) {
+      if (steps[axis] == 1 && is_long(axis) && reaches(domain.total(), kManyElements)) return axis;
+    }
+  }
+  return std::nullopt;
 }
 
 bool needs_wide_indices(const Body& body) {
@@ -48,19 +88,66 @@ bool needs_wide_indices(const Body& body) {
 
 // With fewer long rows under way at once, a later pass finds them in the cache.
 int64_t count_threads(const Domain& domain, Schedule::Family family) {
-  const bool is_wide = family == Schedule::Family::Rows && domain.rows() != 1 &&
-                       reaches(domain.columns(), 32 * kWideBlockThreads);
+  const bool is_wide =
+      family == Schedule::Family::Rows && reaches(domain.columns(), 32 * kWideBlockThreads);
   return is_wide ? kWideBlockThreads : kBlockThreads;
 }
 
-Grid rows_grid(const Domain& domain, int64_t lanes, int64_t threads) {
+// The threads that share a row, if each is to have about `turns` vectors. It is a whole warp as
+// soon as there is work for one.
+Dim team_for(const Dim& vectors, const Dim& turns, int64_t threads) {
+  return min(min(power_of_two(vectors), threads),
+             max(power_of_two(divide_up(vectors, turns)), kWarpThreads));
+}
+
+Grid rows_grid(const Domain& domain, const Schedule& schedule) {
+  const int64_t threads = schedule.threads;
   // One block shape for all full reductions lets those of many tensors share a launch.
-  if (domain.rows() == 1 || threads == kWideBlockThreads) return {domain.rows(), threads, 1};
-  // About four vectors for each thread, but a whole warp as soon as there is work for one.
-  const Dim vectors = domain.columns() / lanes;
-  const Dim team =
-      min(min(power_of_two(vectors), threads), max(power_of_two(vectors / 4), kWarpThreads));
+  if ((domain.rows() == 1 && !schedule.is_resident) || threads == kWideBlockThreads) {
+    return {domain.rows(), threads, 1};
+  }
+  const Dim turns = schedule.is_resident
+                        ? schedule.unrolled
+                        : min(power_of_two(domain.total() / (schedule.lanes * kManyVectors)), 4);
+  const Dim team = team_for(domain.columns() / schedule.lanes, turns, threads);
   return {divide_up(domain.rows(), threads / team), team, threads / team};
+}
+
+// The turns in which a row of several passes fits into registers, or nothing.
+std::optional<int64_t> count_resident_turns(const Body& body, const Schedule& schedule) {
+  constexpr int64_t kUsualRegisters = 32;
+  constexpr int64_t kMostRegisters = 128;
+  constexpr int64_t kMostTurns = 4;
+  const auto is_later = [](const Statement& statement) {
+    return statement.kind == Statement::Kind::Reduce && statement.pass > 1;
+  };
+  const size_t inner = schedule.reduced.back();
+  const auto is_stored_later = [&](const Store& store) {
+    return body.statements[store.statement].pass > 0 && store.position.steps[inner] != 0;
+  };
+  if (schedule.lanes == 1 || schedule.ragged != nullptr ||
+      !(std::ranges::any_of(body.statements, is_later) ||
+        std::ranges::any_of(body.stores, is_stored_later)) ||
+      guess(body.domain.columns()) < kWarpThreads * schedule.lanes) {
+    return std::nullopt;
+  }
+  const auto columns = steady(body.domain.columns());
+  if (!columns) return std::nullopt;
+  int64_t registers = 0;  // for one turn
+  for (const Statement& load : body.statements) {
+    if (load.kind != Statement::Kind::Load || (load.varies >> inner & 1) == 0) continue;
+    registers += schedule.lanes * graph::info(load.dtype).bytes / 4;
+  }
+  const int64_t vectors = *columns / schedule.lanes;
+  const bool is_large = reaches(body.domain.rows() * vectors, kManyVectors);
+  const int64_t wanted =
+      is_large
+          ? std::clamp<int64_t>(kUsualRegisters / std::max<int64_t>(registers, 1), 1, kMostTurns)
+          : 1;
+  const int64_t team = team_for(vectors, wanted, kBlockThreads).number();
+  const int64_t turns = (vectors + team - 1) / team;
+  if (turns > kMostTurns || turns * registers > kMostRegisters) return std::nullopt;
+  return turns;
 }
 
 // A block is as narrow as it takes to have enough of them, while it reads whole sectors and each
@@ -76,12 +163,23 @@ Grid columns_grid(const Domain& domain, int64_t lanes, int64_t threads) {
 Grid grid_for(const Domain& domain, const Schedule& schedule) {
   const int64_t lanes = schedule.lanes;
   const int64_t threads = schedule.threads;
-  if (schedule.family == Schedule::Family::Rows) return rows_grid(domain, lanes, threads);
+  if (schedule.family == Schedule::Family::Rows) return rows_grid(domain, schedule);
   if (schedule.family == Schedule::Family::Columns) return columns_grid(domain, lanes, threads);
-  return {divide_up(domain.total() / lanes, threads), threads, 1};
+  if (schedule.kept.empty()) return {1, threads, 1};
+  const Dim& length = domain.axes[schedule.kept.back()].size;
+  if (schedule.tiled_axis) {
+    const Dim& height = domain.axes[*schedule.tiled_axis].size;
+    const Dim tiles = divide_up(length, kTileVectors * lanes) * divide_up(height, kTileHeight);
+    return {domain.total() / (length * height) * tiles, threads, 1};
+  }
+  const Dim vectors = schedule.ragged != nullptr
+                          ? domain.total() / length * most_vectors(length, lanes)
+                          : domain.total() / lanes;
+  return {divide_up(vectors, threads), threads, 1};
 }
 
-// Room for each thread's accumulators: numbers of up to 64 bits, and perhaps their indices.
+// Room for each thread's accumulators: numbers of up to 64 bits, and perhaps their indices. In a
+// row reduction, that is also room for kMostCombined of each warp's.
 int64_t shared_bytes(const Body& body, const Schedule& schedule) {
   if (schedule.family == Schedule::Family::Pointwise) return 0;
   const bool has_index = std::ranges::any_of(body.statements, [](const Statement& statement) {
@@ -106,27 +204,39 @@ int64_t choose_unrolling(const Body& body, const Schedule& schedule) {
   return pays ? unrolled : 1;
 }
 
-bool is_vector(const Body& body, const Position& position, size_t inner, int64_t lanes) {
+bool is_vector(const Body& body, const Position& position, const Schedule& schedule, size_t inner) {
   if (position.steps.empty() || position.steps[inner] != 1) return false;
+  const int64_t lanes = schedule.lanes;
+  const Position aligned{.steps = graph::Shape(position.steps.size())};
+  const Position& reference = schedule.ragged != nullptr ? *schedule.ragged : aligned;
+  const auto are_in_phase = [&](const Dim& own, const Dim& other) {
+    return (always_divides(lanes, own) && always_divides(lanes, other)) ||
+           (schedule.ragged != nullptr && always_equal(own, other));
+  };
   const auto is_aligned = [&](const Position::Term& term) {
     return (body.statements[term.statement].varies >> inner & 1) == 0 &&
            always_divides(lanes, term.step);
   };
   for (size_t axis = 0; axis < position.steps.size(); ++axis) {
-    if (axis != inner && !always_divides(lanes, position.steps[axis])) return false;
+    if (axis != inner && !are_in_phase(position.steps[axis], reference.steps[axis])) return false;
   }
-  return std::ranges::all_of(position.terms, is_aligned) && always_divides(lanes, position.offset);
+  return std::ranges::all_of(position.terms, is_aligned) &&
+         are_in_phase(position.offset, reference.offset);
 }
 
-std::set<const Position*> find_vectors(const Body& body, size_t inner, int64_t lanes) {
+std::set<const Position*> find_vectors(const Body& body, const Schedule& schedule, size_t inner) {
   std::set<const Position*> vectors;
   const auto consider = [&](const Position& position) {
-    if (is_vector(body, position, inner, lanes)) vectors.insert(&position);
+    if (is_vector(body, position, schedule, inner)) vectors.insert(&position);
   };
   for (const Statement& statement : body.statements) {
     if (statement.kind != Statement::Kind::Index) consider(statement.position);
   }
-  for (const Store& store : body.stores) consider(store.position);
+  for (const Store& store : body.stores) {
+    if (!store.condition || (body.statements[*store.condition].varies >> inner & 1) == 0) {
+      consider(store.position);
+    }
+  }
   return vectors;
 }
 
@@ -154,13 +264,23 @@ Schedule make_schedule(const Body& body) {
                                     [&](size_t axis) { return leader.moves_along(axis); });
     }
   }
-  if (!order.empty()) schedule.lanes = choose_lanes(body, accesses, order.back());
-  if (schedule.lanes > 1) schedule.vectors = find_vectors(body, order.back(), schedule.lanes);
+  if (!order.empty()) choose_lanes(body.domain, accesses, leader, order.back(), schedule);
+  if (!order.empty() && !body.domain.reduces()) {
+    schedule.tiled_axis = find_tiled_axis(body.domain, accesses, order.back());
+    if (schedule.tiled_axis && std::exchange(schedule.ragged, nullptr) != nullptr)
+      schedule.lanes = 1;
+  }
+  if (schedule.lanes > 1) schedule.vectors = find_vectors(body, schedule, order.back());
   schedule.wide_indices = needs_wide_indices(body);
   schedule.threads = count_threads(body.domain, schedule.family);
+  if (schedule.family == Schedule::Family::Rows) {
+    const auto turns = count_resident_turns(body, schedule);
+    schedule.is_resident = turns.has_value();
+    schedule.unrolled = turns.value_or(1);
+  }
   schedule.grid = grid_for(body.domain, schedule);
   schedule.grid.shared_bytes = shared_bytes(body, schedule);
-  schedule.unrolled = choose_unrolling(body, schedule);
+  if (!schedule.is_resident) schedule.unrolled = choose_unrolling(body, schedule);
   return schedule;
 }
 

@@ -22,6 +22,17 @@ struct Grid {
   }
 };
 
+// A transpose's tile has this many vectors along the inner axis, and elements along the tiled one.
+inline constexpr int64_t kTileVectors = 8;
+inline constexpr int64_t kTileHeight = 32;
+// How many accumulators of a row its threads may combine at once.
+inline constexpr size_t kMostCombined = 32;
+
+// The aligned vectors that a row may reach into, wherever it starts.
+inline graph::Dim most_vectors(const graph::Dim& length, int64_t lanes) {
+  return divide_up(length + (lanes - 1), lanes);
+}
+
 // How a body's domain is spread over threads.
 struct Schedule {
   enum class Family : uint8_t {
@@ -40,6 +51,13 @@ struct Schedule {
   Grid grid;
   // The body's positions at which the lanes are next to each other in memory, and aligned.
   std::set<const plan::Position*> vectors;
+  // If the inner axis is not whole vectors: the position whose alignment decides where they start
+  // in each row. The elements before the first and after the last are taken one by one.
+  const plan::Position* ragged = nullptr;
+  // For a transpose, the axis along which an operand is contiguous. A block then takes a tile.
+  std::optional<size_t> tiled_axis;
+  // Whether a row stays in registers from pass to pass. It then has at most `unrolled` turns.
+  bool is_resident = false;
 
   // The axis that changes fastest within a thread. There is none if the domain is one point.
   std::optional<size_t> inner_axis() const;
