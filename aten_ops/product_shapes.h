@@ -9,6 +9,16 @@ namespace torch_ort::aten_ops {
 
 bool is_plain_linear(const at::Tensor& input, const at::Tensor& weight, const OptionalTensor& bias);
 Results linear_result(const at::Tensor& input, const at::Tensor& weight);
+// The sum of the losses, and its gradients of the linear layer's three operands.
+inline Results head_results(const at::Tensor& hidden, const at::Tensor& weight,
+                            const at::Tensor& target) {
+  if (hidden.dim() != 2 || target.sizes() != hidden.sizes().slice(0, 1) || !not_double(hidden))
+    return {};
+  return {{{}, {}, at::kFloat},
+          {at::DimVector(hidden.sizes()), {}, at::kFloat},
+          {at::DimVector(weight.sizes()), {}, at::kFloat},
+          {{weight.size(0)}, {}, at::kFloat}};
+}
 
 Results int8_product(const at::Tensor& a, const at::Tensor& b);
 Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);

@@ -6,6 +6,7 @@
 #include "backend/bytes.h"
 #include "backend/compile/compiled_graph.h"
 #include "backend/compile/export.h"
+#include "backend/device/collectives.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/device/gradients.h"
@@ -13,8 +14,10 @@
 #include "backend/engine/settings.h"
 #include "backend/engine/stats.h"
 #include "backend/ops/dispatch.h"
+#include "backend/ops/head_loss.h"
 #include "backend/torch_ort.h"
 #include "backend/value_errors.h"
+#include "runtime/counters.h"
 #include "runtime/cuda/dry_executor.h"
 #include "runtime/cuda/replays.h"
 
@@ -35,9 +38,12 @@ std::tuple<Counts, Counts> stats_as_dicts() {
 }
 
 Counts dry_totals_as_dict() {
-  const auto& [launches, library_calls, computing] = runtime::cuda::dry_totals();
+  const auto& [launches, library_calls, in_library, computing] = runtime::cuda::dry_totals();
   return to_dict({{"launches_issued", launches},
                   {"calls_issued", library_calls},
+                  {"library_nanoseconds", in_library},
+                  {"kernel_nanoseconds",
+                   runtime::counters().kernel_bytes / runtime::cuda::kH100BytesPerNanosecond},
                   {"computing_nanoseconds", computing}});
 }
 
@@ -103,7 +109,7 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("max_devices", []() -> int64_t { return kMaxDevices; });
   m.def("device_count", device_count);
   m.def("current_device", []() -> int64_t { return current_device(); });
-  m.def("set_current_device", set_current_device);
+  m.def("set_current_device", choose_device);
   m.def("default_generator", generator_of);
   m.def("synchronize", synchronize);
   m.def("flush", [](int64_t index) { tape_of(index).flush("flush() was called"); });
@@ -126,6 +132,10 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("allow_replays", runtime::cuda::allow_replays);
   m.def("stats", stats_as_dicts);
   m.def("reset_stats", reset_stats);
+  m.def("has_staged_receives", has_staged_receives);
+  m.def("finish_staged_receives", finish_staged_receives);
+  m.def("is_large_head", is_large_head);
+  m.def("choose_head_blocks", choose_head_blocks);
   m.def("dry_totals", dry_totals_as_dict);
   m.def("note_fallback", [](const std::string& op) {
     check_fallback_allowed(op);

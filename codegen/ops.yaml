@@ -794,6 +794,17 @@ loss:
     rule: loss_gradient(grad_output,
                         weighted((self - target) / maximum((1 - self) * self, 1e-12F), weight), reduction)
 
+head:
+  head_loss:
+    checks: true
+    schema: (Tensor hidden, Tensor weight, Tensor? bias, Tensor target, SymInt ignore_index,
+             float smoothing, float scale, float cap, int blocks, SymInt block_rows)
+             -> (Tensor, Tensor, Tensor, Tensor)
+    when: is_plain_linear(hidden, weight, bias) && target.scalar_type() == at::kLong && blocks > 0 && block_rows > 0
+    shape: head_results(hidden, weight, target)
+    rule: head_loss(call, hidden, {weight, bias, smoothing, scale, cap}, target, weight.size(0),
+                    ignore_index, blocks, block_rows)
+
 linear:
   bmm: &matmul {when: "floating(self, mat2)", rule: "matmul(self, mat2)"}
   mm: {<<: *matmul, layer: true}

@@ -3,11 +3,13 @@
 import datetime
 import os
 import sys
+import time
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 import torch.nn.functional as F
+from torch.distributed import pipelining
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor, parallel
@@ -146,9 +148,68 @@ def run_sharded(_folder):
     }
 
 
-def run_nccl(_folder):
-    dist.init_process_group("nccl")
-    return {"collectives": collectives("ort"), "ddp": data_parallel("ort")}
+def exchange(device):
+    """Into a part of a tensor, and into a whole one."""
+    mine, whole = torch.arange(4.0, device=device) + 10 * RANK, torch.zeros(2, device=device)
+    peer = (RANK + 1) % SIZE
+    batch = [(dist.irecv, mine[:2]), (dist.isend, mine[2:]), (dist.irecv, whole)]
+    batch.append((dist.isend, mine[2:] * 2))
+    for request in dist.batch_isend_irecv([dist.P2POp(op, x, peer) for op, x in batch]):
+        request.wait()
+    return mine.tolist() + whole.tolist()
+
+
+def pipelined(device):
+    layers = network().to(device)
+    own = (layers[:2], layers[2:])[RANK]
+    stage = pipelining.PipelineStage(own, RANK, SIZE, device)
+    schedule = pipelining.ScheduleGPipe(stage, 2, F.cross_entropy)
+    optimizer = torch.optim.Adam(own.parameters())
+    for step in range(5):
+        x, labels = (each.to(device) for each in batch(step))
+        schedule.step(x) if RANK == 0 else schedule.step(target=labels)
+        optimizer.step()
+        optimizer.zero_grad()
+    return [p.detach().cpu() for p in own.parameters()]
+
+
+def overlapped(device, folder):
+    """Rank 1 joins in only once rank 0 has had its future, and has computed something else."""
+    x, signal = torch.full((4,), RANK + 1.0, device=device), folder / "computed"
+    while RANK == 1 and not signal.exists():
+        time.sleep(0.01)
+    dist.all_reduce(x, async_op=True).get_future()
+    other = torch.ones(2, device=device).mul(2).tolist()
+    signal.touch()
+    return other + (x + 1).tolist()
+
+
+def run_recipe(folder):
+    """What a script for torchrun does on CUDA, with the device's name changed."""
+    device = torch.device("ort", int(os.environ["LOCAL_RANK"]))
+    dist.init_process_group(dist.get_default_backend_for_device(device), device_id=device)
+    torch.ort.set_device(device)
+    names = [None] * SIZE
+    dist.all_gather_object(names, f"rank {RANK}")
+    results = {
+        "names": names,
+        "collectives": collectives(device),
+        "exchanged": exchange(device),
+        "ddp": data_parallel(device, device_ids=[device.index], process_group=dist.new_group()),
+    }
+    if SIZE > 1:
+        torch_ort.set_device(2, "cuda-host")
+        results |= {"pipelined": pipelined(device), "overlapped": overlapped("ort:2", folder)}
+    return results
+
+
+def run_nccl(folder):
+    results = run_recipe(folder)
+    dist.destroy_process_group()
+    dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1, device_id=0)
+    dist.all_gather_object(results["names"], "on NCCL alone")
+    mesh = dist.device_mesh.init_device_mesh("ort", (1, 1), mesh_dim_names=("a", "b"))
+    return results | {"fully_sharded": fully_sharded(mesh["a"])}
 
 
 def lose_a_rank(_folder):

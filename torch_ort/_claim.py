@@ -5,9 +5,11 @@ import torch
 from torch_ort import _device_module, _foreign_autocast, _training_hooks
 from torch_ort._integrations import (
     hf_accelerate,
+    hf_activations,
     hf_safetensors,
     hf_trainer,
     hub_kernels,
+    process_groups,
     pytorch,
     storages,
     vision,
@@ -31,9 +33,11 @@ def claim() -> None:
     torch.library.impl("torch_ort::adopt_autocast", "cpu", _foreign_autocast.adopt)
     for library in (
         pytorch,
+        process_groups,
         storages,
         vision,
         hf_accelerate,
+        hf_activations,
         hf_safetensors,
         hf_trainer,
         hub_kernels,

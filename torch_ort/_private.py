@@ -42,6 +42,7 @@ from torch.nn.modules.batchnorm import _NormBase as NormWithStatistics
 from torch.utils import _pytree
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass
 from torch.utils._python_dispatch import _disable_current_modes as without_dispatch_modes
+from torch.utils._python_dispatch import return_and_correct_aliasing as follow_view_in_place
 from torch.utils._pytree import (
     tree_any_only,
     tree_flatten,
@@ -75,6 +76,8 @@ ON_DEMAND = {
     "ValueRanges": "torch.utils._sympy.value_ranges:ValueRanges",
 }
 # The attributes in which a module keeps its parameters, buffers and children.
+GROUP_MAKER = "_new_process_group_helper"  # a function of `distributed_c10d`
+GROUP_BATCH_END = "_end_coalescing"  # a method of `ProcessGroup`
 MODULE_STATE = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
 
 
@@ -156,6 +159,20 @@ def is_transformed(x: Tensor) -> bool:
 
 
 # Modules and containers
+
+
+def tensor_without_memory(kind: Any, like: Tensor, device: torch.device) -> Any:
+    """Of a subclass that has `__torch_dispatch__`."""
+    return Tensor._make_wrapper_subclass(
+        kind, like.shape, like.stride(), like.storage_offset(), dtype=like.dtype, device=device
+    )
+
+
+def share_backend(group: Any, memory: torch.device, backend_type: Any) -> None:
+    """Makes a process group's backend for that memory its backend for "ort" too."""
+    if torch.device(memory.type) in group._device_types:
+        backend_type = backend_type or group.BackendType.CUSTOM
+        group._register_backend(torch.device("ort"), backend_type, group._get_backend(memory))
 
 
 def own_parameters(module: nn.Module) -> dict[str, Any]:
@@ -287,6 +304,11 @@ def traced_code() -> Sequence[CodeType]:
 
 
 # Symbolic sizes
+
+
+def example_size(size: Any) -> int:
+    """Its value in the call that is traced, with no guard. It is 0 if it depends on values."""
+    return int((size.node.hint or 0) if isinstance(size, torch.SymInt) else size)
 
 
 def first_expression(size: Any) -> Any:

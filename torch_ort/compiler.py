@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from torch_ort._fx import backward, intermediates, recomputing
+from torch_ort._fx import backward, heads, intermediates, recomputing
 from torch_ort._fx.attention import unify_attention
 from torch_ort._fx.checking import checked
 from torch_ort._fx.layouts import pin_layouts
@@ -16,6 +16,7 @@ from torch_ort._fx.masks import simplify_masks
 from torch_ort._fx.partition import partition
 from torch_ort._fx.preparation import decompositions, unify_casts
 from torch_ort._fx.resampling import unify_resampling
+from torch_ort._integrations import hf_compiling
 from torch_ort._native import find_provider_plugins, ops, traits_on
 from torch_ort._private import (
     aot_autograd,
@@ -36,6 +37,8 @@ MODES = {
 }
 
 Function = Callable[..., Any]
+
+hf_compiling.register()
 
 
 def check_cuda_autograd(inputs: Sequence[Any]) -> None:
@@ -124,6 +127,9 @@ class Compiler:
         trains = torch.is_grad_enabled() and any(
             isinstance(x, torch.Tensor) and x.requires_grad for x in inputs
         )
+        watching = intermediates.watching(module) if trains else None
+        by_blocks = trains and recomputes and not ops.is_checking()
+        restore_results = heads.by_blocks(module, self.executor) if by_blocks else None
         settings["keep_inference_input_mutations"] = not trains and not ops.is_checking()
 
         def split(joint: fx.GraphModule, *arguments: Any, **keywords: Any) -> Any:
@@ -144,10 +150,12 @@ class Compiler:
         )
         # As PyTorch advises, backward() is taken to be called outside autocast.
         with aot_config.patch(backward_pass_autocast="off"):
-            compiled = aot_autograd(**settings, partition_fn=split)(module, inputs)
+            compiled: Function = aot_autograd(**settings, partition_fn=split)(module, inputs)
         if prunable and not needs_zeros:
             compiled = backward.passing_none(compiled)
-        return intermediates.watching(module, compiled) if trains else compiled
+        for wrap in filter(None, (restore_results, watching)):
+            compiled = wrap(compiled)
+        return compiled
 
 
 def compile_graph(

@@ -40,7 +40,19 @@ class Operands {
   c10::Device device() const {
     return pairs_.empty() ? c10::Device(c10::kCPU) : pairs_.front().first.device();
   }
-  bool are_on_gpu() const { return !pairs_.empty() && pairs_.front().second.is_cuda(); }
+  bool are_asynchronous() const {
+    return !pairs_.empty() && tape_of(device().index()).engine().traits().is_asynchronous;
+  }
+  bool are_shared() const {
+    return std::ranges::any_of(
+        pairs_, [](const auto& pair) { return lazy_storage(pair.first).is_shared(); });
+  }
+
+  void wait_before_use(const c10::intrusive_ptr<c10d::Work>& work) const {
+    for (const auto& [tensor, native] : pairs_) {
+      tape_of(tensor).wait_before_use(lazy_storage(tensor), [work] { work->wait(); });
+    }
+  }
 
  private:
   std::vector<std::pair<at::Tensor, at::Tensor>> pairs_;
@@ -78,8 +90,16 @@ class Work final : public c10d::Work {
   }
 
   c10::intrusive_ptr<Future> getFuture() override {
-    // A future of "ort" tensors has no CUDA events. Waiting on a GPU only orders the streams.
-    if (operands_.are_on_gpu()) wait(kNoTimeout);
+    // A future of "ort" tensors has no CUDA events, and NCCL's is complete as soon as it is made.
+    // So the tensors themselves wait, when they are next needed, and other work goes on meanwhile.
+    if (operands_.are_asynchronous()) {
+      if (is_staged_ || operands_.are_shared()) {
+        wait(kNoTimeout);
+      } else {
+        const NativeWork work(operands_.device());
+        operands_.wait_before_use(native_);
+      }
+    }
     const auto native = native_->getFuture();
     auto future = c10::make_intrusive<Future>(native->elementType());
     native->addCallback([future, operands = operands_](Future& done) {
@@ -94,6 +114,8 @@ class Work final : public c10d::Work {
   Operands operands_;
   bool is_staged_;
 };
+
+thread_local std::vector<Operands> receives_in_batch;  // those that go through a copy
 
 // A write to one part of a storage gives all of it a new buffer, so nothing may be under way in
 // another part. A collective on a part is therefore waited for at once. A receive cannot be, since
@@ -126,7 +148,10 @@ void run_collective(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   for (c10::IValue& result : std::span(*stack).last(op.schema().returns().size())) {
     if (!result.isCustomClass()) {
       result = operands.restore(std::move(result));
-    } else if (auto native = result.toCustomClass<c10d::Work>()) {  // NCCL's may be null
+    } else if (auto native = result.toCustomClass<c10d::Work>(); !native) {
+      // NCCL has no work for a call that is in order on the stream, nor for one of a batch.
+      if (is_staged) receives_in_batch.push_back(operands);
+    } else {
       if (is_partial && !is_staged) native->wait();
       result = c10::intrusive_ptr<c10d::Work>(
           c10::make_intrusive<Work>(std::move(native), operands, is_staged));
@@ -139,6 +164,15 @@ struct Silence : c10::WarningHandler {
 };
 
 }  // namespace
+
+bool has_staged_receives() { return !receives_in_batch.empty(); }
+
+void finish_staged_receives() {
+  for (const Operands& operands : std::exchange(receives_in_batch, {})) {
+    const NativeWork work(operands.device());
+    operands.copy_back();
+  }
+}
 
 // PyTorch's own kernels would look for a backend that was made for the device.
 void register_collectives() {

@@ -1,5 +1,7 @@
 #include "backend/device/device.h"
 
+#include <ATen/Context.h>
+
 #include <array>
 
 #include "backend/device/checker.h"
@@ -48,9 +50,17 @@ void set_current_device(int64_t index) {
   current_index = static_cast<c10::DeviceIndex>(index);
 }
 
+void choose_device(int64_t index) {
+  set_current_device(index);
+  if (index >= gpu_count() || is_in_bad_fork() || executor(index) != "cuda") return;
+  at::globalContext().lazyInitDevice(c10::kCUDA);
+  c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice({c10::kCUDA, current_index});
+}
+
 int64_t device_count() {
   const std::lock_guard lock(devices().mutex);
-  int64_t count = std::clamp<int64_t>(gpu_count(), 1, kMaxDevices);
+  int64_t count =
+      std::clamp<int64_t>(gpu_count() != 0 ? gpu_count() : settings().local_ranks, 1, kMaxDevices);
   for (int64_t index = count; index < kMaxDevices; ++index) {
     if (devices().chosen.at(index) != nullptr) count = index + 1;
   }

@@ -11,7 +11,10 @@ namespace torch_ort::backend {
 // This thread's.
 c10::DeviceIndex current_device();
 void set_current_device(int64_t index);
-// One for each GPU, or one if there is none, and more if a higher index has been used.
+// For the program's own choice. Its GPU also becomes CUDA's current device, which NCCL goes by.
+void choose_device(int64_t index);
+// One for each GPU, or without any for each of torchrun's local ranks, and more if a higher index
+// has been used.
 int64_t device_count();
 
 // The first call for a device binds it to its executor.

@@ -37,12 +37,14 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   c10::DeviceType type() const override { return kOrt; }
   c10::DeviceIndex deviceCount() const noexcept override { return kMaxDevices; }
   c10::Device getDevice() const override { return {kOrt, current_device()}; }
-  void setDevice(c10::Device device) const override { set_current_device(device.index()); }
-  void uncheckedSetDevice(c10::Device device) const noexcept override { setDevice(device); }
+  void setDevice(c10::Device device) const override { choose_device(device.index()); }
+  void uncheckedSetDevice(c10::Device device) const noexcept override {
+    set_current_device(device.index());
+  }
 
   c10::Device exchangeDevice(c10::Device device) const override {
     const c10::Device previous = getDevice();
-    setDevice(device);
+    set_current_device(device.index());
     return previous;
   }
 

@@ -19,7 +19,7 @@ class Hooks final : public at::PrivateUse1HooksInterface {
     return static_cast<c10::DeviceIndex>(device_count());
   }
   c10::DeviceIndex getCurrentDevice() const override { return current_device(); }
-  void setCurrentDevice(c10::DeviceIndex index) const override { set_current_device(index); }
+  void setCurrentDevice(c10::DeviceIndex index) const override { choose_device(index); }
 
   const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
     return default_generator(index);

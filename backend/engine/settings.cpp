@@ -3,6 +3,8 @@
 #include <c10/util/Exception.h>
 #include <c10/util/env.h>
 
+#include <cstdlib>
+
 namespace torch_ort::backend {
 namespace {
 
@@ -27,10 +29,15 @@ std::filesystem::path cache_dir() {
 }  // namespace
 
 const Settings& settings() {
-  static const Settings instance{text("TORCH_ORT_EXECUTOR"),    cache_dir(),
-                                 text("TORCH_ORT_PROFILE_DIR"), flag("TORCH_ORT_STRICT"),
-                                 flag("TORCH_ORT_SYNC"),        flag("TORCH_ORT_CHECK"),
-                                 flag("TORCH_ORT_CHECK_PLANS"), flag("TORCH_ORT_NO_CAPTURE")};
+  static const Settings instance{text("TORCH_ORT_EXECUTOR"),
+                                 cache_dir(),
+                                 text("TORCH_ORT_PROFILE_DIR"),
+                                 flag("TORCH_ORT_STRICT"),
+                                 flag("TORCH_ORT_SYNC"),
+                                 flag("TORCH_ORT_CHECK"),
+                                 flag("TORCH_ORT_CHECK_PLANS"),
+                                 flag("TORCH_ORT_NO_CAPTURE"),
+                                 std::strtol(text("LOCAL_WORLD_SIZE").c_str(), nullptr, 10)};
   return instance;
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string>
 
 namespace torch_ort::backend {
 
-// The TORCH_ORT_* environment variables, read once.
+// The environment variables, read once.
 struct Settings {
   std::string executor;  // empty for the default
   std::filesystem::path cache_dir;
@@ -15,6 +16,7 @@ struct Settings {
   bool check = false;
   bool check_plans = false;
   bool no_capture = false;
+  int64_t local_ranks = 0;  // that torchrun has started on this machine
 };
 
 const Settings& settings();

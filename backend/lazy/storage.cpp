@@ -79,6 +79,8 @@ void release(void* context) {
   storage->referenced.store(false, std::memory_order_release);
 }
 
+void end_loan(void* /*context*/) {}
+
 int64_t size_of(const c10::Storage& buffer, size_t bytes) {
   return buffer ? static_cast<int64_t>(bytes) : 0;
 }
@@ -120,6 +122,7 @@ uint64_t LazyStorage::stamp() {
 
 LazyStorage& lazy_storage(const c10::Storage& storage) {
   auto* lazy = storage.data_ptr().cast_context<LazyStorage>(release);
+  if (lazy == nullptr) lazy = storage.data_ptr().cast_context<LazyStorage>(end_loan);
   if (lazy != nullptr) return *lazy;
   lazy = storage_at(storage.data());
   TORCH_CHECK(lazy != nullptr && lazy->bytes == storage.nbytes(),
@@ -141,6 +144,10 @@ c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes) {
   check_device_index(device);
   LazyStorage* storage = c10::make_intrusive<LazyStorage>(device, bytes).release();
   return {Referenced::get().add(*storage), storage, release, c10::Device(kOrt, device)};
+}
+
+c10::DataPtr borrowed_data_ptr(LazyStorage& storage) {
+  return {&storage, &storage, end_loan, c10::Device(kOrt, storage.device)};
 }
 
 size_t extent_in_bytes(const at::Tensor& tensor) {

@@ -6,6 +6,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <memory>
 
 #include "backend/lazy/verdict.h"
 
@@ -15,6 +17,8 @@ inline constexpr c10::DeviceType kOrt = c10::DeviceType::PrivateUse1;
 inline constexpr c10::DeviceIndex kMaxDevices = 8;
 
 void check_device_index(int64_t index);
+
+class Recipe;
 
 // What stands behind the data pointer of an "ort" storage. That pointer is unique and stable, for
 // those who tell storages apart by it, but there is no memory at its address.
@@ -57,7 +61,10 @@ class LazyStorage : public c10::intrusive_ptr_target {
 
   // These, and the buffer, are guarded by the lock of the device's tape.
   Origin origin;
-  int32_t slot = kNoSlot;  // in the pending trace
+  int32_t slot = kNoSlot;          // in the pending trace
+  std::shared_ptr<Recipe> recipe;  // if its contents are only that so far; see recipe.h
+  // Waits for a collective that is under way in the buffer. Null if there is none.
+  std::unique_ptr<std::function<void()>> wait_for_contents;
 
  private:
   c10::Storage buffer_;
@@ -78,6 +85,8 @@ inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
 LazyStorage* storage_at(const void* address);
 
 c10::DataPtr new_data_ptr(c10::DeviceIndex device, size_t bytes);
+// For describing the storage to a trace. It neither keeps it alive, nor counts as a tensor's.
+c10::DataPtr borrowed_data_ptr(LazyStorage& storage);
 // PyTorch can share a data pointer between clones only if its context is its address.
 void allow_clones(const c10::Storage& storage);
 

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "backend/engine/settings.h"
+#include "backend/lazy/arguments.h"
 #include "backend/lazy/autograd_state.h"
 #include "backend/lazy/stages.h"
 #include "backend/lazy/work.h"
@@ -51,6 +52,37 @@ bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
   Locked locked(mutex_);
+  return ((call.op.is_layer || Recipe::any_exists()) && try_keep_as_recipe(locked, call)) ||
+         append(locked, call);
+}
+
+// Otherwise, the recipes of the call's storages come to an end.
+bool Tape::try_keep_as_recipe(Locked& locked, const OpCall& call) {
+  if (checker_ || settings().sync || !engine_.traits().recomputes) return false;
+  const Recipe::Record record = recorder(locked);
+  if (Recipe::any_exists()) {
+    if (Recipe::try_extend(call)) return true;
+    const auto finish = [&](const at::Tensor& x) {
+      if (x.is_privateuseone() && x.numel() != 0) Recipe::finish(lazy_storage(x), record);
+    };
+    for (const c10::IValue& argument : call.arguments) for_each_tensor(argument, finish);
+    std::ranges::for_each(call.results, finish);
+  }
+  return Recipe::try_begin(call, record);
+}
+
+Recipe::Record Tape::recorder(Locked& locked) {
+  return [this, &locked](const OpCall& call) {
+    ensure(append(locked, call), "a recipe's op cannot be recorded");
+  };
+}
+
+std::vector<Recipe::Step> Tape::recipe_of(const LazyStorage& storage) {
+  const Locked locked(mutex_);
+  return storage.recipe ? storage.recipe->steps_to(storage) : std::vector<Recipe::Step>();
+}
+
+bool Tape::append(Locked& locked, const OpCall& call) {
   if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
   if (is_too_slow_for(call)) cut(locked, "the trace reached its limit of work");
   if (has_open_checks() && state_.updates_state(call)) {
@@ -143,6 +175,7 @@ void Tape::begin_long_trace(std::string_view reason) {
 
 c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_view reason) {
   Locked locked(mutex_);
+  if (storage.recipe) Recipe::finish(storage, recorder(locked));
   if (storage.slot != LazyStorage::kNoSlot &&
       (access == Access::Write || trace_.slots()[storage.slot].written || !storage.buffer())) {
     restart(locked, reason);
@@ -157,15 +190,22 @@ c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_
 
 bool Tape::try_replace(LazyStorage& storage, c10::Storage buffer) {
   Locked locked(mutex_);
-  if (storage.slot != LazyStorage::kNoSlot || storage.is_shared()) return false;
+  if (storage.slot != LazyStorage::kNoSlot || storage.is_shared() || storage.recipe) return false;
   locked.buffers.push_back(storage.exchange_buffer(std::move(buffer)));
   storage.origin = {};
   return true;
 }
 
+void Tape::wait_before_use(LazyStorage& storage, std::function<void()> wait) {
+  const Locked locked(mutex_);
+  runner_.buffer_of(storage);  // which waits for an earlier one
+  storage.wait_for_contents = std::make_unique<std::function<void()>>(std::move(wait));
+}
+
 bool Tape::is_blank(LazyStorage& storage) {
   const Locked locked(mutex_);
-  return storage.slot == LazyStorage::kNoSlot && !storage.buffer() && storage.origin.is_sound();
+  return storage.slot == LazyStorage::kNoSlot && !storage.buffer() && !storage.recipe &&
+         storage.origin.is_sound();
 }
 
 void Tape::note_held(size_t bytes) {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "backend/lazy/open_checks.h"
+#include "backend/lazy/recipe.h"
 #include "backend/lazy/state_watch.h"
 #include "backend/lazy/trace_runner.h"
 
@@ -59,6 +60,10 @@ class Tape {
                            std::string_view reason = "a value was read");
   // Gives a storage new contents. Returns false, and does nothing, if a pending op uses it.
   bool try_replace(LazyStorage& storage, c10::Storage buffer);
+  // The next run or read that needs the storage's buffer calls `wait` first.
+  void wait_before_use(LazyStorage& storage, std::function<void()> wait);
+  // The steps to the storage's contents, if those are still a recipe.
+  std::vector<Recipe::Step> recipe_of(const LazyStorage& storage);
   // Whether the storage has never held anything.
   bool is_blank(LazyStorage& storage);
   // Counts memory that pending ops may keep alive, and cuts the trace if there is too much.
@@ -75,6 +80,9 @@ class Tape {
     std::lock_guard<std::mutex> lock;
   };
 
+  bool append(Locked& locked, const OpCall& call);
+  bool try_keep_as_recipe(Locked& locked, const OpCall& call);
+  Recipe::Record recorder(Locked& locked);
   void note_checks(const OpCall& call);
   void verify(Locked& locked, std::string_view reason);
   void raise_fault(const LazyStorage& storage);

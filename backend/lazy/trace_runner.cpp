@@ -83,6 +83,10 @@ void free_spent(LazyStorage& storage, Retired& retired) {
 }
 
 const c10::Storage& TraceRunner::buffer_of(LazyStorage& storage) const {
+  if (storage.wait_for_contents) {
+    (*storage.wait_for_contents)();
+    storage.wait_for_contents.reset();
+  }
   if (!storage.buffer()) storage.exchange_buffer(engine_.allocate(storage.bytes));
   TORCH_CHECK(storage.buffer().nbytes() >= storage.bytes, "an ort tensor of ", storage.bytes,
               " bytes shares its memory with a cpu or cuda tensor, whose storage was resized to ",

@@ -10,6 +10,7 @@
 #include "aten_ops/shapes.h"
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
+#include "backend/device/pinned_memory.h"
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
@@ -39,8 +40,8 @@ void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
   count_fallback("aten::copy_");
 }
 
-// The source is read before this returns, so it may change or go away afterwards.
-void upload(const at::Tensor& to, const at::Tensor& from) {
+// The source may go away afterwards. It may change too, unless it is pinned and `non_blocking`.
+void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   const NativeWork work(to.device());
   Tape& tape = tape_of(to);
   stop_sharing_clones(to.storage());
@@ -53,15 +54,18 @@ void upload(const at::Tensor& to, const at::Tensor& from) {
       fills ? to.strides() : at::IntArrayRef(graph::contiguous_strides(to.sizes().vec())));
   staged._set_conj(to.is_conj());
   staged._set_neg(to.is_neg());
-  // Only pinned memory would still be read after an asynchronous copy returns.
-  staged.copy_(from, /*non_blocking=*/staged.is_cuda() && !from.is_pinned());
+  // Only pinned memory is still read after an asynchronous copy returns. PyTorch's own allocator
+  // keeps a block until then, which the owner of other pinned memory may not.
+  const bool outlasts_copy =
+      non_blocking && from.has_storage() && from.storage().allocator() == pinned_allocator();
+  staged.copy_(from, /*non_blocking=*/staged.is_cuda() && (outlasts_copy || !from.is_pinned()));
   if (fills && tape.try_replace(storage, staged.storage())) return;
   const at::Tensor source =
       runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
   if (!try_record_copy(to, source)) copy_in_place(to, staged);
 }
 
-at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_blocking*/) {
+at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (!to.is_privateuseone()) {
     const NativeWork work(from.device());
     return to.copy_(materialize(from));
@@ -77,7 +81,7 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool /*non_bl
     copy_within_device(to, from);
   } else {
     const NativeWork at_source(from.device());
-    upload(to, from.is_privateuseone() ? materialize(from) : from);
+    upload(to, from.is_privateuseone() ? materialize(from) : from, non_blocking);
   }
   return to;
 }

@@ -77,6 +77,18 @@ def test_dtensor_fsdp2_and_tensor_parallelism_match_one_process(tmp_path):
         assert rank["fallbacks"] == {}
 
 
+def test_the_usual_recipe_needs_only_the_devices_name(tmp_path):
+    first, second = launch("run_recipe", tmp_path)
+    assert first["exchanged"] == [12, 13, 2, 3, 24, 26]
+    assert second["exchanged"] == [2, 3, 12, 13, 4, 6]
+    assert_close(first["pipelined"] + second["pipelined"], one_process())
+    for rank in first, second:
+        assert rank["names"] == ["rank 0", "rank 1"]
+        assert rank["overlapped"] == [2, 2, 4, 4, 4, 4]
+        assert_close(rank["ddp"], one_process())
+        assert rank["fallbacks"] == {}
+
+
 @pytest.mark.parametrize("name", ranks.TRAINERS)
 def test_two_trainers_match_one_and_resume_bit_for_bit(name, results):
     alone = trainer_of(**ranks.TRAINERS[name])
@@ -123,4 +135,6 @@ def test_a_rank_that_dies_gives_the_other_an_error(tmp_path):
 def test_nccl_runs_on_the_gpu(tmp_path):
     [rank] = launch("run_nccl", tmp_path, processes=1)
     assert rank["collectives"] == [[0, 1, 2, 3]] * 6
+    assert (rank["names"], rank["exchanged"]) == (["on NCCL alone"], [2, 3, 2, 3, 4, 6])
     assert_close(rank["ddp"], one_process())
+    assert_close(rank["fully_sharded"], one_process())

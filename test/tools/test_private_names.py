@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import inspect
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -345,3 +346,34 @@ def test_dynamos_errors():
     with pytest.raises(p.dynamo_errors.Unsupported):
         torch.compile(lambda x: print(x), backend="eager", fullgraph=True)(torch.ones(1))
     assert p.dynamo_config.compiled_autograd is False
+
+
+def test_a_tensor_without_memory_follows_a_view_in_place():
+    class Hollow(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, op, _types, arguments=(), keywords=None):
+            return p.follow_view_in_place(op, arguments, keywords or {}, torch.ones(2, 3))
+
+    x = p.tensor_without_memory(Hollow, torch.empty(2, 3).T, torch.device("cpu"))
+    assert (x.shape, x.stride(), x.t_().shape, x.stride()) == ((3, 2), (1, 3), (2, 3), (3, 1))
+
+
+def test_an_example_size_leaves_no_guard():
+    shapes = ShapeEnv()
+    x = p.FakeTensorMode(shape_env=shapes).from_tensor(torch.ones(5))
+    sizes = x.size(0), 7, shapes.create_unbacked_symint()
+    assert ([*map(p.example_size, sizes)], shapes.guards) == ([5, 7, 0], [])
+
+
+def test_the_names_of_process_groups():
+    c10d = torch.distributed.distributed_c10d
+    assert {"backend", "device_id"} < {*inspect.signature(getattr(c10d, p.GROUP_MAKER)).parameters}
+    assert callable(getattr(c10d.ProcessGroup, p.GROUP_BATCH_END))
+    c10d.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
+    try:
+        group, cpu = c10d.group.WORLD, torch.device("cpu")
+        p.share_backend(group, cpu, None)
+        assert group._get_backend(torch.device("ort")) is group._get_backend(cpu)
+    finally:
+        c10d.destroy_process_group()
+    assert isinstance(p.dynamo_config.ignore_logging_functions, set)

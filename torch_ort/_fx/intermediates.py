@@ -143,8 +143,12 @@ def _note_uses(result: Tensor, used: Collection[Tensor]) -> None:
         uses.add(known[place])
 
 
-def watching(module: fx.GraphModule, function: Function) -> Function:
-    sources = _sources(module)
+def watching(module: fx.GraphModule) -> Callable[[Function], Function]:
+    """What wraps the function that the graph, as it is now, is compiled to."""
+    return functools.partial(_watch, _sources(module))
+
+
+def _watch(sources: dict[int, frozenset[int]], function: Function) -> Function:
     if not sources:
         return function
     _watch_backward_passes()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torch_ort._fx import head_loss
 from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
 from torch_ort._native import ops
@@ -31,6 +32,8 @@ def is_fallback(node: fx.Node) -> bool:
     if not isinstance(node.target, OpOverload | HigherOrderOperator):
         return False
     if node.target in CONTROL_FLOW or is_view(node) or is_mutation(node):
+        return False
+    if name_of(node) == head_loss.NAME:  # which runs a graph of ours
         return False
     tensors = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors_of(each)]
     devices = {tensor.device.type for tensor in tensors}

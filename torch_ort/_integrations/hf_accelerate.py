@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torch_ort import _device_module
-from torch_ort._integrations import pytorch
+from torch_ort._integrations import process_groups
 from torch_ort._integrations.patching import after_import, around
 
 
@@ -31,9 +31,7 @@ def _run_on_the_device(accelerate: Any) -> None:
         # For a device that it does not know, accelerate would train each rank on its own.
         state.device = torch.device("ort", rank)
         _device_module.set_device(rank)
-        if rank < torch.cuda.device_count():
-            torch.cuda.set_device(rank)
-        return backend or pytorch.default_collectives(), accelerate.DistributedType.MULTI_GPU
+        return backend or process_groups.default_collectives(), accelerate.DistributedType.MULTI_GPU
 
 
 def _take_our_backend(accelerate: Any) -> None:

@@ -6,18 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._integrations.patching import around
 from torch_ort._private import InductorBackend, choosing_loss_precision
-
-
-def default_collectives() -> str:
-    return "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-
-
-def _keep_a_default_backend(c10d: Any) -> None:
-    @around(c10d.BackendConfig, "__init__")
-    def _(initialize: Any, config: Any, /, backend: Any) -> None:
-        initialize(config, default_collectives() if backend == c10d.Backend.UNDEFINED else backend)
 
 
 def _uses_the_device(module: fx.GraphModule) -> bool:
@@ -56,4 +46,3 @@ def register() -> None:
     for owner, name in choosing_loss_precision():
         around(owner, name)(_choose_as_for_the_cpu)
     around(InductorBackend, "__call__")(_stand_in_for_inductor)
-    after_import("torch.distributed.distributed_c10d", _keep_a_default_backend)
