@@ -100,7 +100,9 @@ def test_an_ort_module_with_tied_weights_is_saved(tmp_path):
     ],
     ids=str,
 )
-def test_trainer_compiles_with_our_backend(current, expected, options, tmp_path):
+def test_trainer_compiles_with_our_backend(current, expected, options, tmp_path, monkeypatch):
+    # On a machine with a GPU, compiling would turn TF32 on for the whole process.
+    monkeypatch.setattr("transformers.training_args.is_torch_tf32_available", lambda: False)
     with torch_ort.explain() as report:
         assert fine_tune(tiny(), tmp_path, **options) == pytest.approx(expected, abs=1e-4)
     assert any("torch.compile" in graph.why_cut for graph in report.graphs)

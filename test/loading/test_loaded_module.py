@@ -114,7 +114,8 @@ def test_it_compiles_once_for_all_sizes(where):
     with torch.no_grad():
         for x in randn(3, 6), randn(9, 6), randn(4, 6):
             assert_close(compiled(x=x.to(where)).cpu(), answers(model, x), atol=1e-4, rtol=1e-4)
-    assert (len(graphs), count("graphs_run"), count("fallbacks")) == (1, 3, {})
+    runs = 3 if where == "cpu" else 6  # on a GPU, the checks run ahead as a graph of their own
+    assert (len(graphs), count("graphs_run"), count("fallbacks")) == (1, runs, {})
 
 
 def test_two_compiled_files_are_told_apart():

@@ -75,6 +75,8 @@ def mixtral():
 def test_mixtral_trains(device, compiled):
     plain, ids = mixtral(), torch.randint(50, (2, 9))
     model = copy.deepcopy(plain).to(device)
+    if compiled and not hasattr(torch.ops.transformers, "grouped_mm_fallback_backward"):
+        pytest.xfail("this Transformers branches on values in its experts' gradient")
     torch.compiler.reset()
     run = torch.compile(model, backend="ort", fullgraph=True) if compiled else model
     plain(input_ids=ids, labels=ids).loss.backward()

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_raises_like_cpu, count, run_python
+from support import assert_raises_like_cpu, copy_to, count, run_python
 from torch.testing import assert_close
 
 
@@ -96,7 +96,15 @@ def test_strict_makes_it_an_error_that_changes_nothing():
     ids=["mean", "norm", "greatest", "cumsum"],
 )
 def test_an_out_that_cannot_hold_the_result_is_refused(device, function, dtype):
-    assert_raises_like_cpu(device, function, torch.rand(3, 4), torch.empty(0, dtype=dtype))
+    arguments = torch.rand(3, 4), torch.empty(0, dtype=dtype)
+    try:  # CUDA's own mean takes such an `out`
+        expected = function(*copy_to(torch.ops.torch_ort.memory_device(device.index), arguments))
+    except RuntimeError:
+        assert_raises_like_cpu(device, function, *arguments)
+    else:
+        assert expected.is_cuda and function(*copy_to(device, arguments)).cpu().equal(
+            expected.cpu()
+        )
 
 
 def test_a_selection_refuses_an_out_on_another_device(device):

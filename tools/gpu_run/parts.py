@@ -35,6 +35,8 @@ SANITIZED = [
     "test/lazy/test_first_expression.py",
     "test/lazy/test_checks.py",
     "test/plan/test_fusion.py",
+    "test/cuda/test_schedules.py",
+    "test/plan/test_decoding.py",
     "test/integrations/test_models.py",
 ]
 BANDWIDTH_TARGET = 0.8
@@ -235,9 +237,10 @@ class Run:
         if self.is_rehearsal:  # the tool refuses a program that never reaches a GPU
             yield from self._pytest([], [*common, *REHEARSED_TESTS], **settings)
         elif tool := shutil.which("compute-sanitizer"):
-            log = str(self.results.folder).replace("%", "%%") + "/sanitizer.%p.log"
-            command = [tool, "--error-exitcode=1", "--report-api-errors=no", "--log-file", log]
-            yield from self._pytest(command, [*common, "-m", "gpu", *SANITIZED], **settings)
+            with self.results.gathering("sanitizer.log") as folder:
+                log = str(folder).replace("%", "%%") + "/%p.log"  # one for each process
+                command = [tool, "--error-exitcode=1", "--report-api-errors=no", "--log-file", log]
+                yield from self._pytest(command, [*common, "-m", "gpu", *SANITIZED], **settings)
         else:
             yield Row(
                 "compute-sanitizer", "failed", "It is not on the PATH; the CUDA Toolkit has it."

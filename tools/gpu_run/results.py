@@ -1,9 +1,12 @@
 """What a run has found so far. Each row is on the disk before the next one is waited for."""
 
+import contextlib
 import dataclasses
 import json
+import tempfile
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -48,6 +51,16 @@ class Results:
     def append(self, name: str, text: str) -> None:
         with (self.folder / name).open("a", encoding="utf-8", errors="replace") as file:
             file.write(f"{text}\n")
+
+    @contextlib.contextmanager
+    def gathering(self, name: str) -> Iterator[Path]:
+        """A folder whose files become one, since only a few can be fetched from some hosts."""
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                yield Path(folder)
+            finally:
+                for path in sorted(Path(folder).iterdir()):
+                    self.append(name, path.read_text(encoding="utf-8", errors="replace"))
 
     def add(self, part: Part, row: Row) -> None:
         part.rows.append(row)
