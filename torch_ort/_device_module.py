@@ -45,7 +45,7 @@ def get_amp_supported_dtype() -> list[torch.dtype]:
 
 
 def device_count() -> int:
-    """One for each GPU, or one if there is none, and more once a higher index is in use."""
+    """One for each GPU, or without any for each local rank, and more once a higher one is used."""
     return int(ops.device_count())
 
 
@@ -155,5 +155,5 @@ def reset_peak_memory_stats(device: _Device = None) -> None:
 
 
 def empty_cache() -> None:
-    """Frees the executors' scratch memory and frozen weights, and PyTorch's cached CUDA blocks."""
+    """Frees the executors' scratch memory, frozen weights and replays, and cached CUDA blocks."""
     torch.accelerator.empty_cache()

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch import _check as check
+from torch import _functionalize_unsafe_set as take_memory
 from torch import _pack_padded_sequence as pack_padded_sequence
 from torch import _register_device_module as register_device_module
 from torch import _TorchCompileInductorWrapper as InductorBackend

@@ -116,6 +116,8 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
   at::Tensor x = input.is_privateuseone()
                      ? materialize(input, Access::Read, "a compiled graph needed its inputs")
                      : input;
+  TORCH_CHECK(x.numel() == 0 || x.storage().data() != nullptr,
+              "a compiled graph got a tensor that has no memory");
   if (x.device() != engine_.memory) x = x.to(engine_.memory);  // a 0-dim cpu tensor
   if (Window::exists(x, engine_)) return x;
   runtime::counters().copied_bytes += static_cast<int64_t>(x.nbytes());

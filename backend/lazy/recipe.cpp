@@ -64,6 +64,10 @@ at::Tensor private_copy(const at::Tensor& x, const Recipe::Record& record) {
   return own;
 }
 
+uint64_t sequence_number_of(const OpCall& call) {
+  return is_differentiated(call) ? at::sequence_number::peek() - 1 : UINT64_MAX;
+}
+
 bool is_plain_number(const c10::IValue& x) {
   return x.isTensor() ? x.toTensor().unsafeGetTensorImpl()->is_wrapped_number() : x.isScalar();
 }
@@ -99,7 +103,7 @@ bool Recipe::try_begin(const OpCall& call, const Record& record) {
   LazyStorage& storage = lazy_storage(call.results[0]);
   storage.recipe = std::make_shared<Recipe>(std::vector<Step>{
       {Kind::Product, &call.op, call.settings, std::move(arguments), View(call.results[0]),
-       weak_pointer(storage), 0, std::nullopt, at::sequence_number::peek() - 1}});
+       weak_pointer(storage), 0, std::nullopt, sequence_number_of(call)}});
   return true;
 }
 
@@ -120,7 +124,8 @@ bool Recipe::try_extend(const OpCall& call) {
   std::fill_n(arguments.begin(), position + 1, c10::IValue());
   LazyStorage& storage = lazy_storage(result);
   recipe->steps_.push_back({*kind, &call.op, call.settings, std::move(arguments), View(result),
-                            weak_pointer(storage), earlier, View(source)});
+                            weak_pointer(storage), earlier, View(source),
+                            sequence_number_of(call)});
   storage.recipe = recipe;
   return true;
 }

@@ -41,7 +41,7 @@ class Recipe {
     c10::weak_intrusive_ptr<LazyStorage> storage;
     size_t source = 0;
     std::optional<View> read;
-    uint64_t sequence_number = 0;  // of the product's node in autograd's graph
+    uint64_t sequence_number = 0;  // of its node in autograd's graph, if it has one
   };
 
   // Whether any recipe exists, which is all that most calls need to know.

@@ -30,6 +30,8 @@ class LazyStorage : public c10::intrusive_ptr_target {
   LazyStorage(const LazyStorage&) = delete;
   LazyStorage& operator=(const LazyStorage&) = delete;
   ~LazyStorage() override;
+  // A recipe refers to its storages weakly, which puts their destruction off until it is gone.
+  void release_resources() override { recipe.reset(); }
 
   // The real memory. It is null until something needs it, and stale while a write is pending.
   const c10::Storage& buffer() const { return buffer_; }

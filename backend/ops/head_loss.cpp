@@ -3,6 +3,7 @@
 
 #include "backend/ops/head_loss.h"
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/autocast_mode.h>
 #include <ATen/ops/cross_entropy_loss_native.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <set>
 
 #include "backend/device/device.h"
 #include "backend/lazy/recipe.h"
@@ -52,6 +54,23 @@ std::vector<Node*> nodes_to_product(Node* node) {
   return {};
 }
 
+// They are not if a step was taken outside autograd, as through `.data`.
+bool are_derivatives_of(const std::vector<Node*>& nodes, const Steps& steps) {
+  std::set<uint64_t> of_nodes;
+  std::set<uint64_t> of_steps;
+  for (const Node* node : nodes) {
+    const std::string name = node->name();
+    if (is_product(*node) || name.starts_with("Mul") || name.starts_with("Div") ||
+        name.starts_with("Tanh")) {
+      of_nodes.insert(node->sequence_nr());
+    }
+  }
+  for (const Recipe::Step& step : steps) {
+    if (step.kind != Kind::Copy) of_steps.insert(step.sequence_number);
+  }
+  return of_nodes == of_steps;
+}
+
 // Whether anything but the node itself would see its gradient.
 bool is_observed(Node* node) {
   const auto* wanted = torch::autograd::get_current_graph_task_exec_info();
@@ -88,7 +107,7 @@ Tensor targets_of_step(const Tensor& targets, const Recipe::View& view, const Re
                        int64_t ignore_index) {
   const int64_t classes = view.sizes.back();
   const at::IntArrayRef sizes = at::IntArrayRef(view.sizes).slice(0, view.sizes.size() - 1);
-  at::DimVector strides(view.strides.begin(), view.strides.end() - 1);
+  std::vector<int64_t> strides(view.strides.begin(), view.strides.end() - 1);
   for (int64_t& stride : strides) stride /= classes;
   Tensor all = targets.new_full(c10::multiply_integers(step.result.sizes) / classes, ignore_index);
   all.as_strided(sizes, strides, view.offset / classes).copy_(targets.reshape(sizes));
@@ -118,11 +137,14 @@ struct Request : torch::CustomClassHolder {
 // Its inputs are the logits and the product's operands. The gradient goes to the operands, unless
 // someone would notice that it has not passed through the logits.
 struct HeadLoss : torch::autograd::Function<HeadLoss> {
+  // It saves the target, the three gradients, and then the recipe's operands.
+  static constexpr int kFirstOperand = 4;
+
   static Tensor forward(AutogradContext* context, const Tensor& /*logits*/, const Tensor& hidden,
                         const Tensor& columns, const std::optional<Tensor>& bias,
                         const Tensor& target, const c10::intrusive_ptr<Request>& request) {
     static const c10::OperatorHandle op = handle_of("torch_ort::head_loss");
-    const Steps& steps = request->steps;
+    Steps& steps = request->steps;
     const int64_t ignored = request->ignore_index;
     Tensor targets = target;
     for (size_t step = steps.size(); step-- > 0;) {
@@ -150,6 +172,10 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
       if (operands.at(i).defined() && operands.at(i).requires_grad())
         saved[i + 1] = results[i + 1].toTensor();
     }
+    // Autograd frees only what is saved in this way, and the loss may be kept for long.
+    for (c10::IValue& argument : steps[0].arguments) {
+      if (argument.isTensor()) saved.push_back(std::exchange(argument, {}).toTensor());
+    }
     context->save_for_backward(std::move(saved));
     const int64_t divisor = request->reduction == at::Reduction::Mean ? live_rows : 1;
     context->saved_data = {{"request", c10::IValue::make_capsule(request)}, {"divisor", divisor}};
@@ -169,12 +195,12 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
     if (at::GradMode::is_enabled() ||
         std::ranges::any_of(nodes_to_product(edge.function.get()), is_observed)) {
       losses_to_leave = kPausedLosses;
-      results[0] = gradient_of_logits(*request, edge, saved[0], gradients[0]);
+      results[0] = gradient_of_logits(*request, edge, saved, gradients[0]);
       return results;
     }
     const int64_t divisor = std::max<int64_t>(context->saved_data["divisor"].toInt(), 1);
     const Tensor factor = gradients[0].to(at::kFloat).div(static_cast<double>(divisor));
-    for (size_t i = 1; i < saved.size(); ++i) {
+    for (size_t i = 1; i < kFirstOperand; ++i) {
       if (saved[i].defined()) results[i] = saved[i].mul(factor);
     }
     if (results[2].defined()) results[2] = results[2].t();
@@ -182,12 +208,16 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
   }
 
   static Tensor gradient_of_logits(const Request& request, const torch::autograd::Edge& edge,
-                                   const Tensor& target, const Tensor& gradient) {
+                                   const variable_list& saved, const Tensor& gradient) {
+    const Tensor& target = saved[0];
+    Steps steps = request.steps;
+    std::copy(saved.begin() + kFirstOperand, saved.end(), steps[0].arguments.begin());
     const bool creates_graph = at::GradMode::is_enabled();
     const at::AutoGradMode differentiating(true);
     const auto& [dtype, sizes, strides, offset] = request.view;
-    const Tensor logits = runtime::tensor_on(
-        Recipe::make_again(request.steps, target.device().index()), dtype, sizes, strides, offset);
+    const Tensor logits =
+        runtime::tensor_on(Recipe::make_again(std::move(steps), target.device().index()), dtype,
+                           sizes, strides, offset);
     if (creates_graph) {
       torch::autograd::impl::set_gradient_edge(logits, edge);
     } else {
@@ -218,11 +248,12 @@ std::optional<Tensor> try_by_blocks(const Tensor& logits, const Tensor& target, 
       !has_distinct_elements(logits)) {
     return std::nullopt;
   }
+  // Checkpointing runs this again, and needs the same tensors to be saved when the recipe is gone.
+  if (at::SavedTensorDefaultHooks::get_hooks()) return std::nullopt;
   const std::vector<Node*> nodes = nodes_to_product(logits.grad_fn().get());
   Steps steps = tape_of(logits).recipe_of(lazy_storage(logits));
   if (nodes.empty() || steps.empty() || !has_whole_rows(logits, steps.back()) ||
-      nodes.back()->sequence_nr() != steps[0].sequence_number ||
-      std::ranges::any_of(nodes, is_observed)) {
+      !are_derivatives_of(nodes, steps) || std::ranges::any_of(nodes, is_observed)) {
     return std::nullopt;
   }
   const std::optional<Transform> transform = transform_of(steps);

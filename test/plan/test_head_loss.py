@@ -2,6 +2,8 @@
 
 import copy
 import io
+import os
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,6 +11,7 @@ import torch.nn.functional as F
 import transformers as hf
 from support import count, run_python, to_cpu
 from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
 
 import torch_ort
 
@@ -117,6 +120,7 @@ def test_logits_can_be_saved_listed_and_printed(way):
     torch.save(logits, file := io.BytesIO())
     assert_close(torch.load(io.BytesIO(file.getvalue())).cpu(), whole)
     assert logits[0, 0].tolist() == pytest.approx(whole[0, 0].tolist(), abs=1e-5)
+    assert_close(torch.from_numpy(logits.numpy(force=True)), whole.detach())
     assert repr(logits)[:16] == repr(whole)[:16]
 
 
@@ -129,10 +133,76 @@ def test_a_bad_label_raises(way):
     assert [x.grad for x in leaves] == [None] * 3
 
 
+def halved_as_data(x):
+    x.data = x.data / 2
+    return x
+
+
+@WAYS
+def test_writes_to_the_logits_are_seen_by_compiled_functions(way):
+    whole = torch.compile(lambda x: (x * x).mean(), backend="ort", fullgraph=True)
+
+    def after(loss, logits):
+        with torch.no_grad():
+            halved_as_data(logits).add_(1)
+        return loss * whole(logits)
+
+    def with_a_break(*arguments):
+        loss, logits = plain(*arguments)
+        torch._dynamo.graph_break()
+        logits[:, :100] = -2
+        return loss, logits.div_(2)
+
+    torch.compiler.reset()
+    function = with_a_break if way == "device" else torch.compile(with_a_break, backend="ort")
+    outcome(function, CPU if way == "device" else "cpu")  # so that the next call only checks guards
+    ours, theirs = (
+        outcome(function, CPU if way == "device" else "cpu"),
+        outcome(with_a_break, "cpu"),
+    )
+    assert_close((ours[0], to_cpu(ours[2])), (theirs[0], to_cpu(theirs[2])))
+    assert_close(outcome(*on(way, plain), after)[0], outcome(plain, "cpu", after)[0])
+
+
+@WAYS
+def test_checkpointing_and_hooks_on_saved_tensors(way):
+    def moved(x, weight, bias, labels):
+        logits = F.linear(x, weight, bias).to(labels.device)
+        return F.cross_entropy(logits.view(-1, WORDS), labels.view(-1)), logits
+
+    def checkpointed(x, weight, bias, labels):
+        logits = F.linear(x, weight, bias).view(-1, WORDS)
+        return checkpoint(F.cross_entropy, logits, labels.view(-1), use_reentrant=False), logits
+
+    def after(loss, logits):
+        return loss + logits.mean()
+
+    expected = outcome(plain, "cpu", after)[0]
+    assert_close(outcome(*on(way, checkpointed), after)[0], expected)
+    with torch.autograd.graph.save_on_cpu():
+        assert_close(outcome(*on(way, moved), after)[0], expected)
+
+
+def test_a_loss_that_is_kept_holds_no_weight():
+    (leaves, labels), losses, held = operands(CPU), [], []
+    for _ in range(3):
+        losses.append(plain(*leaves, labels)[0])
+        losses[-1].backward()
+        torch.ort.synchronize(CPU)
+        held.append(torch.ort.memory_allocated(CPU))
+    assert held[2] - held[1] < 64
+
+
 @pytest.mark.parametrize(
     "change",
-    [Reversed.apply, lambda x: x.detach().requires_grad_(), lambda x: x.div_(2), lambda x: x * x],
-    ids=["custom gradient", "detached", "in place", "squared"],
+    [
+        Reversed.apply,
+        lambda x: x.detach().requires_grad_(),
+        lambda x: x.div_(2),
+        lambda x: x * x,
+        halved_as_data,
+    ],
+    ids=["custom gradient", "detached", "in place", "squared", "through data"],
 )
 def test_other_ways_to_the_loss_are_left_as_they_are(change):
     def function(x, weight, bias, labels):
@@ -146,7 +216,7 @@ def test_the_device_gives_the_logits_gradient_to_whoever_asks():
     """In a process of its own, since the next losses are then left to PyTorch."""
     printed = run_python(f"""
         import sys, torch, torch_ort.eager
-        sys.path[:0] = {[__file__.rpartition("/")[0], __file__.rsplit("/", 2)[0]]}
+        sys.path[:0] = {[str(folder) for folder in Path(__file__).parents[:2]]}
         from test_head_loss import operands, plain, to_cpu
         def gradients(device):
             runs = [(*plain(*x, labels), x) for x, labels in map(operands, [device] * 4)]
@@ -218,3 +288,46 @@ def test_the_logits_of_a_large_vocabulary_are_never_whole(where):
         TORCH_ORT_EXECUTOR="cpu",
     )
     assert float(printed) < 0.75  # eager PyTorch holds three times the logits
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_gpt2s_gelu_is_one_op_that_saves_only_its_input(autocast):
+    activation, saved = hf.activations.NewGELUActivation(), []
+    x = torch.randn(64).to(torch.bfloat16 if autocast else torch.float32)
+    with (
+        torch.autocast("ort", torch.bfloat16, enabled=autocast),
+        torch.autograd.graph.saved_tensors_hooks(saved.append, id),
+    ):
+        actual = activation(x.to(CPU).requires_grad_())
+    assert_close(actual.detach().cpu(), activation(x.float()).to(x.dtype).float())
+    assert len(saved) == 1
+
+
+def test_the_budget_of_gpt2_at_full_size():
+    printed = run_python(
+        """
+        import torch, torch_ort.eager
+        from benchmark.workloads import WORKLOADS, Setup
+        torch_ort.set_device(0, "cuda-host", {"run": "dry"})
+        step = WORKLOADS["gpt2_train"].build(Setup("ort", "full", half=True))
+        step.run()
+        torch_ort.reset_stats()
+        before = torch.ops.torch_ort.dry_totals()["library_nanoseconds"]
+        with torch_ort.explain() as report:
+            step.run()
+        own = [[x for x in graph.buffers if x.role == "intermediate"] for graph in report.graphs]
+        scratch = max(
+            sum(y.bytes for y in each if y.first_step <= x.first_step <= y.last_step)
+            for each in own for x in each
+        )
+        stats, totals = torch_ort.stats(), torch.ops.torch_ort.dry_totals()
+        floors = stats["library_bytes"] / 3350, stats["library_flops"] / 989e3
+        print(max(floors) < totals["library_nanoseconds"] - before < sum(floors))
+        print(stats["kernel_bytes"], torch.ort.max_memory_allocated() + scratch)
+    """,
+        PYTHONPATH=str(Path(__file__).parents[2] / "tools")
+        + os.pathsep
+        + os.environ.get("PYTHONPATH", ""),
+    )
+    floor_is_a_sum, moved, peak = printed.split()
+    assert (floor_is_a_sum, int(moved) < 20e9, int(peak) < 6e9) == ("True", True, True), printed

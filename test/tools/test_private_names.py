@@ -348,14 +348,16 @@ def test_dynamos_errors():
     assert p.dynamo_config.compiled_autograd is False
 
 
-def test_a_tensor_without_memory_follows_a_view_in_place():
+def test_a_tensor_without_memory_takes_that_of_another():
     class Hollow(torch.Tensor):
         @classmethod
         def __torch_dispatch__(cls, op, _types, arguments=(), keywords=None):
-            return p.follow_view_in_place(op, arguments, keywords or {}, torch.ones(2, 3))
+            return p.follow_view_in_place(op, arguments, keywords or {}, real)
 
-    x = p.tensor_without_memory(Hollow, torch.empty(2, 3).T, torch.device("cpu"))
-    assert (x.shape, x.stride(), x.t_().shape, x.stride()) == ((3, 2), (1, 3), (2, 3), (3, 1))
+    x, real = p.tensor_without_memory(Hollow, torch.empty(2, 3).T, "cpu"), torch.ones(2, 3)
+    p.take_memory(x, real)
+    assert (x.shape, x.stride(), x.data_ptr(), x._version) == ((3, 2), (1, 3), real.data_ptr(), 0)
+    assert (x.t_().shape, x.stride()) == ((2, 3), (3, 1))
 
 
 def test_an_example_size_leaves_no_guard():

@@ -143,7 +143,10 @@ def _as_module(path: Sequence[fx.Node], operand_count: int) -> fx.GraphModule:
     operands = tuple(graph.placeholder(f"x{i}") for i in range(operand_count))
     last = graph.call_function(F.linear, operands)
     for node in path[1:]:
-        last = graph.create_node(node.op, node.target, (last, *node.args[1:]), node.kwargs)
+        if node.target == "to":  # which may name the device that it is on
+            last = graph.call_method("to", (last, _example(node).dtype))
+        else:
+            last = graph.create_node(node.op, node.target, (last, *node.args[1:]), node.kwargs)
     graph.output(last)
     return fx.GraphModule({}, graph)
 
