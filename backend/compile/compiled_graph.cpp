@@ -79,6 +79,14 @@ std::vector<bool> find_overlaps(const std::vector<at::Tensor>& tensors, const En
   return overlaps;
 }
 
+// Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised at the call.
+void raise_any_failure(const Executable& executable, const c10::Storage& status, size_t outputs) {
+  Verdict verdict(executable.graph(), status, {}, outputs);
+  for (size_t i = 0; i < outputs; ++i) {
+    if (const Fault fault = verdict.fault(i)) raise(*fault);
+  }
+}
+
 // What the executor keeps between runs may be in the way. A run that writes in place may have done
 // so in part, and is not made again.
 Executable::Results run_or_make_room(const Engine& engine, const Executable& executable,
@@ -224,13 +232,8 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);
   }
-  if (status && !(early && early->are_clear())) {
-    // Nothing tells us when a cpu or cuda tensor is read, so a failed check is raised now.
-    Verdict verdict(executable->graph(), status, {}, outputs.size());
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (const Fault fault = verdict.fault(i)) raise(*fault);
-    }
-  }
+  if (status && !(early && early->are_clear()))
+    raise_any_failure(*executable, status, outputs.size());
   if (device_.is_privateuseone()) {
     for (c10::Storage& output : outputs) {
       if (output) output = adopt_buffer(device_.index(), std::move(output));

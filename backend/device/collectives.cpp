@@ -117,6 +117,17 @@ class Work final : public c10d::Work {
 
 thread_local std::vector<Operands> receives_in_batch;  // those that go through a copy
 
+c10::intrusive_ptr<c10d::Work> follow(c10::intrusive_ptr<c10d::Work> native,
+                                      const Operands& operands, bool is_partial, bool is_staged) {
+  // NCCL has no work for a call that is in order on the stream, nor for one of a batch.
+  if (!native) {
+    if (is_staged) receives_in_batch.push_back(operands);
+    return native;
+  }
+  if (is_partial && !is_staged) native->wait();
+  return c10::make_intrusive<Work>(std::move(native), operands, is_staged);
+}
+
 // A write to one part of a storage gives all of it a new buffer, so nothing may be under way in
 // another part. A collective on a part is therefore waited for at once. A receive cannot be, since
 // its peer may be waiting too, so it goes through a copy.
@@ -146,16 +157,9 @@ void run_collective(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   op.callBoxed(stack);
   for (c10::IValue& result : std::span(*stack).last(op.schema().returns().size())) {
-    if (!result.isCustomClass()) {
-      result = operands.restore(std::move(result));
-    } else if (auto native = result.toCustomClass<c10d::Work>(); !native) {
-      // NCCL has no work for a call that is in order on the stream, nor for one of a batch.
-      if (is_staged) receives_in_batch.push_back(operands);
-    } else {
-      if (is_partial && !is_staged) native->wait();
-      result = c10::intrusive_ptr<c10d::Work>(
-          c10::make_intrusive<Work>(std::move(native), operands, is_staged));
-    }
+    result = result.isCustomClass()
+                 ? follow(result.toCustomClass<c10d::Work>(), operands, is_partial, is_staged)
+                 : operands.restore(std::move(result));
   }
 }
 

@@ -29,10 +29,9 @@ class DeferredTensor(Tensor):
     make_value: Callable[[], Tensor]
 
     @functools.cached_property
-    @torch.compiler.disable
     def value(self) -> Tensor:
         with torch.inference_mode(False):
-            value = self.make_value()
+            value: Tensor = torch.compiler.disable(self.make_value)()
         del self.make_value
         take_memory(self, value)  # for compiled code, which reads it by its pointer
         return value
