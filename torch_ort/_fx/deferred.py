@@ -37,7 +37,7 @@ class DeferredTensor(Tensor):
         return value
 
     @classmethod
-    @torch.compiler.disable
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_dispatch__(
         cls, op: Any, _types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
@@ -61,7 +61,7 @@ class DeferredTensor(Tensor):
 
     # The rest do not go through the dispatcher.
 
-    @property  # type: ignore[override]
+    @property
     def data(self) -> Tensor:
         return self.value.data
 
