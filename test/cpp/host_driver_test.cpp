@@ -48,7 +48,7 @@ TEST_F(HostDriverTest, RefusesABarrierThatSomeThreadsSkip) {
 }
 
 TEST_F(HostDriverTest, RefusesWritesPastSharedMemory) {
-  EXPECT_THROW(launch("combine_along_x<ReduceSum>(1.0);", {1, 64, 1, 256}), std::logic_error);
+  EXPECT_THROW(launch("combine_along_x<ReduceSum>(1.0);", {1, 64, 1, 8}), std::logic_error);
 }
 
 }  // namespace
