@@ -75,7 +75,7 @@ runtime::cuda::Choices read_choices(const std::string& executor, const runtime::
       .freezes_weights = !is_other("weights", "frozen", "plain"),
       .fuses_epilogues = is_other("epilogues", "generated", "library"),
       .writes_results_directly = is_other("results", "copied", "direct"),
-      .attends_by_cudnn = !is_other("attention", "cudnn", "aten"),
+      .attends_by_cudnn = is_other("attention", "aten", "cudnn"),
       .recurs_by_cudnn = !is_other("recurrences", "cudnn", "loop")};
   check_option_names(executor, options, names);
   return choices;

@@ -17,7 +17,7 @@ struct Choices {
   bool freezes_weights = true;
   bool fuses_epilogues = false;
   bool writes_results_directly = false;
-  bool attends_by_cudnn = true;
+  bool attends_by_cudnn = false;
   bool recurs_by_cudnn = true;
 };
 

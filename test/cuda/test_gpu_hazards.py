@@ -236,20 +236,23 @@ def test_inference_avoids_cudnn_once_its_lengths_move():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("masked", [False, True])
-@pytest.mark.parametrize("length", [64, 50])
-def test_the_gradient_of_attention_drops_what_its_forward_pass_did(length, masked):
+@pytest.mark.parametrize("kernels", ["aten", "cudnn"])
+def test_the_gradient_of_attention_drops_what_its_forward_pass_did(kernels):
     """With the identity as its values, the output is the weights that were kept."""
-    query = torch.randn(2, 2, length, 64).to("ort", torch.bfloat16)
-    mask = torch.rand(2, 1, 1, length).lt(0.9).to("ort") if masked else None
-    for _ in range(8):
-        value = torch.eye(length, 64).repeat(2, 2, 1, 1).to(query).requires_grad_()
-        kept = F.scaled_dot_product_attention(query / 8, query.cos(), value, mask, dropout_p=0.5)
-        torch.ort.synchronize()
-        [transposed] = torch.autograd.grad(kept, value, value.detach())
-        kept, transposed = kept[..., :length].cpu(), transposed[..., :length].cpu()
-        assert 0.3 < kept.ne(0).float().mean() < 0.6
-        assert kept.ne(0).equal(transposed.mT.ne(0))
+    printed = run_python(f"""
+        import itertools, torch, torch.nn.functional as F, torch_ort.eager
+        torch_ort.set_device(0, "cuda", {{"attention": "{kernels}"}})
+        for length, masked, _ in itertools.product((64, 50), (False, True), range(8)):
+            query = torch.randn(2, 2, length, 64).to("ort", torch.bfloat16) / 8
+            mask = torch.rand(2, 1, 1, length).lt(0.9).to("ort") if masked else None
+            value = torch.eye(length, 64).repeat(2, 2, 1, 1).to(query).requires_grad_()
+            kept = F.scaled_dot_product_attention(query, query.cos(), value, mask, dropout_p=0.5)
+            torch.ort.synchronize()
+            [transposed] = torch.autograd.grad(kept, value, value.detach())
+            kept, transposed = (x[..., :length].cpu().ne(0) for x in (kept, transposed))
+            print(0.3 < kept.float().mean().item() < 0.6 and kept.equal(transposed.mT))
+    """)
+    assert printed.split() == ["True"] * 32
 
 
 @pytest.mark.gpu

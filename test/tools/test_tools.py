@@ -66,3 +66,12 @@ def test_a_part_that_runs_out_of_time_keeps_its_rows_and_leaves_no_process(tmp_p
     assert "| slow | out of time |" in (tmp_path / "report.md").read_text()
     sleeper = int(row.name)
     assert not psutil.pid_exists(sleeper) or psutil.Process(sleeper).status() == "zombie"
+
+
+def test_the_sanitizers_logs_become_one_file(tmp_path):
+    results = Results(tmp_path, "", [])
+    with results.gathering("sanitizer.log") as folder:
+        for process in range(20):
+            (folder / f"{process:02}.log").write_text(str(process))
+    assert (tmp_path / "sanitizer.log").read_text().split() == [*map(str, range(20))]
+    assert len([*tmp_path.iterdir()]) == 5

@@ -39,7 +39,7 @@ OTHER_SIDES = {
     "weights=plain": ("bert_infer", "resnet_infer"),
     "epilogues=library": ("resnet_infer",),
     "results=direct": ("resnet_train",),
-    "attention=aten": ("bert_padded_train", "gpt2_train", "bert_train"),
+    "attention=cudnn": ("bert_padded_train", "gpt2_train", "bert_train"),
     "recurrences=loop": ("lstm_train",),
 }
 

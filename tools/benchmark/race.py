@@ -144,7 +144,7 @@ class Race:
             row.outcomes[contender] = failure
             return
         entry = Entry(row.workload, row.precision, contender)
-        profile = self.profile and (contender in OURS or "=" in contender)
+        profile = self.profile and contender in OURS
         work = functools.partial(measure, entry, self.machine, self.lap_seconds, baseline, profile)
         self._runners.append(Runner(row, contender, Job(work, self.cold)))
 
