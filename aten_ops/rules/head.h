@@ -5,6 +5,7 @@
 
 #include "aten_ops/rules/loss.h"
 #include "runtime/graph/size_queries.h"
+#include "runtime/plan/splitting.h"
 
 namespace torch_ort::aten_ops {
 
@@ -58,8 +59,7 @@ class HeadBlocks {
 
  private:
   static Value padded(Value x, const Dim& rows) {
-    return always_equal(rows, x.size(0)) ? x
-                                         : gather(x, within(iota(x.builder(), rows), x.size(0)), 0);
+    return runtime::plan::lengthen(x, 0, rows, std::nullopt);
   }
 
   Value logits_of(Value product) const {

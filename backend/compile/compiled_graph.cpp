@@ -207,16 +207,18 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     draws.insert(draws.end(), {static_cast<int64_t>(seed), static_cast<int64_t>(offset)});
   }
   runtime::Donations offered = offer_inputs(inputs, operands);
+  GraphCall call(operands, symbols, engine_);
   std::optional<Flags> early;
   if (early_checks_) {
     explanation::Preparation work;
-    const auto checks = early_checks_->get({operands, symbols, engine_}, {}, {}, work);
+    const auto checks = early_checks_->get(call, {}, {}, work);
     c10::Storage failed = checks->run(addresses, draws, {}).outputs[0];
     early.emplace(failed);
     if (holds_writes_) {
       addresses.push_back(failed.mutable_data());
       operands.push_back(
           runtime::tensor_on(std::move(failed), caffe2::TypeMeta::Make<bool>(), 1, 1));
+      call.describe(operands.back(), engine_);
       stamps.push_back(0);
     }
   }
@@ -226,7 +228,7 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
     offered.clear();
   }
   explanation::Preparation work;
-  const auto executable = plans_->get({operands, symbols, engine_}, offered, stamps, work);
+  const auto executable = plans_->get(call, offered, stamps, work);
   auto [outputs, status] = run_or_make_room(
       engine_, *executable, [&] { return executable->run(addresses, draws, stamps); });
   if (const auto line = explanation::user_line()) {

@@ -28,17 +28,19 @@ bool Window::exists(const at::Tensor& x, const Engine& engine) {
 GraphCall::GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols,
                      const Engine& engine)
     : inputs(inputs), symbol_count(symbols.size()), integers(std::move(symbols)) {
-  for (const at::Tensor& x : inputs) {
-    const Window window(x, engine);
-    structure.insert(structure.end(), {static_cast<int64_t>(x.scalar_type()), x.dim()});
-    for (const at::IntArrayRef numbers : {x.sizes(), x.strides()}) {
-      for (const int64_t number : numbers) {
-        structure.push_back(is_structural(number) ? number : kInteger);
-        integers.push_back(number);
-      }
+  for (const at::Tensor& x : inputs) describe(x, engine);
+}
+
+void GraphCall::describe(const at::Tensor& x, const Engine& engine) {
+  const Window window(x, engine);
+  structure.insert(structure.end(), {static_cast<int64_t>(x.scalar_type()), x.dim()});
+  for (const at::IntArrayRef numbers : {x.sizes(), x.strides()}) {
+    for (const int64_t number : numbers) {
+      structure.push_back(is_structural(number) ? number : kInteger);
+      integers.push_back(number);
     }
-    integers.insert(integers.end(), {window.offset, window.count});
   }
+  integers.insert(integers.end(), {window.offset, window.count});
 }
 
 std::shared_ptr<const Executable> GraphPlans::get(const GraphCall& call,

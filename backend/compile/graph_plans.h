@@ -25,6 +25,8 @@ struct Window {
 struct GraphCall {
   GraphCall(const std::vector<at::Tensor>& inputs, std::vector<int64_t> symbols,
             const Engine& engine);
+  // For an input that has been appended since.
+  void describe(const at::Tensor& x, const Engine& engine);
 
   const std::vector<at::Tensor>& inputs;
   size_t symbol_count;

@@ -259,28 +259,21 @@ using ReduceMin = Extremum<false>;
 using ArgMax = ArgExtremum<true>;
 using ArgMin = ArgExtremum<false>;
 
+// For a Vector, or for Several.
 template <class Op>
 struct Lanewise {
-  template <class T, int kCount>
-  static DEVICE Vector<T, kCount> combine(Vector<T, kCount> a, const Vector<T, kCount>& b) {
+  template <template <class, int> class Lanes, class T, int kCount>
+  static DEVICE Lanes<T, kCount> combine(Lanes<T, kCount> a, const Lanes<T, kCount>& b) {
     UNROLL for (int i = 0; i < kCount; ++i) a.lanes[i] = Op::combine(a.lanes[i], b.lanes[i]);
     return a;
   }
 };
 
-// Several accumulators of a row, which then share their barriers.
+// Several accumulators of a row, which then share their barriers. Unlike a Vector, it may have any
+// number of lanes, and is not padded.
 template <class T, int kCount>
 struct Several {
-  T parts[kCount];
-};
-
-template <class Op>
-struct Partwise {
-  template <class T, int kCount>
-  static DEVICE Several<T, kCount> combine(Several<T, kCount> a, const Several<T, kCount>& b) {
-    UNROLL for (int i = 0; i < kCount; ++i) a.parts[i] = Op::combine(a.parts[i], b.parts[i]);
-    return a;
-  }
+  T lanes[kCount];
 };
 
 template <class T, class... Rest>

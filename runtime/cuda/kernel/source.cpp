@@ -267,12 +267,12 @@ class Printer final : StatementPrinter {
     const int first = ids.front();
     const Statement& statement = body_.statements[first];
     const std::string_view op = graph::name_of(statement.op);
-    row_.line("const auto w{} = combine_along_{}<Partwise<{}>>(several(partial{}));", first, team,
+    row_.line("const auto w{} = combine_along_{}<Lanewise<{}>>(several(partial{}));", first, team,
               is_per_lane(first) ? fmt::format("Lanewise<{}>", op) : std::string(op),
               fmt::join(ids, ", partial"));
     for (size_t part = 0; part < ids.size(); ++part) {
       formulas_[ids[part]] =
-          fmt::format("w{}.parts[{}]{}{}", first, part, is_per_lane(first) ? ".lanes[lane]" : "",
+          fmt::format("w{}.lanes[{}]{}{}", first, part, is_per_lane(first) ? ".lanes[lane]" : "",
                       statement.operands.size() == 2 ? ".index" : "");
     }
   }
