@@ -88,7 +88,7 @@ target_link_libraries(torch_ort_core PRIVATE
   fmt::fmt-header-only protobuf::libprotobuf-lite ZLIB::ZLIB Threads::Threads ${CMAKE_DL_LIBS})
 
 file(GLOB backend_sources CONFIGURE_DEPENDS aten_ops/*.cpp backend/*.cpp backend/*/*.cpp
-  runtime/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp runtime/cpu/*.cpp
+  runtime/aten/*.cpp runtime/library/*.cpp runtime/run/*.cpp runtime/cuda/*.cpp runtime/cpu/*.cpp
   runtime/cpu/calls/*.cpp runtime/cpu/kernels/*.cpp runtime/cpu/tiles/*.cpp)
 list(FILTER backend_sources EXCLUDE REGEX "/(rule|gpu_driver)\\.cpp$")
 add_library(torch_ort SHARED ${backend_sources} "${generated}/kernels.cpp")

@@ -9,7 +9,7 @@
 #include "backend/bytes.h"
 #include "backend/device/device.h"
 #include "backend/value_errors.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 #include "runtime/checkpoint/file.h"
 #include "runtime/checkpoint/initializers.h"
 

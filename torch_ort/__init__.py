@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, TypedDict, cast
 import torch
 
 from torch_ort._claim import claim as _claim
-from torch_ort._explain import Report, explain
+from torch_ort._diagnostics.explain import Report, explain
+from torch_ort._diagnostics.memory_profile import profile_memory
 from torch_ort._export import export
 from torch_ort._integrations import hf_accelerate as _hf_accelerate
-from torch_ort._memory_profile import profile_memory
 from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
 from torch_ort._torchscript import register_ort_as_torch_jit_executor

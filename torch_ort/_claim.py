@@ -2,7 +2,8 @@ import functools
 
 import torch
 
-from torch_ort import _device_module, _foreign_autocast, _training_hooks
+from torch_ort._device import foreign_autocast, training_hooks
+from torch_ort._device import module as device_module
 from torch_ort._integrations import (
     hf_accelerate,
     hf_activations,
@@ -27,10 +28,10 @@ def claim() -> None:
             f"PyTorch has room for one device from outside, and '{owner}' has already claimed it"
         )
     ops.claim()
-    register_device_module("ort", _device_module)
+    register_device_module("ort", device_module)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
-    _training_hooks.register()
-    torch.library.impl("torch_ort::adopt_autocast", "cpu", _foreign_autocast.adopt)
+    training_hooks.register()
+    torch.library.impl("torch_ort::adopt_autocast", "cpu", foreign_autocast.adopt)
     for library in (
         pytorch,
         process_groups,

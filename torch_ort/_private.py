@@ -53,7 +53,7 @@ from torch.utils._pytree import (
     tree_unflatten,
 )
 
-from torch_ort._thread_patches import redirected, replaced, replaced_field
+from torch_ort._support.thread_patches import redirected, replaced, replaced_field
 
 # These take up to seconds to import, so each is looked up when a module asks for it.
 ON_DEMAND = {

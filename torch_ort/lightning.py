@@ -9,7 +9,7 @@ from lightning.pytorch.plugins.precision import MixedPrecision
 from lightning.pytorch.strategies import SingleDeviceStrategy
 
 import torch_ort.eager
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 
 
 class OrtAccelerator(Accelerator):
@@ -30,7 +30,7 @@ class OrtAccelerator(Accelerator):
     @staticmethod
     def parse_devices(devices: Any) -> list[int]:
         if devices in (1, "1"):
-            return [_device_module.current_device()]
+            return [device_module.current_device()]
         if not isinstance(devices, list | tuple) or len(devices) != 1:
             raise ValueError(f"the ort accelerator takes devices=1 or devices=[N], not {devices!r}")
         return list(devices)
@@ -57,10 +57,10 @@ class OrtAccelerator(Accelerator):
             precision.scaler = precision.scaler and torch.amp.GradScaler("ort")
 
     def teardown(self) -> None:
-        _device_module.empty_cache()
+        device_module.empty_cache()
 
     def get_device_stats(self, device: Any) -> dict[str, Any]:
-        return _device_module.memory_stats(device)
+        return device_module.memory_stats(device)
 
 
 AcceleratorRegistry.register("ort", OrtAccelerator, description='The "ort" device', override=True)

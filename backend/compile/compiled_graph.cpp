@@ -13,7 +13,7 @@
 #include "backend/engine/early_checks.h"
 #include "backend/engine/flags.h"
 #include "backend/engine/settings.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 #include "runtime/counters.h"
 
 namespace torch_ort::backend {

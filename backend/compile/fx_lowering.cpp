@@ -7,8 +7,8 @@
 
 #include "aten_ops/outputs.h"
 #include "backend/ops/dispatch.h"
-#include "runtime/aten_memory.h"
-#include "runtime/aten_types.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/types.h"
 #include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {

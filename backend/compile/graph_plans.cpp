@@ -1,6 +1,6 @@
 #include "backend/compile/graph_plans.h"
 
-#include "runtime/aten_types.h"
+#include "runtime/aten/types.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
 

@@ -2,8 +2,8 @@
 
 #include "backend/engine/difference.h"
 #include "backend/lazy/arguments.h"
-#include "runtime/aten_memory.h"
-#include "runtime/streams.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/streams.h"
 
 namespace torch_ort::backend {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backend/device/device.h"
 #include "backend/lazy/arguments.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

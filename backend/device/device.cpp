@@ -7,7 +7,7 @@
 #include "backend/device/checker.h"
 #include "backend/engine/settings.h"
 #include "backend/torch_ort.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 #include "runtime/ort/executor.h"
 
 namespace torch_ort {

@@ -3,8 +3,8 @@
 #include <ATen/core/Tensor.h>
 
 #include "backend/lazy/tape.h"
-#include "runtime/aten_memory.h"
-#include "runtime/streams.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/streams.h"
 
 namespace torch_ort::backend {
 

@@ -8,7 +8,7 @@
 #include <cstring>
 
 #include "backend/device/device.h"
-#include "runtime/library_seed.h"
+#include "runtime/support/library_seed.h"
 
 namespace torch_ort::backend {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <ATen/ops/isclose.h>
 
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "backend/engine/difference.h"
-#include "runtime/aten_memory.h"
-#include "runtime/aten_types.h"
+#include "runtime/aten/math_settings.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/types.h"
 #include "runtime/counters.h"
-#include "runtime/math_settings.h"
 
 namespace torch_ort::backend {
 

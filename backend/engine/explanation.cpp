@@ -7,11 +7,11 @@
 #include <mutex>
 
 #include "aten_ops/operator.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 #include "runtime/counters.h"
 #include "runtime/graph/serialize.h"
-#include "runtime/lru_cache.h"
 #include "runtime/ort/legalize.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::backend::explanation {
 namespace {
@@ -93,7 +93,7 @@ std::map<TallyEntry, int64_t> tally() {
 
 std::optional<std::string> user_line() {
   if (collector().listeners == 0 && !collector().is_tallying) return std::nullopt;
-  // torch_ort/_explain.py implements it.
+  // torch_ort/_diagnostics/explain.py implements it.
   static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torch_ort::user_line", "");
   const runtime::PlainDispatch plain;
   torch::jit::Stack stack;

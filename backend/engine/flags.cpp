@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 

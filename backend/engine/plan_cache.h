@@ -9,7 +9,7 @@
 #include "backend/engine/executable.h"
 #include "backend/engine/explanation.h"
 #include "backend/engine/weight_watch.h"
-#include "runtime/lru_cache.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::backend {
 

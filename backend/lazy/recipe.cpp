@@ -8,7 +8,7 @@
 #include <array>
 
 #include "backend/lazy/autograd_state.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

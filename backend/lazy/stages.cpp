@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

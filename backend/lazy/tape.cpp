@@ -13,8 +13,8 @@
 #include "backend/lazy/autograd_state.h"
 #include "backend/lazy/stages.h"
 #include "backend/lazy/work.h"
+#include "runtime/aten/streams.h"
 #include "runtime/counters.h"
-#include "runtime/streams.h"
 
 namespace torch_ort::backend {
 namespace {

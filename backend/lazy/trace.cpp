@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "runtime/aten_types.h"
-#include "runtime/math_settings.h"
+#include "runtime/aten/math_settings.h"
+#include "runtime/aten/types.h"
 
 namespace torch_ort::backend {
 

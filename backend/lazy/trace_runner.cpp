@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "backend/engine/early_checks.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 #include "runtime/graph/ops.h"
 
 namespace torch_ort::backend {

@@ -6,7 +6,7 @@
 #include <atomic>
 #include <utility>
 
-#include "runtime/streams.h"
+#include "runtime/aten/streams.h"
 
 namespace torch_ort::backend {
 namespace {

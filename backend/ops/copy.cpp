@@ -14,7 +14,7 @@
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

@@ -11,7 +11,7 @@
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 #include "backend/ops/sparse.h"
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {

@@ -10,8 +10,8 @@
 #include "runtime/cpu/tiles/interpreter.h"
 #include "runtime/cpu/trace.h"
 #include "runtime/library/library.h"
-#include "runtime/lru_cache.h"
 #include "runtime/run/executor.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/aten/math_settings.h"
 #include "runtime/counters.h"
 #include "runtime/library/library.h"
-#include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "runtime/cuda/configuration.h"
-#include "runtime/lru_cache.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::runtime::cuda {
 

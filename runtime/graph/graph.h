@@ -29,7 +29,7 @@ using Attribute = std::variant<int64_t, double, std::string, Ints>;
 using Attributes = std::vector<std::pair<std::string_view, Attribute>>;  // the names are literals
 
 // The settings, such as TF32, under which a node's op was called. A graph only passes them on to
-// its library calls; runtime/math_settings.h gives them their meaning.
+// its library calls; runtime/aten/math_settings.h gives them their meaning.
 enum class MathSettings : uint32_t {};
 inline constexpr MathSettings kSettingsAtRun{};
 

@@ -23,7 +23,7 @@
 #include "runtime/graph/ops.h"
 #include "runtime/graph/size_queries.h"
 #include "runtime/library/family.h"
-#include "runtime/library_seed.h"
+#include "runtime/support/library_seed.h"
 
 namespace torch_ort::runtime::library {
 namespace {

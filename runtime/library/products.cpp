@@ -14,7 +14,7 @@
 #include <ATen/ops/matmul.h>
 #include <ATen/ops/mm.h>
 
-#include "runtime/aten_types.h"
+#include "runtime/aten/types.h"
 #include "runtime/graph/products.h"
 #include "runtime/graph/size_queries.h"
 #include "runtime/library/family.h"

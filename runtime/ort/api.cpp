@@ -6,7 +6,7 @@
 #include <string>
 
 #include "runtime/ort/executor.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/shared_library.h"
 
 namespace torch_ort::runtime::ort {
 namespace {

@@ -7,13 +7,13 @@
 #include <utility>
 
 #include "runtime/counters.h"
-#include "runtime/lru_cache.h"
 #include "runtime/ort/environment.h"
 #include "runtime/ort/freezing.h"
 #include "runtime/ort/legalize.h"
 #include "runtime/ort/lifetimes.h"
 #include "runtime/ort/providers.h"
 #include "runtime/ort/session.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::runtime::ort {
 namespace {

@@ -8,13 +8,13 @@
 #include <cstring>
 #include <mutex>
 
-#include "runtime/aten_memory.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/streams.h"
 #include "runtime/counters.h"
 #include "runtime/graph/serialize.h"
 #include "runtime/plan/freezing.h"
 #include "runtime/plan/scratch.h"
 #include "runtime/run/frozen_weights.h"
-#include "runtime/streams.h"
 
 namespace torch_ort::runtime::run {
 namespace {

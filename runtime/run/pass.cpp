@@ -4,10 +4,10 @@
 
 #include <utility>
 
-#include "runtime/aten_memory.h"
-#include "runtime/aten_types.h"
+#include "runtime/aten/math_settings.h"
+#include "runtime/aten/memory.h"
+#include "runtime/aten/types.h"
 #include "runtime/library/library.h"
-#include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::run {
 namespace {

@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 from conftest import INDICES
-from fake_cuda import fake_cuda
 from support import copy_to, count, meaningful_strides, to_cpu
+from support.fake_cuda import fake_cuda
 from torch.testing import assert_close
 
 

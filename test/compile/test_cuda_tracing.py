@@ -5,8 +5,8 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from fake_cuda import fake_cuda
 from support import count
+from support.fake_cuda import fake_cuda
 from torch import nn
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint

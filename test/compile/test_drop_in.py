@@ -6,8 +6,8 @@ import pytest
 import torch
 import transformers as hf
 from support import count, to_cpu
+from support.training import batch, network
 from torch.testing import assert_close
-from training_support import batch, network
 
 import torch_ort
 

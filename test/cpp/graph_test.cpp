@@ -4,7 +4,7 @@
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/serialize.h"
 #include "runtime/graph/strided.h"
-#include "runtime/lru_cache.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::graph {
 namespace {

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 import pytest
-import ranks
 import torch
+from support import ranks
+from support.training import assert_same_bits, network, train, trainer_of, weights
 from torch.testing import assert_close
-from training_support import assert_same_bits, network, train, trainer_of, weights
 
 pytestmark = pytest.mark.xdist_group("distributed")
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 import transformers
-from export_support import assert_exported_like_eager, run
+from support.exporting import assert_exported_like_eager, run
 from torch.testing import assert_close
 
 import torch_ort

@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from export_support import assert_exported_like_eager, ops_in, run
 from onnxruntime.quantization import quantize_dynamic
+from support.exporting import assert_exported_like_eager, ops_in, run
 from torch import nn
 from torch.testing import assert_close
 

@@ -3,7 +3,7 @@
 import onnx
 import torch
 import torch.nn.functional as F
-from export_support import assert_exported_like_eager, ops_in
+from support.exporting import assert_exported_like_eager, ops_in
 from torch import nn
 
 from torch_ort.training import export_gradient_graph

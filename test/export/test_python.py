@@ -6,7 +6,7 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from export_support import assert_exported_like_eager, names_in, run
+from support.exporting import assert_exported_like_eager, names_in, run
 from torch import nn
 from torch.testing import assert_close
 

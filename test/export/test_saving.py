@@ -35,7 +35,7 @@ def old_and_new(path):
 
 def at_each_line(action):
     """A trace function that calls `action` before each line of the code that saves."""
-    files = written.__file__, torch_ort._files.__file__
+    files = written.__file__, torch_ort._support.files.__file__
 
     def trace(frame, event, _argument):
         if event == "line":

@@ -7,7 +7,7 @@ import onnx
 import pytest
 import torch
 import transformers
-from export_support import assert_exported_like_eager, names_in, ops_in, run
+from support.exporting import assert_exported_like_eager, names_in, ops_in, run
 from torch.testing import assert_close
 
 import torch_ort

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from export_support import assert_exported_like_eager, ops_in, run
+from support.exporting import assert_exported_like_eager, ops_in, run
 from torch import nn
 
 import torch_ort

@@ -5,8 +5,8 @@ import onnxruntime
 import pytest
 import torch
 import torch.nn.functional as F
-from export_support import assert_exported_like_eager, ops_in, run
 from support import count
+from support.exporting import assert_exported_like_eager, ops_in, run
 from torch import nn
 from torch.testing import assert_close
 

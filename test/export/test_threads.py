@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torch.nn.functional as F
-from export_support import run
+from support.exporting import run
 from torch import nn
 from torch.testing import assert_close
 

@@ -11,8 +11,8 @@ import sentence_transformers
 import torch
 import transformers as hf
 from support import count, run_python
+from support.training import batch, network
 from torch.testing import assert_close
-from training_support import batch, network
 
 import torch_ort.lightning
 

@@ -7,8 +7,8 @@ import io
 import onnx
 import pytest
 import torch
-from onnx_support import ORT, answers, by_torchscript, model_of
 from support import count, to_cpu
+from support.loading import ORT, answers, by_torchscript, model_of
 from torch import nn, randn, tensor
 from torch.nn.utils import parametrizations, parametrize, prune
 from torch.testing import assert_close

@@ -1,7 +1,7 @@
 import pytest
 import torch
-from onnx_support import answers, assert_like_onnxruntime, model_of
 from support import count
+from support.loading import answers, assert_like_onnxruntime, model_of
 from torch import randn, tensor
 from torch.testing import assert_close
 

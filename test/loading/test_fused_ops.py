@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx_support import answers, assert_gives, check_node, node_model
+from support.loading import answers, assert_gives, check_node, node_model
 from torch import randn
 
 import torch_ort

@@ -7,8 +7,8 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx_support import answers, by_torchscript, model_of
 from support import count, to_cpu
+from support.loading import answers, by_torchscript, model_of
 from torch import nn, randn, tensor
 from torch.testing import assert_close
 

@@ -8,11 +8,11 @@ import onnx
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx_support import ORT, answers, model_of
 from support import count, to_cpu
+from support.loading import ORT, answers, model_of
+from support.training import batch, network, train, trainer_of
 from torch import randn, tensor
 from torch.testing import assert_close
-from training_support import batch, network, train, trainer_of
 
 import torch_ort
 from torch_ort._writing import model as written

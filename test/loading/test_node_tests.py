@@ -4,8 +4,8 @@ import collections
 import copy
 
 import pytest
-from onnx_node_tests import DENSE, LEAST_SHARE, all_cases, group_of, judge
-from onnx_support import ORT
+from scripts.onnx_node_tests import DENSE, LEAST_SHARE, all_cases, group_of, judge
+from support.loading import ORT
 
 pytestmark = pytest.mark.xdist_group("node tests")
 # In the names of tests for which the device has no lowering: of a cast, or of the op.

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from onnx_support import (
+from support.loading import (
     answers,
     assert_gives,
     assert_like_onnxruntime,

@@ -3,9 +3,9 @@
 import onnx
 import pytest
 import torch
-from onnx_support import answers, assert_like_onnxruntime, check_node, model_of, node_model
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+from support.loading import answers, assert_like_onnxruntime, check_node, model_of, node_model
 from torch import randn, tensor
 from torch.testing import assert_close
 

@@ -7,10 +7,17 @@ import pytest
 import torch
 import transformers as hf
 from huggingface_hub import hf_hub_download
-from onnx_support import ORT, answers, assert_gives, assert_like_onnxruntime, declared, node_model
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
 from support import count, to_cpu
+from support.loading import (
+    ORT,
+    answers,
+    assert_gives,
+    assert_like_onnxruntime,
+    declared,
+    node_model,
+)
 from torch.testing import assert_close
 
 import torch_ort

@@ -6,8 +6,8 @@ from unittest import mock
 import pytest
 import torch
 import torch.nn.functional as F
-from onnx_support import ORT, answers, model_of
 from support import count, to_cpu
+from support.loading import ORT, answers, model_of
 from torch import randn, tensor
 from torch.testing import assert_close
 

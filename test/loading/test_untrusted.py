@@ -8,8 +8,8 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, helper
-from onnx_support import ORT, answers, model_of, node_model
 from support import count
+from support.loading import ORT, answers, model_of, node_model
 from torch import tensor
 
 import torch_ort

@@ -1,6 +1,5 @@
-import edge_cases
 import pytest
-from support import count, to_cpu
+from support import count, edge_cases, to_cpu
 from torch.testing import assert_close
 
 

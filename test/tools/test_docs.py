@@ -1,8 +1,8 @@
 import re
 from pathlib import Path
 
-import api_reference
 import pytest
+from scripts import api_reference
 from support import run_python
 
 ROOT = Path(__file__).parents[2]

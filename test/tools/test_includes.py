@@ -7,6 +7,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 LAYERS = [
     "runtime/graph",
+    "runtime/support",
+    "runtime/aten",
     "runtime",
     "runtime/checkpoint",
     "runtime/ort",

@@ -15,7 +15,7 @@ from torch import nn
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from torch_ort import _private as p
-from torch_ort._fx.assumptions import Shapes
+from torch_ort._tracing.assumptions import Shapes
 
 pytestmark = pytest.mark.every_version
 aten = torch.ops.aten

@@ -6,8 +6,8 @@ import pytest
 import torch
 from benchmark.answers import Reference, Run
 from benchmark.workloads import WORKLOADS, Setup
-from fake_cuda import fake_cuda
 from support import count, run_python
+from support.fake_cuda import fake_cuda
 from torch.testing import assert_close
 
 import torch_ort

@@ -18,9 +18,9 @@ import pytest
 import torch
 from conftest import INDICES
 from support import run_python
+from support.training import assert_same_bits, batch, network, train, trainer_of, weights
 from torch import nn
 from torch.testing import assert_close
-from training_support import assert_same_bits, batch, network, train, trainer_of, weights
 
 from torch_ort.training import amp, checkpoint, load_checkpoint_to_model, optim
 

@@ -8,9 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers as hf
 from support import count
-from torch import nn
-from torch.testing import assert_close
-from training_support import (
+from support.training import (
     DESCRIPTION,
     assert_same_bits,
     batch,
@@ -19,6 +17,8 @@ from training_support import (
     trainer_of,
     weights,
 )
+from torch import nn
+from torch.testing import assert_close
 
 import torch_ort
 from torch_ort._writing import model as written

@@ -1,1 +1,1 @@
-"""Runs the tests in test/opinfo, and reports on them."""
+"""Runs the tests in tools/opinfo, and reports on them."""

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_ort._export.signature import Call, DynamicAxes, OutputNames, label_outputs, name_outputs
-from torch_ort._files import FilePath
+from torch_ort._support.files import FilePath
 
 
 @torch.inference_mode(False)  # its tensors do not count their writes
@@ -34,8 +34,8 @@ def export(
     # These take seconds to import.
     from torch_ort._export.trace import trace
     from torch_ort._export.verification import Verifier
-    from torch_ort._fx.standalone import Writer
     from torch_ort._writing.opsets import checked_opset
+    from torch_ort._writing.writer import Writer
 
     opset = checked_opset(opset_version)
     call = Call(fn_or_module, args, kwargs or {}, input_names)

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from torch_ort._fx.markers import onnx_node, template
-from torch_ort._fx.refusals import refusal
 from torch_ort._fx.segment import example_of, tensors_of
-from torch_ort._fx.tracing import to_graph
 from torch_ort._private import tree_leaves, tree_map
+from torch_ort._tracing.markers import onnx_node, template
+from torch_ort._tracing.refusals import refusal
+from torch_ort._tracing.tracer import to_graph
 
 aten = torch.ops.aten
 

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ort._fx.markers import have_one_type, onnx_node, template
 from torch_ort._private import tree_flatten, tree_unflatten
+from torch_ort._tracing.markers import have_one_type, onnx_node, template
 from torch_ort._writing.graph import expression
 
 

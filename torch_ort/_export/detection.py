@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from torch_ort._export.layers import are_plain
-from torch_ort._fx.markers import onnx_node, template
 from torch_ort._integrations import vision
-from torch_ort._thread_patches import replaced
+from torch_ort._support.thread_patches import replaced
+from torch_ort._tracing.markers import onnx_node, template
 
 
 def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Any:

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._fx.markers import onnx_node, template
 from torch_ort._private import FunctionalTensor, check, suggest_memory_format
+from torch_ort._tracing.markers import onnx_node, template
 
 
 def are_plain(*tensors: Any) -> bool:

@@ -9,13 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._explain import user_line
+from torch_ort._diagnostics.explain import user_line
 from torch_ort._export import control_flow, detection
 from torch_ort._export.layers import LAYERS
 from torch_ort._fx.attention import multi_head_attention
-from torch_ort._fx.decisions import Decisions
-from torch_ort._fx.markers import onnx_node
-from torch_ort._fx.steering import Steering
 from torch_ort._private import (
     DisableTorchFunction,
     is_transformed,
@@ -26,7 +23,10 @@ from torch_ort._private import (
     without_dispatch_modes,
     write_count,
 )
-from torch_ort._thread_patches import replaced
+from torch_ort._support.thread_patches import replaced
+from torch_ort._tracing.decisions import Decisions
+from torch_ort._tracing.markers import onnx_node
+from torch_ort._tracing.steering import Steering
 from torch_ort._writing.graph import Stored
 
 _CPU = torch.device("cpu")

@@ -11,18 +11,18 @@ import torch
 from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from torch_ort._explain import line_that_raised
+from torch_ort._diagnostics.explain import line_that_raised
 from torch_ort._export.complex_numbers import in_real_numbers
 from torch_ort._export.nesting import Leaf
 from torch_ort._export.signature import Call, as_real, results_of
 from torch_ort._export.steering import ExportSteering
-from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of
-from torch_ort._fx.tracing import Input, Tracer, attributes_restored
 from torch_ort._private import (
     DataDependentOutputException,
     DynamicOutputShapeException,
 )
+from torch_ort._tracing.assumptions import assumptions_of, in_words
+from torch_ort._tracing.tracer import Input, Tracer, attributes_restored
 from torch_ort._writing.graph import Stored
 
 # A dynamic axis: its name, and its size in the example.

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch_ort._export.signature import Call, as_real, results_of
 from torch_ort._export.trace import Axes, Axis, Trace, dynamic_axes_of
 from torch_ort._fx.segment import is_random
-from torch_ort._fx.standalone import ancestors
-from torch_ort._fx.tracing import attributes_restored
+from torch_ort._tracing.tracer import attributes_restored
 from torch_ort._writing.graph import CODES, DTYPES
+from torch_ort._writing.writer import ancestors
 
 # Relative to each element, and a tenth of it to the largest one.
 _TOLERANCES = {torch.float64: 1e-6, torch.float32: 1e-3, torch.float16: 2e-2}

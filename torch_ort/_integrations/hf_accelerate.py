@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 from torch_ort._integrations import process_groups
 from torch_ort._integrations.patching import after_import, around
 
@@ -26,11 +26,11 @@ def _run_on_the_device(accelerate: Any) -> None:
             return prepare(state, cpu, sagemaker_dp, backend)
         rank = int(os.environ.get("LOCAL_RANK", -1))
         if rank < 0:
-            state.device = named or torch.device("ort", _device_module.current_device())
+            state.device = named or torch.device("ort", device_module.current_device())
             return backend, accelerate.DistributedType.NO
         # For a device that it does not know, accelerate would train each rank on its own.
         state.device = torch.device("ort", rank)
-        _device_module.set_device(rank)
+        device_module.set_device(rank)
         return backend or process_groups.default_collectives(), accelerate.DistributedType.MULTI_GPU
 
 

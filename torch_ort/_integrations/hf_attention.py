@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch_ort._thread_patches import replaced
+from torch_ort._support.thread_patches import replaced
 
 Context = contextlib.AbstractContextManager[None]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 from torch_ort._integrations.patching import after_import, around, target
 
 
@@ -32,7 +32,7 @@ def _keep_the_random_state(module: Any) -> None:
     def _(save: Any, trainer: Any, /, output_dir: str) -> None:
         save(trainer, output_dir)
         if trainer.args.device.type == "ort":
-            state = _device_module.get_rng_state(trainer.args.device)
+            state = device_module.get_rng_state(trainer.args.device)
             torch.save(state, _random_state_in(output_dir, trainer))
 
     @around(module.Trainer, "_load_rng_state")
@@ -41,7 +41,7 @@ def _keep_the_random_state(module: Any) -> None:
         if checkpoint is None or trainer.args.device.type != "ort":
             return
         if (path := _random_state_in(checkpoint, trainer)).exists():  # not if it ran elsewhere
-            _device_module.set_rng_state(torch.load(path), trainer.args.device)
+            device_module.set_rng_state(torch.load(path), trainer.args.device)
 
 
 def register() -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 from torch_ort._integrations.patching import after_import, around, target
 from torch_ort._native import ops
 from torch_ort._private import GROUP_BATCH_END, GROUP_MAKER, share_backend
@@ -29,7 +29,7 @@ def _make_groups_for_the_device(c10d: Any) -> None:
         call = inspect.signature(make_group).bind(*arguments, **keywords)
         named: Any = call.arguments.get("device_id")
         is_ours = named is not None and named.type == "ort"
-        memory = _memory_of(named.index if is_ours else _device_module.current_device())
+        memory = _memory_of(named.index if is_ours else device_module.current_device())
         if is_ours:
             call.arguments["device_id"] = memory if memory.type == "cuda" else None
         group, store = make_group(*call.args, **call.kwargs)

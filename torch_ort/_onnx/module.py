@@ -5,7 +5,6 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from torch_ort._files import FilePath
 from torch_ort._onnx import arguments, gradients, heads, known, tree, weights
 from torch_ort._onnx.graph import Graph
 from torch_ort._onnx.holders import Holder, refuse
@@ -14,6 +13,7 @@ from torch_ort._onnx.model import Input, Model, Source, load
 from torch_ort._onnx.program import Program
 from torch_ort._onnx.saving import Refilled
 from torch_ort._onnx.sharing import Sharing
+from torch_ort._support.files import FilePath
 
 
 def _expected(x: Input) -> arguments.Expected:

@@ -10,11 +10,11 @@ import torch
 from torch import fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from torch_ort._fx.markers import ONNX_NODE
-from torch_ort._fx.refusals import refusal
 from torch_ort._fx.segment import example_of, is_random, schema_arguments, tensors_of
 from torch_ort._fx.symbols import NotLowerable
 from torch_ort._private import OpOverload, first_expression
+from torch_ort._tracing.markers import ONNX_NODE
+from torch_ort._tracing.refusals import refusal
 from torch_ort._writing import direct_layers, direct_math, direct_shapes  # noqa: F401
 from torch_ort._writing.direct import DIRECT
 from torch_ort._writing.graph import CODES, Type, expression

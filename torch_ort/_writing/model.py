@@ -11,7 +11,7 @@ from typing import BinaryIO
 import onnx
 from torch import Tensor
 
-from torch_ort._files import FilePath, checked_path, locked, replace_file, replacing
+from torch_ort._support.files import FilePath, checked_path, locked, replace_file, replacing
 from torch_ort._writing.graph import bytes_of
 from torch_ort._writing.protos import tensor_proto
 

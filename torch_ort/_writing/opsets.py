@@ -5,7 +5,7 @@ import math
 import onnx
 import torch
 
-from torch_ort._fx.refusals import refusal
+from torch_ort._tracing.refusals import refusal
 from torch_ort._writing.graph import Graph, Node
 
 NEWEST_OPSET = 23

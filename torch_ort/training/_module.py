@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from torch_ort._explain import explain
-from torch_ort._files import replace_file
+from torch_ort._diagnostics.explain import explain
 from torch_ort._integrations import hf_accelerate
 from torch_ort._private import MODULE_STATE, dynamo_config, dynamo_errors
+from torch_ort._support.files import replace_file
 from torch_ort.compiler import Compiler, Function
 from torch_ort.training._log import LogLevel, log
 

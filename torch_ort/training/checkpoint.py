@@ -10,8 +10,8 @@ import onnx
 import torch
 from torch import Tensor
 
-from torch_ort._files import FilePath, checked_path, raise_errno
 from torch_ort._native import classes, ops
+from torch_ort._support.files import FilePath, checked_path, raise_errno
 from torch_ort.training._stateful import Property
 
 __all__ = ["load_checkpoint_to_model"]

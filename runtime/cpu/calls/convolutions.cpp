@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "runtime/aten/math_settings.h"
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/images.h"
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/calls/winograd.h"
 #include "runtime/cpu/kernels/dispatch.h"
-#include "runtime/math_settings.h"
 
 namespace torch_ort::runtime::cpu {
 namespace {

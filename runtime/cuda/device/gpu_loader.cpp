@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
 #include "runtime/cuda/device/driver.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/shared_library.h"
 
 namespace torch_ort::runtime::cuda {
 

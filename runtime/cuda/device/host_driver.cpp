@@ -8,7 +8,7 @@
 #include "runtime/cuda/device/fibers.h"
 #include "runtime/cuda/device/host_shim.h"
 #include "runtime/graph/ensure.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/shared_library.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "runtime/cuda/device/disk_cache.h"
 #include "runtime/cuda/device/driver.h"
-#include "runtime/lru_cache.h"
+#include "runtime/support/lru_cache.h"
 
 namespace torch_ort::runtime::cuda {
 

@@ -10,7 +10,7 @@
 #include "runtime/cuda/device/compiler.h"
 #include "runtime/cuda/device/files.h"
 #include "runtime/graph/ensure.h"
-#include "runtime/shared_library.h"
+#include "runtime/support/shared_library.h"
 
 namespace torch_ort::runtime::cuda {
 namespace {

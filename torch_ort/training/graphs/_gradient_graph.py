@@ -2,9 +2,9 @@ from collections.abc import Callable
 
 import torch
 
-from torch_ort._files import FilePath
-from torch_ort._fx.standalone import to_model
-from torch_ort._fx.tracing import Tracer, attributes_restored, gradients
+from torch_ort._support.files import FilePath
+from torch_ort._tracing.tracer import Tracer, attributes_restored, gradients
+from torch_ort._writing.writer import to_model
 
 
 def export_gradient_graph(

@@ -2,12 +2,12 @@ import copy
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from torch_ort._files import FilePath
 from torch_ort._onnx.casts import OPS_BY_LEVEL, CastPropagator
 from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.model import Model, Source, load
 from torch_ort._onnx.table import OPS, require
+from torch_ort._support.files import FilePath
 from torch_ort._writing.model import Model as Written
 from torch_ort.training._log import LogLevel, log
 from torch_ort.training.graphs._graph_config import (

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 from torch import fx
 
-from torch_ort._fx.saving import is_cast, values_to_save
 from torch_ort._fx.segment import example_of
-from torch_ort._fx.standalone import ancestors, to_model
 from torch_ort._writing.model import Model
+from torch_ort._writing.writer import ancestors, to_model
 from torch_ort.training.graphs._cast_cache import add_cast_cache
 from torch_ort.training.graphs._graph_trace import Trace
+from torch_ort.training.graphs._saved_values import is_cast, values_to_save
 
 Names = dict[fx.Node, str]
 

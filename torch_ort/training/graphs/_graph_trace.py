@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from torch_ort._fx.tracing import Input, Tracer, gradients
 from torch_ort._onnx import known
 from torch_ort._onnx.dtypes import dtype_of
 from torch_ort._onnx.interpreter import Interpreter
+from torch_ort._tracing.tracer import Input, Tracer, gradients
 
 # A model has no example inputs, so these are tried for its dynamic axes: the size of the first, and
 # the step to that of the next. Large ones suit images, and small ones a short table of positions.

@@ -8,11 +8,11 @@ import onnx
 import torch
 from torch import Tensor
 
-from torch_ort._fx.standalone import to_model
-from torch_ort._fx.tracing import Tracer, attributes_restored
 from torch_ort._onnx.module import OnnxModule
 from torch_ort._private import NormWithStatistics, tree_leaves
+from torch_ort._tracing.tracer import Tracer, attributes_restored
 from torch_ort._writing.model import Model as Written
+from torch_ort._writing.writer import to_model
 from torch_ort.training._checks import require_known
 from torch_ort.training.trainer._model_desc import ModelDescription
 

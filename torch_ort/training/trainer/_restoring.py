@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 from torch_ort.training.checkpoint import Contents, Stored
 from torch_ort.training.trainer._state import MOMENTS, WEIGHT_KINDS, State
 from torch_ort.training.trainer._step_info import TrainStepInfo
@@ -84,7 +84,7 @@ def _require_like(name: str, stored: Stored, like: Tensor) -> None:
 def _assign(target: Tensor, stored: Stored) -> Tensor:
     with torch.no_grad():
         target.copy_(stored.read())
-    _device_module.synchronize(target.device)  # so that no upload waits in memory
+    device_module.synchronize(target.device)  # so that no upload waits in memory
     return target
 
 

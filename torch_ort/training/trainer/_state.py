@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_ort import _device_module
+from torch_ort._device import module as device_module
 from torch_ort.training._stateful import Stateful
 from torch_ort.training.checkpoint import Contents, Stored
 from torch_ort.training.trainer._options import ORTTrainerOptions
@@ -72,7 +72,7 @@ class State:
 
     def generators(self) -> dict[str, torch.Generator]:
         prefix = f"random_{self.options.distributed.world_rank}"
-        generators = {"cpu": torch.default_generator, "ort": _device_module._generator(self.device)}
+        generators = {"cpu": torch.default_generator, "ort": device_module._generator(self.device)}
         return {f"{prefix}/{name}": x for name, x in generators.items()}
 
     def _add_moments(self, contents: Contents) -> None:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ort._fx.formulas import FORMULAS
-from torch_ort._fx.markers import onnx_node, template
 from torch_ort._fx.preparation import decompositions
 from torch_ort._private import OpOverload, check, tree_map_only
+from torch_ort._tracing.formulas import FORMULAS
+from torch_ort._tracing.markers import onnx_node, template
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]

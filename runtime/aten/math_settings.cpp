@@ -1,4 +1,4 @@
-#include "runtime/math_settings.h"
+#include "runtime/aten/math_settings.h"
 
 #include <ATen/Context.h>
 

@@ -11,9 +11,9 @@ import sympy
 import torch
 from torch import Tensor
 
-from torch_ort._fx.decisions import Case, Decisions
-from torch_ort._fx.markers import have_one_type, onnx_node, template
 from torch_ort._private import first_expression
+from torch_ort._tracing.decisions import Case, Decisions
+from torch_ort._tracing.markers import have_one_type, onnx_node, template
 
 
 def unless(cases: Collection[Case], symbols: Mapping[str, sympy.Symbol]) -> Any:

@@ -10,10 +10,10 @@ import torch
 from onnx import helper
 from torch import fx
 
-from torch_ort._fx.assumptions import assumptions_of, in_words
 from torch_ort._fx.segment import example_of, tensors_of
 from torch_ort._fx.symbols import NotLowerable
 from torch_ort._private import first_expression, without_dispatch_modes
+from torch_ort._tracing.assumptions import assumptions_of, in_words
 from torch_ort._writing.folding import Folder
 from torch_ort._writing.graph import CODES, Node, Stored, Type
 from torch_ort._writing.lowering import Lowering

@@ -11,11 +11,11 @@ from typing import Any
 import torch_ort
 import torch_ort.training
 
-PAGE = Path(__file__).parents[1] / "docs/reference.md"
+PAGE = Path(__file__).parents[2] / "docs/reference.md"
 MODULES = torch_ort, torch_ort.training, torch_ort.training.optim, torch_ort.training.amp
 HEADER = """# API reference
 
-`python tools/api_reference.py` writes this page from the docstrings. The functions of
+`python tools/scripts/api_reference.py` writes this page from the docstrings. The functions of
 `torch.ort` are [listed with the device](device.md#torchort).
 """
 

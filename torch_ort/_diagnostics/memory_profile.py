@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from torch_ort._explain import Graph, explain
+from torch_ort._diagnostics.explain import Graph, explain
 
 
 def _chrome_trace(graph: Graph) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from torch_ort._fx.segment import example_of, is_random, is_view
-from torch_ort._fx.standalone import ancestors
+from torch_ort._writing.writer import ancestors
 
 aten = torch.ops.aten
 _COSTLY = {aten.addmm, aten.baddbmm, aten.bmm, aten.convolution, aten.mm, aten.sort}

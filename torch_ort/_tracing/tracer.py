@@ -16,12 +16,7 @@ import torch
 from torch import Tensor, fx
 from torch.fx import traceback
 
-from torch_ort._fx.assumptions import assumptions_of
-from torch_ort._fx.decisions import Case, Decisions
-from torch_ort._fx.expansions import expansions
 from torch_ort._fx.segment import example_of, tensors_of
-from torch_ort._fx.small_sizes import Branches, unless
-from torch_ort._fx.steering import Steering
 from torch_ort._private import (
     FunctionalTensorMode,
     compile_lock,
@@ -33,7 +28,12 @@ from torch_ort._private import (
     tree_leaves,
     without_dynamo,
 )
-from torch_ort._thread_patches import replaced
+from torch_ort._support.thread_patches import replaced
+from torch_ort._tracing.assumptions import assumptions_of
+from torch_ort._tracing.decisions import Case, Decisions
+from torch_ort._tracing.expansions import expansions
+from torch_ort._tracing.small_sizes import Branches, unless
+from torch_ort._tracing.steering import Steering
 
 Function = Callable[..., Sequence[Tensor]]
 # A larger graph is not put under an If just because a slice such as `x[-1:]` may find no element.

@@ -9,13 +9,13 @@ from types import FrameType
 
 import torch
 
-from torch_ort._files import replace_file
 from torch_ort._native import ops
 from torch_ort._private import without_dispatch_modes
+from torch_ort._support.files import replace_file
 
 _ROLES = "input", "intermediate", "output"
 _LIBRARIES = tuple(
-    f"{Path(module_file).parent}{os.sep}" for module_file in (torch.__file__, __file__, os.__file__)
+    f"{Path(each).parent}{os.sep}" for each in (torch.__file__, Path(__file__).parent, os.__file__)
 )
 
 

@@ -12,10 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
-from torch_ort._explain import user_line
+from torch_ort._diagnostics.explain import user_line
 from torch_ort._fx import resampling
 from torch_ort._fx.attention import UnifiedAttention
-from torch_ort._fx.decisions import Decisions, cuts_dynamic_axis, may_run_user_code
 from torch_ort._integrations import hf_attention
 from torch_ort._private import (
     FunctionalTensor,
@@ -28,7 +27,8 @@ from torch_ort._private import (
     unchecked_distributions,
     without_dispatch_modes,
 )
-from torch_ort._thread_patches import redirected, replaced
+from torch_ort._support.thread_patches import redirected, replaced
+from torch_ort._tracing.decisions import Decisions, cuts_dynamic_axis, may_run_user_code
 
 _ATTENTION = F.scaled_dot_product_attention
 _SET = Tensor.set_

@@ -8,10 +8,10 @@ import onnx.parser
 import onnxruntime
 import torch
 from onnx import helper, numpy_helper
-from support import count, to_cpu
 from torch.testing import assert_close
 
 import torch_ort
+from support import count, to_cpu
 
 ORT = "ort:1"
 

@@ -16,8 +16,7 @@ from torch import Tensor
 from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from torch_ort._explain import user_line
-from torch_ort._fx.assumptions import Shapes
+from torch_ort._diagnostics.explain import user_line
 from torch_ort._private import (
     FakeTensorMode,
     HigherOrderOperator,
@@ -25,7 +24,8 @@ from torch_ort._private import (
     static_value,
     tree_leaves,
 )
-from torch_ort._thread_patches import replaced
+from torch_ort._support.thread_patches import replaced
+from torch_ort._tracing.assumptions import Shapes
 from torch_ort._writing.graph import expression
 
 Case = tuple[str, int]  # the name of a size's symbol, and 0 or 1

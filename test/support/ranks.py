@@ -14,9 +14,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor, parallel
 from torch.nn.parallel import DistributedDataParallel
-from training_support import batch, network, trainer_of
 
 import torch_ort.eager
+from support.training import batch, network, trainer_of
 from torch_ort.training import ORTModule, optim
 
 RANK, SIZE = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

@@ -1,0 +1,1 @@
+"""The tools that are one file each."""

@@ -1,0 +1,1 @@
+"""What PyTorch asks of the device in Python: `torch.ort`, autocast and hooks."""

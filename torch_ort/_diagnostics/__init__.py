@@ -1,0 +1,1 @@
+"""Reports on what ran, why, and what it cost."""
