@@ -9,22 +9,12 @@
 #include <variant>
 #include <vector>
 
+#include "runtime/graph/aten_call.h"
 #include "runtime/graph/ops.h"
 
 namespace torch_ort::aten_ops {
 
 using namespace graph;
-
-// A Python number. It takes a smaller part in type promotion than a tensor does.
-struct PythonNumber {
-  Value value;
-};
-
-using OptionalValues = std::vector<std::optional<Value>>;
-
-// One argument of an ATen op. Integers and bools are Dims.
-using Argument = std::variant<std::monostate, Value, PythonNumber, Dim, double, std::string, Shape,
-                              OptionalValues>;
 
 // The value of a tensor or a number. None has no value.
 inline std::optional<Value> value_of(const Argument& argument) {
@@ -55,6 +45,8 @@ class Call {
   Builder& builder() const { return builder_; }
   const TensorType& result(size_t index = 0) const { return results_.at(index); }
   const std::vector<TensorType>& results() const { return results_; }
+  const std::vector<Argument>& arguments() const { return arguments_; }
+  DType default_dtype() const { return default_dtype_; }
   // A check whose message names this op.
   Check check(Check::Kind kind, std::string_view problem) const;
 

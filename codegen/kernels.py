@@ -98,7 +98,7 @@ def parameter(row: Row, position: int, argument: Argument) -> str:
 
 
 def operator_entry(row: Row) -> str:
-    parameters = ", ".join(parameter(row, *entry) for entry in row.read_by(row.rule, row.promote))
+    parameters = ", ".join(parameter(row, *entry) for entry in row.recorded)
     covers = f"covers_{row.identifier}" if row.when else "nullptr"
     infer = f"infer_{row.identifier}" if inference(row) else "nullptr"
     return (
@@ -107,7 +107,8 @@ def operator_entry(row: Row) -> str:
         f"{str(row.slow).lower()}, "
         f"{str(row.float8 or row.function.is_view_op).lower()}, "
         f"{str('pointwise' in row.function.tags or row.name == 'copy').lower()}, "
-        f"lower_{row.identifier}, {covers}, {infer}}},\n"
+        f"{str('cpu' in row.kernel).lower()}, {str('gpu' in row.kernel).lower()}, "
+        f"lower_{row.identifier}, nullptr, {covers}, {infer}}},\n"
     )
 
 

@@ -8,6 +8,8 @@
 #   shape    a helper from aten_ops/*shapes.h, for an op that has no meta class in ATen. An op with
 #            neither gets no kernel on the device, where PyTorch takes it apart or makes a view:
 #            its rule is for FX graphs.
+#   kernel   [cpu], [gpu] or both: where PyTorch's kernel is faster than the rule's nodes. A plan
+#            then calls that kernel as one of its steps.
 #   fixed    values of a scalar that become constants, besides its default.
 #   lift     float arguments that become inputs of the graph, as scalars do.
 #   optional tensor arguments that may be missing, although the schema does not say so.
@@ -421,7 +423,7 @@ distance:
 scan:
   cumsum: {when: dtype != at::kBool, rule: "running_sum(call, self, dim)"}
   cumprod: {when: dtype != at::kBool, rule: "running_product(call, self, dim)"}
-  cummax: {shape: &scan_with_indices "with_indices(scanned(self, dim))", rule: "running_extremum(self, dim, true)"}
+  cummax: {shape: &scan_with_indices "with_indices(scanned(self, dim))", kernel: [cpu, gpu], rule: "running_extremum(self, dim, true)"}
   cummin: {shape: *scan_with_indices, rule: "running_extremum(self, dim, false)"}
   logcumsumexp:
     {when: floating(self), shape: "scanned(self, dim)", rule: "running(widen(self), dim, log_add_exp)"}

@@ -14,6 +14,7 @@ from torchgen.model import Argument, Location, NativeFunction, SchemaKind
 RESULT_ARGUMENTS = frozenset(
     ["size", "keepdim", "dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking"]
 )
+PLACEMENT_ARGUMENTS = frozenset(["layout", "device", "pin_memory", "memory_format", "generator"])
 
 
 class TableError(Exception):
@@ -44,6 +45,7 @@ class Row:
     slow: bool = False
     float8: bool = False
     recent: bool = False
+    kernel: list[str] = field(default_factory=list)
     fixed: dict[str, list[float | str]] = field(default_factory=dict)
     lift: list[str] = field(default_factory=list)
     optional: list[str] = field(default_factory=list)
@@ -85,6 +87,13 @@ class Row:
         arguments = enumerate(self.function.func.arguments.flat_all)
         return [(position, argument) for position, argument in arguments if argument.name in names]
 
+    @property
+    def recorded(self) -> list[tuple[int, Argument]]:
+        """The arguments that lowering needs. PyTorch's kernel needs all but those of placement."""
+        if not self.kernel:
+            return self.read_by(self.rule, self.promote)
+        return [(i, x) for i, x in enumerate(self.arguments) if x.name not in PLACEMENT_ARGUMENTS]
+
     def type_of(self, argument: Argument) -> str:
         """The schema type, without the length of a list."""
         return re.sub(r"\[\d+\]", "[]", str(argument.type)) + "?" * (argument.name in self.optional)
@@ -93,6 +102,10 @@ class Row:
         known = {argument.name for argument in self.arguments}
         if unknown := {*self.fixed, *self.lift, *self.optional, *self.unused} - known:
             raise TableError(f"{self.name} has no argument named {', '.join(sorted(unknown))}")
+        if not set(self.kernel) <= {"cpu", "gpu"} or (self.kernel and (self.checks or self.random)):
+            raise TableError(
+                f"{self.name}: `kernel` lists cpu or gpu, and no op that checks or draws"
+            )
         used = names_in(self.rule, self.promote, self.when, self.shape)
         if self.random:
             used.add("generator")

@@ -31,6 +31,9 @@ struct Turnover {
 // How far a run that failed had come with an output.
 enum class Progress : uint8_t { Untouched, Partial, Finished };
 
+// Is told the time that each step of a run took.
+class StepObserver;
+
 // What one run of a graph reads and writes. Buffers are dense and in the executor's memory, and the
 // caller allocates them all. Inputs are aligned as the executor asks, and new outputs to
 // kBufferAlignment.
@@ -47,6 +50,7 @@ struct Bindings {
   // Empty, or Untouched for each output. A run that raises updates it, if it may have written over
   // or freed an input. The status then holds for the outputs that are finished.
   std::span<Progress> progress;
+  StepObserver* observer = nullptr;  // only while a profile is taken
 };
 
 // An output that may be written over an input of the same size, which the caller no longer needs.
@@ -94,9 +98,26 @@ class GeneralProgram {
   virtual size_t bytes_held() const = 0;
 };
 
+// What an executor can do. The rest of the backend asks these, and never for its name.
+struct Traits {
+  bool is_asynchronous = false;   // the host goes on while a graph runs
+  bool fuses_dropout = false;     // its attention drops weights without storing them
+  bool recomputes = false;        // it gains when a backward graph computes cheap values again
+  bool tracks_sizes = false;      // one plan can serve many sizes, through compile_general()
+  bool freezes_weights = false;   // it prepares weights that do not change, such as by packing them
+  bool freezes_casts = false;     // it keeps the casts of such weights too
+  bool runs_recurrences = false;  // a recurrent layer is a library call, and not a loop of steps
+  bool saves_gates = false;       // such a layer keeps its gates for the backward pass
+  bool calls_kernels = false;     // it runs Aten nodes that have no body
+  bool runs_overlap = false;      // several threads may run its programs at the same time
+  int64_t input_alignment = 1;    // a power of two that each input's address must be a multiple of
+};
+
 class Executor {
  public:
+  explicit Executor(const Traits& traits) : traits_(traits) {}
   virtual ~Executor() = default;
+  const Traits& traits() const { return traits_; }
   // The graph's sizes are concrete. A graph that differs from an earlier one only in sizes is
   // cheap to compile, because it finds that one's session or kernels.
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) = 0;
@@ -109,14 +130,15 @@ class Executor {
   }
   // The inputs for which that makes a difference.
   virtual std::vector<size_t> find_weights(const graph::Graph& /*graph*/) const { return {}; }
-  // A power of two that the address of each input must be a multiple of.
-  virtual int64_t input_alignment() const { return 1; }
   // Returns memory that is kept between runs.
   virtual void empty_cache() = 0;
   // Waits for all that has been issued to its device.
   virtual void synchronize() {}
   // Raises if this thread's work is going into a CUDA graph of the user's.
   virtual void check_not_capturing() const {}
+
+ private:
+  Traits traits_;
 };
 
 using Options = std::map<std::string, std::string>;

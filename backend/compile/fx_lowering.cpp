@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "aten_ops/lowering.h"
 #include "aten_ops/outputs.h"
 #include "backend/ops/dispatch.h"
 #include "runtime/aten/memory.h"
@@ -140,6 +141,7 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
     if (!parsed || (is_float8(parsed->dtype) && !op->takes_float8)) return std::nullopt;
     results.push_back(std::move(*parsed));
   }
+  g_.use_origin(static_cast<OpIndex>(ops_.size()));
   std::vector<Argument> arguments(op->arity);
   for (const Parameter& parameter : op->parameters) {
     arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
@@ -150,7 +152,7 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
             runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
   std::vector<int64_t> handles;
   try {
-    for (const Value result : op->rule(call)) handles.push_back(result.id());
+    for (const Value result : lower(*op, call)) handles.push_back(result.id());
   } catch (const SymbolicSize&) {
     return std::nullopt;
   }

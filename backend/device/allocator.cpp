@@ -136,7 +136,7 @@ at::Tensor from_native(const at::Tensor& tensor, int64_t index) {
       "ort:", index, " can share the memory of dense ", memory, " tensors, but this is a ",
       tensor.toString(), " on ", tensor.device());
   TORCH_CHECK_VALUE(engine.misalignment(tensor.storage().data()) == 0, "memory must be aligned to ",
-                    engine.executor->input_alignment(), " bytes to be shared with the executor '",
+                    engine.traits().input_alignment, " bytes to be shared with the executor '",
                     engine.name, "'");
   const c10::Storage storage =
       backend::adopt_buffer(static_cast<c10::DeviceIndex>(index), tensor.storage());

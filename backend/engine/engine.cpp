@@ -134,20 +134,8 @@ Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime:
 }  // namespace
 
 Traits traits_of(const std::string& executor) {
-  if (executor == "cpu") {
-    return {.recomputes = true,
-            .tracks_sizes = true,
-            .freezes_casts = true,
-            .runs_recurrences = true,
-            .saves_gates = true};
-  }
-  if (executor != "cuda" && executor != "cuda-host") return {};
-  return {.is_asynchronous = true,
-          .fuses_dropout = true,
-          .recomputes = true,
-          .tracks_sizes = true,
-          .freezes_casts = true,
-          .runs_recurrences = true};
+  if (executor == "cpu") return runtime::cpu::kTraits;
+  return executor == "cuda" || executor == "cuda-host" ? runtime::cuda::kTraits : Traits();
 }
 
 c10::Storage Engine::allocate(size_t bytes) const try {

@@ -10,18 +10,9 @@
 
 namespace torch_ort::backend {
 
-// All that the rest of the backend knows of an executor. cuda-host has the traits of cuda, so that
-// it is given the graphs that a GPU would be.
-struct Traits {
-  bool is_asynchronous = false;   // the host goes on while a graph runs
-  bool fuses_dropout = false;     // into attention
-  bool recomputes = false;        // it gains when a backward graph computes cheap values again
-  bool tracks_sizes = false;      // one plan can serve many sizes
-  bool freezes_casts = false;     // of weights that do not change
-  bool runs_recurrences = false;  // as library calls, and not step by step
-  bool saves_gates = false;       // of those, so that the backward pass need not compute them
-};
+using runtime::Traits;
 
+// Those of an executor that need not exist yet.
 Traits traits_of(const std::string& executor);
 
 // An executor, with the device whose memory it computes in. Engines last as long as the process.
@@ -31,11 +22,11 @@ struct Engine {
   std::unique_ptr<runtime::Executor> executor;
   c10::Allocator* allocator = nullptr;  // if it is not PyTorch's own for that device
 
-  Traits traits() const { return traits_of(name); }
+  const Traits& traits() const { return executor->traits(); }
   c10::Storage allocate(size_t bytes) const;
   // The bytes by which an address is past one at which the executor can take an input.
   int64_t misalignment(const void* address) const {
-    return reinterpret_cast<int64_t>(address) & (executor->input_alignment() - 1);
+    return reinterpret_cast<int64_t>(address) & (traits().input_alignment - 1);
   }
 };
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "aten_ops/operator.h"
+#include "runtime/aten/operators.h"
 
 namespace torch_ort::backend {
 
@@ -18,12 +19,7 @@ inline const aten_ops::Operator* find_operator(std::string_view name) {
   return found == table.end() ? nullptr : &*found;
 }
 
-inline c10::OperatorHandle handle_of(std::string_view name) {
-  const size_t dot = name.find('.');
-  const std::string base(name.substr(0, dot));
-  const std::string overload(dot == std::string_view::npos ? "" : name.substr(dot + 1));
-  return c10::Dispatcher::singleton().findSchemaOrThrow(base.c_str(), overload.c_str());
-}
+using runtime::handle_of;
 
 // Calls `action` on each defined tensor in an argument, which may be a list.
 template <class Action>

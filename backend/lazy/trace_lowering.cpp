@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "aten_ops/lowering.h"
 #include "backend/lazy/trace.h"
 #include "runtime/graph/strided.h"
 
@@ -159,6 +160,7 @@ class TraceLowering {
     const Operator& op = operators()[take<size_t>()];
     const auto default_dtype = take<DType>();
     g_.use_settings(take<graph::MathSettings>());
+    g_.use_origin(static_cast<OpIndex>(lowered_.ops.size()));
     std::vector<Argument> arguments(op.arity);
     for (const Parameter& parameter : op.parameters)
       arguments[parameter.position] = take_argument();
@@ -173,7 +175,7 @@ class TraceLowering {
     }
     Call call(g_, op.name, std::move(arguments), std::move(types), default_dtype);
     const size_t known_checks = g_.check_count();
-    const Values values = op.rule(call);
+    const Values values = aten_ops::lower(op, call);
     ensure(op.has_checks || g_.check_count() == known_checks, "a row lacks `checks: true`");
     lowered_.check_ops.resize(g_.check_count(), lowered_.ops.size() - 1);
     for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);

@@ -98,7 +98,7 @@ class Cpu final : public run::Machine {
               .adopt = adopt};
     target.library.push_back(sums_of_bags());
     allocator = c10::GetCPUAllocator();
-    runs_overlap = true;
+    traits = kTraits;
     if (!profile_dir.empty()) trace_ = std::make_unique<Trace>(profile_dir);
   }
 

@@ -229,7 +229,9 @@ class GeneralDryProgram final : public GeneralProgram {
 class DryExecutor final : public Executor {
  public:
   DryExecutor(std::unique_ptr<Executor> planning, std::unique_ptr<Executor> reference)
-      : planning_(std::move(planning)), reference_(std::move(reference)) {}
+      : Executor(planning->traits()),
+        planning_(std::move(planning)),
+        reference_(std::move(reference)) {}
 
   std::unique_ptr<Program> compile(const Graph& graph, const Donations& offered) override {
     return compile_general(graph, offered, {})->bind({});
@@ -245,7 +247,6 @@ class DryExecutor final : public Executor {
     return planning_->find_weights(graph);
   }
 
-  int64_t input_alignment() const override { return planning_->input_alignment(); }
   void empty_cache() override { planning_->empty_cache(); }
 
  private:

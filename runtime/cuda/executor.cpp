@@ -61,8 +61,8 @@ class Gpu final : public run::Machine {
     target = target_for(configuration_);
     memory = configuration_.memory;
     allocator = configuration_.allocator;
-    input_alignment = kBufferAlignment;  // for vector loads
-    freezes_weights = configuration_.choices.freezes_weights;
+    traits = kTraits;
+    traits.freezes_weights = configuration_.choices.freezes_weights;
   }
 
   std::unique_ptr<run::LoadedPlan> load(const graph::Graph& /*graph*/, plan::Plan plan) override {

@@ -52,12 +52,19 @@ Value Builder::connect(Node node, const Values& inputs) {
 
 Value Builder::add(Op op, const Values& inputs, TensorType type, Attributes attributes,
                    std::vector<Shape> sizes) {
-  return connect({op, {}, std::move(type), std::move(attributes), std::move(sizes), settings_},
-                 inputs);
+  return add({op, {}, std::move(type), std::move(attributes), std::move(sizes)}, inputs);
+}
+
+Value Builder::add(Node node, const Values& inputs) {
+  node.settings = settings_;
+  node.origin = origin_;
+  return connect(std::move(node), inputs);
 }
 
 Value Builder::copy(const Node& node, const Values& inputs) {
-  return connect({node.op, {}, node.type, node.attributes, node.sizes, node.settings}, inputs);
+  return connect(
+      {node.op, {}, node.type, node.attributes, node.sizes, node.settings, node.origin, node.call},
+      inputs);
 }
 
 void Builder::keep_guards() {

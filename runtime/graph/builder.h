@@ -49,10 +49,12 @@ class Builder {
   size_t check_count() const { return graph_.checks.size(); }
   // For the nodes that are added from now on.
   void use_settings(MathSettings settings) { settings_ = settings; }
+  void use_origin(OpIndex origin) { origin_ = origin; }
 
   // Adds a node, or returns a simpler value that is equal to it (simplify.h).
   Value add(Op op, const Values& inputs, TensorType type, Attributes attributes = {},
             std::vector<Shape> sizes = {});
+  Value add(Node node, const Values& inputs);
   // Adds a node like `node`, on other inputs.
   Value copy(const Node& node, const Values& inputs);
 
@@ -68,6 +70,7 @@ class Builder {
   std::deque<Node> nodes_;  // a deque, so that references to shapes outlive later additions
   Graph graph_;
   MathSettings settings_ = kSettingsAtRun;
+  OpIndex origin_ = kNoOp;
 };
 
 inline const Node& Value::node() const { return builder_->node(id_); }

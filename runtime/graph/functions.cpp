@@ -4,6 +4,7 @@
 #include <map>
 #include <numbers>
 
+#include "runtime/graph/aten_call.h"
 #include "runtime/graph/attention.h"
 #include "runtime/graph/bags.h"
 #include "runtime/graph/ops.h"
@@ -134,8 +135,14 @@ Value conv_grad_weight_body(const Node& node, Value grad, Value input) {
   return crop(node, swap_axes(products, 0, 1), Ints(strides.size(), 0));
 }
 
-Values body(const Node& node, const Values& inputs) {
+Values aten_body(Builder& g, const Node& node, const Values& inputs) {
+  ensure(node.call->body != nullptr, "an op that only PyTorch computes was to be inlined");
+  return node.call->body(g, arguments_of(g, node, inputs), results_of(node));
+}
+
+Values body(Builder& g, const Node& node, const Values& inputs) {
   switch (node.op) {
+    case Op::Aten: return aten_body(g, node, inputs);
     case Op::Softmax:
     case Op::LogSoftmax: return {softmax_body(node, inputs[0])};
     case Op::LayerNormalization: return {layer_norm_body(node, inputs)};
@@ -170,8 +177,8 @@ Graph inline_bodies(const Graph& graph, const std::function<bool(const Node&)>& 
   Graph result = graph;
   while (std::any_of(result.nodes.begin(), result.nodes.end(), inlined)) {
     std::map<const Node*, Values> bodies;
-    result = rewrite(result, [&](Builder&, const Node& node, const Values& inputs) {
-      if (inlined(node)) return std::optional((bodies[&node] = body(node, inputs))[0]);
+    result = rewrite(result, [&](Builder& g, const Node& node, const Values& inputs) {
+      if (inlined(node)) return std::optional((bodies[&node] = body(g, node, inputs))[0]);
       if (node.op != Op::Extra || !inlined(result[node.inputs[0]])) return std::optional<Value>();
       return std::optional(bodies[&result[node.inputs[0]]].at(node.attribute<int64_t>("index")));
     });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -33,6 +34,14 @@ using Attributes = std::vector<std::pair<std::string_view, Attribute>>;  // the 
 enum class MathSettings : uint32_t {};
 inline constexpr MathSettings kSettingsAtRun{};
 
+// The position, among the ops that a front end lowered, of the one that a node comes from.
+using OpIndex = int32_t;
+inline constexpr OpIndex kNoOp = -1;
+
+struct AtenCall;
+// Where one of PyTorch's kernels leaves the exception that it raised inside a plan.
+struct KernelError;
+
 struct Node {
   Op op = Op::Identity;
   std::vector<ValueId> inputs;
@@ -42,6 +51,8 @@ struct Node {
   // change without a new session or kernel.
   std::vector<Shape> sizes;
   MathSettings settings = kSettingsAtRun;
+  OpIndex origin = kNoOp;
+  std::shared_ptr<const AtenCall> call;  // of an Aten node
 
   const Attribute* find(std::string_view name) const;
 
@@ -61,6 +72,7 @@ struct Check {
 
   Kind kind = Kind::Runtime;
   std::string message;
+  std::shared_ptr<KernelError> error;  // if set, what to raise instead
 };
 
 // An ONNX graph in which every value has a known type and shape. Inputs and outputs are dense and

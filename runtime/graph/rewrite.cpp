@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "runtime/graph/aten_call.h"
 #include "runtime/graph/size_queries.h"
 
 namespace torch_ort::graph {
@@ -13,7 +14,7 @@ namespace {
 bool same_computation(const Node& a, const Node& b) {
   const bool heeds_settings = kind_of(a.op) == OpKind::Library || kind_of(a.op) == OpKind::Function;
   const auto same = [](const Shape& x, const Shape& y) { return always_equal(x, y); };
-  return a.type.dtype == b.type.dtype && a.attributes == b.attributes &&
+  return a.type.dtype == b.type.dtype && a.attributes == b.attributes && have_same_call(a, b) &&
          (!heeds_settings || a.settings == b.settings) && same(a.type.shape, b.type.shape) &&
          std::ranges::equal(a.sizes, b.sizes, same);
 }
@@ -54,6 +55,7 @@ Values splice(Builder& g, const Graph& graph, const Values& inputs, const Rewrit
       Values operands;
       for (const ValueId input : node.inputs) operands.push_back(values[input]);
       g.use_settings(node.settings);
+      g.use_origin(node.origin);
       const auto replacement = rewriter(g, node, operands);
       values.push_back(replacement ? *replacement : g.copy(node, operands));
     }

@@ -36,6 +36,7 @@ struct Call {
   at::Tensor result;  // where to write that, unless the op allocates it
   bool is_capturing = false;
   std::optional<std::pair<int64_t, int64_t>> draw;  // a seed and an offset
+  std::span<const int64_t> plan_sizes;              // with which to evaluate the sizes of the node
 };
 
 struct Entry {
@@ -71,6 +72,7 @@ inline at::Tensor with_aligned_rows(const at::Tensor& x) {
 Family products(Hardware hardware);
 Family convolutions(Hardware hardware);
 Family indexing();
+Family aten_calls(Hardware hardware);
 Family recurrences(Hardware hardware);
 Family attention(Hardware hardware);
 

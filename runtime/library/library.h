@@ -9,7 +9,7 @@ namespace torch_ort::runtime::library {
 inline Family all_families(Hardware hardware) {
   Family all;
   for (const Family& family : {products(hardware), convolutions(hardware), indexing(),
-                               recurrences(hardware), attention(hardware)}) {
+                               recurrences(hardware), attention(hardware), aten_calls(hardware)}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;

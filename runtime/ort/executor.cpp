@@ -47,7 +47,8 @@ struct Frozen {
 class SessionExecutor : public Executor {
  public:
   explicit SessionExecutor(Configuration configuration)
-      : configuration_(std::move(configuration)),
+      : Executor({}),
+        configuration_(std::move(configuration)),
         env_(environment(configuration_.threads)),
         options_(session_options(configuration_.threads)) {
     // A memory pattern is kept for every set of sizes that a session sees, without a bound.

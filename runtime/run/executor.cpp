@@ -153,7 +153,7 @@ class BoundProgram final : public Program {
     Bindings with_weights = bindings;
     with_weights.inputs = inputs;
     char* scratch = context_.reserve_scratch(scratch_.bytes);
-    if (!context_.machine->runs_overlap) return run_in(scratch, with_weights);
+    if (!context_.machine->traits.runs_overlap) return run_in(scratch, with_weights);
 
     c10::Storage own = std::exchange(context_.scratch, {});
     const auto give_back = c10::make_scope_exit([&] {
@@ -259,7 +259,7 @@ class PlannedProgram final : public GeneralProgram {
 class PlanningExecutor final : public Executor {
  public:
   explicit PlanningExecutor(std::unique_ptr<Machine> machine)
-      : context_(std::move(machine)), machine_(*context_.machine) {}
+      : Executor(machine->traits), context_(std::move(machine)), machine_(*context_.machine) {}
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Donations& offered) override {
     return compile_general(graph, offered, {})->bind({});
@@ -273,7 +273,7 @@ class PlanningExecutor final : public Executor {
   }
 
   std::vector<size_t> find_weights(const graph::Graph& graph) const override {
-    if (!machine_.freezes_weights) return {};
+    if (!traits().freezes_weights) return {};
     return plan::find_weights(graph, machine_.target);
   }
 
@@ -287,7 +287,6 @@ class PlanningExecutor final : public Executor {
     machine_.empty_cache();
   }
 
-  int64_t input_alignment() const override { return machine_.input_alignment; }
   void synchronize() override { machine_.synchronize(); }
   void check_not_capturing() const override { machine_.check_not_capturing(); }
 

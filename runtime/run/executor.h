@@ -37,9 +37,7 @@ class Machine {
   plan::Target target;
   c10::Device memory = c10::kCPU;
   c10::Allocator* allocator = nullptr;  // of scratch memory and frozen weights
-  int64_t input_alignment = 1;
-  bool freezes_weights = true;
-  bool runs_overlap = false;  // if several threads make them; each then has its own scratch memory
+  Traits traits;                        // if runs overlap, each has its own scratch memory
 };
 
 std::unique_ptr<Executor> make_executor(std::unique_ptr<Machine> machine);

@@ -1,7 +1,9 @@
 #include "runtime/run/pass.h"
 
+#include <ATen/ScalarOps.h>
 #include <ATen/ops/empty_strided.h>
 
+#include <bit>
 #include <utility>
 
 #include "runtime/aten/math_settings.h"
@@ -78,7 +80,11 @@ void Stepper::call(const plan::LibraryCall& call) {
   library::Call made{
       call.node, {}, evaluate(first.type.shape, pass_.sizes), target, pass_.is_capturing};
   made.operands.reserve(call.operands.size());
-  for (const TensorView& operand : call.operands) made.operands.push_back(tensor(operand));
+  made.plan_sizes = pass_.sizes;
+  for (const TensorView& operand : call.operands) {
+    const bool wants_host = call.node.op == graph::Op::Aten && is_scalar(operand);
+    made.operands.push_back(wants_host ? scalar_on_host(operand) : tensor(operand));
+  }
   // ATen copies the operand into the result, unless they are one tensor.
   if (call.is_in_place) made.operands[0] = target;
   if (call.draw) made.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
@@ -106,6 +112,17 @@ void Stepper::end(size_t step) {
 
 bool Stepper::is_placed(const TensorView& view) const {
   return memory_.buffers[view.placement.buffer].home != Buffer::Home::Library;
+}
+
+bool Stepper::is_scalar(const TensorView& view) const {
+  return memory_.buffers[view.placement.buffer].home == Buffer::Home::Header &&
+         view.type.shape.empty();
+}
+
+at::Tensor Stepper::scalar_on_host(const TensorView& view) const {
+  const int64_t bits = pass_.scalars[memory_.buffers[view.placement.buffer].place / sizeof(bits)];
+  const bool is_real = is_floating(view.type.dtype);
+  return c10::scalar_to_tensor(is_real ? at::Scalar(std::bit_cast<double>(bits)) : bits);
 }
 
 void Stepper::keep(const at::Tensor& result, const TensorView& view) {

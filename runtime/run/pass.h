@@ -37,6 +37,8 @@ class Stepper {
 
  private:
   bool is_placed(const plan::TensorView& view) const;
+  bool is_scalar(const plan::TensorView& view) const;
+  at::Tensor scalar_on_host(const plan::TensorView& view) const;
   void keep(const at::Tensor& result, const plan::TensorView& view);
   at::Tensor tensor(const plan::TensorView& view) const;
 

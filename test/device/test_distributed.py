@@ -21,11 +21,12 @@ def launch(scenario, folder, processes=2):
         "-m",
         "torch.distributed.run",
         *options,
-        ranks.__file__,
+        "-m",
+        ranks.__name__,
         scenario,
         folder,
     ]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(sys.path)}
     if processes > 1:
         environment["CUDA_VISIBLE_DEVICES"] = ""
     done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)

@@ -4,9 +4,9 @@ import subprocess
 import sys
 
 import accelerate
+import fine_tune
 import pytest
 import torch
-from support import fine_tune
 from torch.testing import assert_close
 
 pytestmark = pytest.mark.xdist_group("fine-tune")

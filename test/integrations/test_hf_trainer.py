@@ -6,8 +6,8 @@ import accelerate
 import pytest
 import torch
 import transformers as hf
+from fine_tune import examples, fine_tune, losses_of, tiny, trainer_of
 from support import count, run_python
-from support.fine_tune import examples, fine_tune, losses_of, tiny, trainer_of
 from torch.testing import assert_close
 
 import torch_ort
@@ -139,13 +139,13 @@ def test_only_asking_for_it_moves_a_script_to_the_device(
         import os, sys
         sys.path.append(os.environ["TESTS"])
         {first}
-        from support.fine_tune import fine_tune, tiny
+        from fine_tune import fine_tune, tiny
         model = tiny()
         {then}
         losses = fine_tune(model, os.environ["FOLDER"])
         print(model.device.type, *losses)
     """
-    places = {"TESTS": str(Path(__file__).parents[1]), "FOLDER": str(tmp_path)}
+    places = {"TESTS": str(Path(__file__).parent), "FOLDER": str(tmp_path)}
     output = run_python(program, CUDA_VISIBLE_DEVICES="", **places, **environment)
     chosen, *losses = output.splitlines()[-1].split()
     assert chosen == device
