@@ -26,18 +26,18 @@ bool has_tag(const c10::IValue& operand, std::string_view tag) {
   return operand.isTuple() && elements(operand)[0].toStringView() == tag;
 }
 
-std::optional<TensorType> parse_type(const c10::IValue& type) {
-  const auto dtype = runtime::find_dtype(elements(type)[0].toScalarType());
-  if (!dtype) return std::nullopt;
-  return TensorType{*dtype, parse_shape(elements(type)[1])};
-}
-
 at::Tensor meta_tensor(at::IntArrayRef sizes, at::IntArrayRef /*strides*/, at::ScalarType dtype,
                        at::Device /*device*/) {
   return at::detail::empty_meta(sizes, dtype);
 }
 
 }  // namespace
+
+std::optional<TensorType> parse_type(const c10::IValue& type) {
+  const auto dtype = runtime::find_dtype(elements(type)[0].toScalarType());
+  if (!dtype) return std::nullopt;
+  return TensorType{*dtype, parse_shape(elements(type)[1])};
+}
 
 Dim parse_dim(const c10::IValue& operand) {
   static const std::map<std::string_view, Dim::Kind> kinds{{"add", Dim::Kind::Add},
@@ -58,11 +58,14 @@ Shape parse_shape(const c10::IValue& operand) {
   return shape;
 }
 
+Values FxLowering::lower(const Operator& op, Call& call) { return aten_ops::lower(op, call); }
+
 Value FxLowering::value(const c10::IValue& operand) {
   return {g_, static_cast<ValueId>(elements(operand)[1].toInt())};
 }
 
 Argument FxLowering::number(const c10::IValue& operand) {
+  if (has_tag(operand, "number")) return PythonNumber{value(operand)};
   if (operand.isTuple()) return PythonNumber{g_.size(parse_dim(operand))};
   const at::Scalar scalar = operand.toScalar();
   const Number literal = operand.isDouble() ? Number(scalar.toDouble()) : Number(scalar.toLong());
@@ -81,6 +84,7 @@ Argument FxLowering::argument(const c10::IValue& operand, const Parameter& param
     return values;
   }
   if (parameter.lifted) return number(operand);
+  if (has_tag(operand, "number")) throw SymbolicSize();
   if (operand.isDouble()) return operand.toDouble();
   if (operand.isString()) return operand.toStringRef();
   return parse_dim(operand);
@@ -92,6 +96,7 @@ c10::IValue FxLowering::example(const c10::IValue& operand, const c10::TypePtr& 
   if (const auto optional = type->cast<c10::OptionalType>()) {
     return example(operand, optional->getElementType());
   }
+  if (has_tag(operand, "number")) return example(elements(operand)[2], type);
   if (has_tag(operand, "value")) {
     const auto& [dtype, shape] = value(operand).type();
     return meta_tensor(evaluate(shape, hints_), {}, runtime::scalar_type(dtype), at::kMeta);
@@ -142,16 +147,16 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
     results.push_back(std::move(*parsed));
   }
   g_.use_origin(static_cast<OpIndex>(ops_.size()));
-  std::vector<Argument> arguments(op->arity);
-  for (const Parameter& parameter : op->parameters) {
-    arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
-  }
-  if (op->is_random)
-    arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
-  Call call(g_, op->name, std::move(arguments), std::move(results),
-            runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
   std::vector<int64_t> handles;
   try {
+    std::vector<Argument> arguments(op->arity);
+    for (const Parameter& parameter : op->parameters) {
+      arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
+    }
+    if (op->is_random)
+      arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+    Call call(g_, op->name, std::move(arguments), std::move(results),
+              runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
     for (const Value result : lower(*op, call)) handles.push_back(result.id());
   } catch (const SymbolicSize&) {
     return std::nullopt;

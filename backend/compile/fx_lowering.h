@@ -21,6 +21,7 @@ struct Mutation {
 // operand as a plain constant or as one of these tuples:
 //
 //   ("value", handle)     a tensor
+//   ("number", handle, example)   a Python number that is computed; only export has these
 //   ("list", item...)
 //   ("symbol", index)     a symbolic integer, as are ("add" | "mul" | "floordiv" | "min" | "max",
 //   a, b)
@@ -45,6 +46,16 @@ class FxLowering : public torch::CustomClassHolder {
   graph::Graph finish() { return std::move(g_).finish(); }
   const std::vector<const aten_ops::Operator*>& ops() const { return ops_; }
 
+ protected:
+  // The nodes for a call that the op's row covers.
+  virtual graph::Values lower(const aten_ops::Operator& op, aten_ops::Call& call);
+  graph::Builder& builder() { return g_; }
+  // Returns the index of a new symbol.
+  int64_t add_symbol(int64_t hint) {
+    hints_.push_back(hint);
+    return std::ssize(hints_) - 1;
+  }
+
  private:
   graph::Value value(const c10::IValue& operand);
   aten_ops::Argument argument(const c10::IValue& operand, const aten_ops::Parameter& parameter);
@@ -60,6 +71,7 @@ class FxLowering : public torch::CustomClassHolder {
   std::vector<Mutation> mutations_;
 };
 
+std::optional<graph::TensorType> parse_type(const c10::IValue& type);
 graph::Dim parse_dim(const c10::IValue& operand);
 graph::Shape parse_shape(const c10::IValue& operand);
 
