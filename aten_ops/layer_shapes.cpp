@@ -100,6 +100,13 @@ Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const 
   return {forward[0], parameter, parameter};
 }
 
+Results rrelu_results(const at::Tensor& x, const at::Tensor& noise, bool training) {
+  if (!noise.is_contiguous() || noise.is_alias_of(x)) return {};
+  Results results = contiguous_like(x);
+  if (training) results.push_back({results[0].sizes, {}, x.scalar_type(), true, noise});
+  return results;
+}
+
 Results weight_norm_results(const at::Tensor& direction, const at::Tensor& length, int64_t axis) {
   if (!floating(direction, length) || direction.numel() == 0 || direction.dim() < 2) return {};
   if (axis != 0 && axis != direction.dim() - 1) return {};

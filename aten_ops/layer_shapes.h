@@ -24,6 +24,8 @@ Results group_norm_results(const at::Tensor& x, std::initializer_list<OptionalTe
 Results group_norm_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& mean,
                              const at::Tensor& rstd, const OptionalTensor& weight,
                              at::IntArrayRef sizes, int64_t groups);
+// In training, the op also writes `noise`.
+Results rrelu_results(const at::Tensor& x, const at::Tensor& noise, bool training);
 Results weight_norm_results(const at::Tensor& direction, const at::Tensor& length, int64_t axis);
 Results weight_norm_gradients(const at::Tensor& grad, const at::Tensor& direction,
                               const at::Tensor& length, const at::Tensor& norm, int64_t axis);

@@ -22,27 +22,31 @@ at::ScalarType common_dtype(const at::Tensor& a, const at::Tensor& b) {
   return at::native::result_type(at::TensorList{a, b});
 }
 
-}  // namespace
-
-bool fits(const at::Scalar& value, const at::Tensor& x) {
-  if (x.scalar_type() == at::kBool) return true;
-  return AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, x.scalar_type(), "fits", [&] {
+bool fits_in(const at::Scalar& value, at::ScalarType dtype) {
+  if (dtype == at::kBool) return true;
+  return AT_DISPATCH_ALL_TYPES_AND2(at::kHalf, at::kBFloat16, dtype, "fits", [&] {
     return value.isFloatingPoint() ? !c10::overflows<scalar_t>(value.toDouble())
                                    : !c10::overflows<scalar_t>(value.toLong());
   });
 }
 
+}  // namespace
+
+bool fits(const at::Scalar& value, const at::Tensor& x) { return fits_in(value, x.scalar_type()); }
+
 bool fits(const std::optional<at::Scalar>& value, const at::Tensor& x) {
   return !value || fits(*value, x);
 }
 
-bool has_integers(const at::Tensor& x, int64_t low, int64_t high) {
+bool has_integers(at::ScalarType dtype, int64_t low, int64_t high) {
   if (low >= high || static_cast<double>(high) - static_cast<double>(low) > 0x1p32) return false;
-  if (!floating(x))
-    return not_bool(x) && fits(at::Scalar(low), x) && fits(at::Scalar(high - 1), x) &&
-           (low >= 0 || x.is_signed());
-  const int64_t limit = not_half(x) ? 1 << 24 : 1 << 8;
-  return low >= -limit && high <= limit;
+  if (c10::isFloatingType(dtype)) {
+    const int64_t limit = c10::isReducedFloatingType(dtype) ? 1 << 8 : 1 << 24;
+    return low >= -limit && high <= limit;
+  }
+  return c10::isIntegralType(dtype, /*includeBool=*/false) &&
+         !c10::isBarebonesUnsignedType(dtype) && fits_in(low, dtype) && fits_in(high - 1, dtype) &&
+         (low >= 0 || dtype != at::kByte);
 }
 
 bool broadcasts_to(const at::Tensor& x, at::IntArrayRef sizes) {
@@ -115,6 +119,11 @@ Results promoted(const at::Tensor& a, const at::Tensor& b) {
 
 Results promoted(const at::Tensor& a, const at::Scalar& b) {
   return elementwise({a}, at::native::result_type(a, b));
+}
+
+Results scaled_by_power(const at::Tensor& x, const at::Tensor& exponent) {
+  if (floating(exponent)) return promoted(x, exponent);
+  return elementwise({x, exponent}, float_dtype(x));
 }
 
 Results logical(std::initializer_list<at::Tensor> operands) {

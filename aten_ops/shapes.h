@@ -52,7 +52,7 @@ inline bool is_index(const at::Tensor& x) {
 bool fits(const at::Scalar& value, const at::Tensor& x);
 bool fits(const std::optional<at::Scalar>& value, const at::Tensor& x);
 // Whether the dtype holds each of at most 2³² integers from `low` up to, but not including, `high`.
-bool has_integers(const at::Tensor& x, int64_t low, int64_t high);
+bool has_integers(at::ScalarType dtype, int64_t low, int64_t high);
 bool broadcasts_to(const at::Tensor& x, at::IntArrayRef sizes);
 
 // The shape that is left when `dims` are reduced. No dims means all of them.
@@ -79,6 +79,8 @@ inline Results each_contiguous(std::initializer_list<at::Tensor> tensors) {
 Results elementwise(std::initializer_list<at::Tensor> operands, at::ScalarType dtype);
 Results promoted(const at::Tensor& a, const at::Tensor& b);
 Results promoted(const at::Tensor& a, const at::Scalar& b);
+// The result of ldexp().
+Results scaled_by_power(const at::Tensor& x, const at::Tensor& exponent);
 Results logical(std::initializer_list<at::Tensor> operands);
 // The contiguous result of changing `x` where a bool mask says, after both are broadcast.
 Results under_mask(const at::Tensor& x, const at::Tensor& mask);

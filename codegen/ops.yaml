@@ -107,6 +107,11 @@ pointwise:
   isposinf: {when: floating(self), rule: self == kInfinity}
   isneginf: {when: floating(self), rule: self == -kInfinity}
   isnan: {shape: "like(self, at::kBool)", rule: self != self}
+  isinf: {shape: "like(self, at::kBool)", rule: is_infinite(self)}
+  signbit: {rule: "sign_bit(call, self)"}
+  copysign.Tensor: &copysign {promote: Float, rule: "copy_sign(call, self, other)"}
+  copysign.Scalar: *copysign
+  ldexp.Tensor: {shape: "scaled_by_power(self, other)", rule: "ldexp(call, self, other)"}
 
   maximum: {promote: Exact, rule: "maximum(self, other)"}
   minimum: {promote: Exact, rule: "minimum(self, other)"}
@@ -159,6 +164,11 @@ pointwise:
     when: &shiftable not_bool(self) && !floating(self) && !floating(other)
     rule: shift(self, other, true)
   bitwise_right_shift.Tensor: {promote: Exact, when: *shiftable, rule: "shift(self, other, false)"}
+  __lshift__.Tensor: &lshift
+    {promote: Exact, when: *shiftable, shape: "promoted(self, other)", rule: "shift(self, other, true)"}
+  __lshift__.Scalar: {<<: *lshift, when: &by_number not_bool(self) && !floating(self) && !other.isFloatingPoint()}
+  __rshift__.Tensor: &rshift {<<: *lshift, rule: "shift(self, other, false)"}
+  __rshift__.Scalar: {<<: *rshift, when: *by_number}
   logical_not: {shape: "logical({self})", rule: ~truth(self)}
   logical_and: {shape: &logical "logical({self, other})", rule: truth(self) & truth(other)}
   logical_or: {shape: *logical, rule: truth(self) | truth(other)}
@@ -410,6 +420,7 @@ reduction:
     rule: vector_norm(call, self, ord, dim)
   norm.ScalarOpt_dim: &norm {fixed: {p: *orders}, rule: "vector_norm(call, self, p, dim)"}
   norm.ScalarOpt_dim_dtype: *norm
+  dist: {when: floating(self) && floating(other), rule: "distance(call, self, other, p)"}
   renorm: {when: floating(self), fixed: {p: *orders}, rule: "renorm(self, p, dim, maxnorm)"}
 
 distance:
@@ -534,6 +545,10 @@ view:
   unbind.int: {rule: "split(call, self, dim)"}
   slice_scatter: {unused: [end], rule: "slice_scatter(self, src, dim, start, step)"}
   select_scatter: {rule: "select_scatter(self, src, dim, index)"}
+  diagonal: {rule: "diagonal_of(call, self, offset, dim1, dim2)"}
+  diagonal_scatter: {rule: "diagonal_scatter(self, src, offset, dim1, dim2)"}
+  unfold: {rule: "unfold(call, self, dimension, step)"}
+  repeat: {rule: "repeat(call, self, repeats)"}
   constant_pad_nd: {rule: "pad_with(call, self, pad, value)"}
 
 indexing:
@@ -623,9 +638,8 @@ embedding:
     rule: select_indices(call, weight, 0, indices)
   embedding_dense_backward:
     checks: true
-    when: '!scale_grad_by_freq'
     shape: embedding_gradient(grad_output, indices, num_weights)
-    rule: embedding_backward(call, grad_output, indices, padding_idx)
+    rule: embedding_backward(call, grad_output, indices, padding_idx, scale_grad_by_freq)
   embedding_renorm:
     checks: true
     when: floating(self) && !embedding_result(self, indices).empty()
@@ -700,6 +714,8 @@ random:
     when: floating(mean, std)
     shape: contiguous_like(promoted(mean, std))
     rule: *normal
+  normal.float_float:
+    {random: true, when: floating_or_none(dtype) && std >= 0, lift: [mean, std], rule: "normal(call, mean, std)"}
   log_normal:
     {random: true, when: floating(self) && std > 0, shape: like(self), lift: [mean, std], rule: "exp(normal(call, mean, std))"}
   exponential:
@@ -714,9 +730,24 @@ random:
     rule: ceil(log(open_uniform(call)) / log1p(-p))
   random.from:
     random: true
-    when: to && has_integers(self, from, *to)
+    when: to && has_integers(self.scalar_type(), from, *to)
     shape: like(self)
     rule: integer_between(call, from, to.value())
+  randint: &randint
+    random: true
+    when: has_integers(dtype.value_or(at::kLong), 0, high)
+    rule: integer_between(call, 0, high)
+  randint.generator: *randint
+  randint.low: &randint_low
+    random: true
+    when: has_integers(dtype.value_or(at::kLong), low, high)
+    rule: integer_between(call, low, high)
+  randint.low_generator: *randint_low
+  randint_like: &randint_like {<<: *randint, when: "has_integers(dtype.value_or(self.scalar_type()), 0, high)"}
+  randint_like.generator: {<<: *randint_like, recent: true}
+  randint_like.low_dtype: &randint_like_low
+    {<<: *randint_low, when: "has_integers(dtype.value_or(self.scalar_type()), low, high)"}
+  randint_like.low_generator_dtype: {<<: *randint_like_low, recent: true}
   randperm.generator_out:
     {random: true, slow: true, when: is_index(out), shape: "filling(out, n)", rule: permutation(call)}
   multinomial:
@@ -724,6 +755,11 @@ random:
     random: true
     shape: multinomial_result(self, num_samples, replacement)
     rule: multinomial(call, self, replacement)
+  rrelu_with_noise_functional: &rrelu
+    random: true
+    when: floating(self, noise) && self.sizes() == noise.sizes() && lower.toDouble() <= upper.toDouble()
+    rule: randomized_relu(call, self, noise, lower, upper, training)
+  rrelu_with_noise: {<<: *rrelu, shape: "rrelu_results(self, noise, training)"}
   native_dropout:
     random: true
     when: floating(input) && train.value_or(true) && p >= 0 && p <= 1
@@ -959,6 +995,9 @@ normalization:
   _native_batch_norm_legit_no_training:
     unused: [momentum]
     rule: batch_norm_inference(call, input, weight, bias, running_mean, running_var, eps)
+  _batch_norm_with_update_functional:
+    lift: [momentum]
+    rule: with_reserve(batch_norm(call, input, weight, bias, running_mean, running_var, true, momentum, eps))
   native_batch_norm_backward:
     shape: 'masked(batch_norm_gradients(grad_out, input, weight, train ? save_mean : running_mean,
                                         train ? save_invstd : running_var), output_mask)'
@@ -1152,11 +1191,24 @@ resampling:
     {<<: *up_backward, rule: "cubic_backward(call, grad_output, {scales_w, scales_h}, align_corners)"}
 
 filtering:
+  _upsample_bilinear2d_aa: &antialiased
+    when: floating(self) || self.scalar_type() == at::kByte
+    unused: [output_size]
+    rule: resize_by_filter(call, self, triangle({scales_w, scales_h}, align_corners))
+  _upsample_bicubic2d_aa:
+    {<<: *antialiased, rule: "resize_by_filter(call, self, keys_cubic({scales_w, scales_h}, align_corners))"}
+  _upsample_bilinear2d_aa_backward: &antialiased_backward
+    when: floating(grad_output)
+    unused: [output_size, input_size]
+    rule: filter_image_backward(call, grad_output, triangle({scales_w, scales_h}, align_corners))
+  _upsample_bicubic2d_aa_backward:
+    <<: *antialiased_backward
+    rule: filter_image_backward(call, grad_output, keys_cubic({scales_w, scales_h}, align_corners))
   _upsample_lanczos2d_aa:
     recent: true
     when: floating(self) && self.element_size() >= 4 && !align_corners
     unused: [output_size]
-    rule: resize_by_lanczos(call, self, {scales_w, scales_h})
+    rule: resize_by_filter(call, self, lanczos({scales_w, scales_h}))
   _upsample_lanczos2d_aa_backward:
     recent: true
     when: floating(grad_output) && grad_output.element_size() >= 4 && !align_corners

@@ -11,13 +11,18 @@ inline Value checked_rows(const Call& call, Value indices, const Dim& count) {
                        call.check(Check::Kind::Index, "index out of range in self"));
 }
 
-inline Value embedding_backward(const Call& call, Value grad, Value indices, const Dim& padding) {
+inline Value embedding_backward(const Call& call, Value grad, Value indices, const Dim& padding,
+                                bool by_frequency) {
   const Shape& shape = call.result().shape;
   const Value rows = unsqueeze(checked_rows(call, indices, shape[0]), 1);
   const Value updates =
       where(rows == call.builder().size(padding), 0, reshape(grad, {rows.numel(), shape[1]}));
   const Value zeros = full(call.builder(), {compute_type(grad.dtype()), shape}, 0);
-  return scatter_add(zeros, rows, widen(updates), 0);
+  const Value sums = scatter_add(zeros, rows, widen(updates), 0);
+  if (!by_frequency) return sums;
+  const Value counts = scatter_add(full(call.builder(), {DType::Int64, {shape[0], 1}}, 0), rows,
+                                   full(call.builder(), rows.type(), 1), 0);
+  return sums / cast(maximum(counts, 1), sums.dtype());
 }
 
 inline Value renorm_rows(const Call& call, Value weight, Value indices, double limit,

@@ -7,6 +7,7 @@
 
 #include "aten_ops/rules/resampling.h"
 #include "aten_ops/rules/special.h"
+#include "runtime/graph/size_queries.h"
 
 namespace torch_ort::aten_ops {
 
@@ -20,7 +21,7 @@ using FootprintsOf = std::function<Footprints(const ResampledAxis&)>;
 
 inline Footprints footprints_along(Value x, int64_t axis, const Dim& input, const Dim& output,
                                    const FootprintsOf& footprints_of) {
-  const DType real = compute_type(x.dtype());
+  const DType real = is_floating(x.dtype()) ? compute_type(x.dtype()) : DType::Float64;
   const Footprints found =
       footprints_of({unsqueeze(iota(x.builder(), output), 1), input, output, 3 - axis, real});
   const Value weights = cast(found.weights, real);
@@ -32,19 +33,32 @@ inline Value weighted(Value pixels, Value weights) {
   return where(weights == 0, 0, pixels * weights);
 }
 
+// PyTorch filters bytes in fixed point, with as many fractional bits as let each weight fit 16
+// bits.
+inline Value filter_bytes(Value pixels, Value weights, int64_t axis) {
+  const Value greatest = reduce(Op::ReduceMax, flatten(weights), {0});
+  const Value unit = pow(2, minimum(ceil(log(32767.5 / greatest) * std::numbers::log2e) - 1, 22));
+  const Value whole = odd(weights, floor(abs(weights) * unit + 0.5));
+  const Value total = floor(sum(cast(pixels, DType::Float64) * whole, {axis}) / unit + 0.5);
+  return cast(minimum(maximum(total, 0), 255), DType::UInt8);
+}
+
 inline Value filter_image(const Call& call, Value x, const FootprintsOf& footprints_of) {
   for (const int64_t axis : {3, 2}) {
     Shape shape = x.shape();
     const Dim& output = shape[axis] = call.result().shape[axis];
     const Footprints each = footprints_along(x, axis, x.size(axis), output, footprints_of);
-    const Value shares = weighted(gather(widen(x), each.sources, axis), each.weights);
-    x = reshape(sum(shares, {axis + 1}), shape);
+    const Value pixels = gather(widen(x), each.sources, axis);
+    x = reshape(x.dtype() == DType::UInt8 ? filter_bytes(pixels, each.weights, axis + 1)
+                                          : sum(weighted(pixels, each.weights), {axis + 1}),
+                shape);
   }
   return x;
 }
 
 inline Value filter_image_backward(const Call& call, Value grad,
                                    const FootprintsOf& footprints_of) {
+  grad = widen(grad);
   for (const int64_t axis : {2, 3}) {
     TensorType type = grad.type();
     const Dim& input = type.shape[axis] = call.result().shape[axis];
@@ -59,38 +73,70 @@ inline Value filter_image_backward(const Call& call, Value grad,
 
 // The positions from `first` on, for a footprint that is `steps` of the output's pixels wide.
 inline Value positions_from(Value first, const ResampledAxis& axis, const Scales& scales,
-                            int64_t steps) {
-  Dim longest_step = divide_up(axis.input, axis.output);
-  if (const double scale = scales[axis.from_end].value_or(0); scale > 0) {
-    longest_step = max(longest_step, static_cast<int64_t>(std::ceil(1 / scale)));
+                            int64_t steps, bool align_corners = false) {
+  Dim longest =
+      divide_up(axis.input * steps, align_corners ? max(axis.output - 1, 1) : axis.output);
+  if (const double scale = scales[axis.from_end].value_or(0); scale > 0 && !align_corners) {
+    longest = static_cast<int64_t>(std::ceil(static_cast<double>(steps) / scale));
   }
   return cast(first, DType::Int64) +
-         iota(first.builder(), min(longest_step * steps + 1, axis.input));
+         iota(first.builder(), min(max(longest, steps) + 1, axis.input));
 }
 
-inline FootprintsOf lanczos(const Scales& scales) {
-  constexpr int64_t kLobes = 3;
-  return [=](const ResampledAxis& axis) -> Footprints {
+// A weight for each distance under `radius`. The filter widens by the factor of a reduction.
+struct Filter {
+  Footprints operator()(const ResampledAxis& axis) const {
     const Value real = cast(axis.positions, axis.real);
-    const Value step = spacing(axis, scales, axis.real);
+    const Value step = align_corners ? size_like(real, (axis.input - 1) * min(axis.output - 1, 1)) /
+                                           size_like(real, max(axis.output - 1, 1))
+                                     : spacing(axis, scales, axis.real);
     const Value width = maximum(step, 1);
     const Value center = step * (real + 0.5);
-    const Value sources =
-        positions_from(maximum(center - kLobes * width + 0.5, 0), axis, scales, 2 * kLobes);
-    const Value distance = (cast(sources, axis.real) - center + 0.5) / width;
-    const Value counts = (abs(distance) < kLobes) & (sources < size_like(sources, axis.input));
-    const Value angle = std::numbers::pi * distance;
-    const Value weights = where(counts, sine_ratio(angle) * sine_ratio(angle / kLobes), 0);
+    const Value sources = positions_from(maximum(center - radius * width + 0.5, 0), axis, scales,
+                                         2 * radius, align_corners);
+    const Value distance = abs(cast(sources, axis.real) - center + 0.5) / width;
+    const Value counts = (distance < radius) & (sources < size_like(sources, axis.input));
+    const Value weights = where(counts, weight_at(distance), 0);
     const Value total = sum(weights, {1});
     return {sources, weights / where(total == 0, 1, total)};
+  }
+
+  int64_t radius;
+  Value (*weight_at)(Value distance);
+  Scales scales;
+  bool align_corners = false;
+};
+
+inline Filter triangle(const Scales& scales, bool align_corners) {
+  return {1, [](Value d) { return 1 - d; }, scales, align_corners};
+}
+
+// Keys's kernel with a slope of -0.5, as in Pillow.
+inline Filter keys_cubic(const Scales& scales, bool align_corners) {
+  const auto weight_at = [](Value d) {
+    return where(d < 1, (1.5 * d - 2.5) * d * d + 1, ((2.5 - 0.5 * d) * d - 4) * d + 2);
   };
+  return {2, weight_at, scales, align_corners};
+}
+
+inline Filter lanczos(const Scales& scales) {
+  constexpr int64_t kLobes = 3;
+  const auto weight_at = [](Value d) {
+    return sine_ratio(std::numbers::pi * d) * sine_ratio(std::numbers::pi * d / kLobes);
+  };
+  return {kLobes, weight_at, scales};
 }
 
 // As in PyTorch, an axis that keeps its size is copied whatever its scale, though not its gradient.
-inline Value resize_by_lanczos(const Call& call, Value x, const Scales& scales) {
+inline Value resize_by_filter(const Call& call, Value x, const Filter& filter) {
+  Builder& g = call.builder();
   return filter_image(call, x, [&](const ResampledAxis& axis) -> Footprints {
-    if (axis.input != axis.output) return lanczos(scales)(axis);
-    return {axis.positions, full(x.builder(), axis.positions.type(), 1)};
+    if (axis.input == axis.output) return {axis.positions, full(g, axis.positions.type(), 1)};
+    const auto [sources, weights] = filter(axis);
+    if (has_value(axis.input) && has_value(axis.output)) return {sources, weights};
+    const Value is_kept = g.size(axis.input) == g.size(axis.output);
+    const Value is_first = cast(iota(g, sources.size(1)) == 0, axis.real);
+    return {where(is_kept, axis.positions, sources), where(is_kept, is_first, weights)};
   });
 }
 

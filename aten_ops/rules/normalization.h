@@ -85,6 +85,12 @@ inline Values batch_norm(const Call& call, Value input, const std::optional<Valu
   return results;
 }
 
+// Adds the empty tensor in which cuDNN would keep its state.
+inline Values with_reserve(Values results) {
+  results.insert(results.begin() + 3, results[0].builder().constant(DType::UInt8, 0));
+  return results;
+}
+
 struct BatchStatistics {
   std::optional<Value> running_mean;
   std::optional<Value> running_variance;

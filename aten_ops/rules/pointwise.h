@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "aten_ops/rule.h"
+#include "aten_ops/kernel_choice.h"
 #include "runtime/graph/simplify.h"
 
 namespace torch_ort::aten_ops {
@@ -123,17 +123,76 @@ inline Value nan_to_num(Value x, std::optional<double> nan, std::optional<double
   return where(is_nan(x), nan.value_or(0), bounded);
 }
 
-// ONNX shifts only unsigned types, so this multiplies or divides for each bit of the count. A count
-// that is negative, or is the width or more, shifts everything out.
-inline Value shift(Value x, Value count, bool left) {
-  const int64_t width = 8 * info(x.dtype()).bytes;
-  const Value outside = (count < 0) | (count >= width);
-  const Value spent = left ? x * 0 : -cast(x < 0, x.dtype());
-  for (int64_t bit = 1; bit < width; bit *= 2) {
-    const int64_t factor = int64_t{1} << bit;
-    x = where((count & bit) != 0, left ? x * factor : (x & -factor) / factor, x);
+inline Value is_infinite(Value x) {
+  return is_floating(x.dtype()) ? abs(widen(x)) == kInfinity : x.builder().constant(DType::Bool, 0);
+}
+
+// True for -0.0 too, but for no NaN, whose sign ONNX cannot read.
+inline Value is_negative(Value x) { return (x < 0) | (1 / x < 0); }
+
+// Only PyTorch's kernel reads the sign of a NaN.
+inline Value sign_bit(const Call& call, Value x) {
+  if (!is_floating(x.dtype())) return cast(x, DType::Int64) < 0;
+  return kernel_or_rule(
+      call, KernelOn::Both, "aten::signbit", {x}, {{DType::Bool, x.shape()}},
+      [](Call& inner) { return Values{is_negative(widen(inner.get<Value>(0)))}; })[0];
+}
+
+// A product, because ONNX Runtime's Where loses the sign of a zero.
+inline Value with_sign_of(Value x, Value sign) {
+  return abs(x) * (1 - 2 * cast(is_negative(sign), x.dtype()));
+}
+
+inline Value copy_sign(const Call& call, Value x, Value sign) {
+  return kernel_or_rule(call, KernelOn::Both, "aten::copysign.Tensor", {x, sign},
+                        {{x.dtype(), call.result().shape}}, [](Call& inner) {
+                          return Values{with_sign_of(inner.get<Value>(0), inner.get<Value>(1))};
+                        })[0];
+}
+
+// With a whole exponent, the power alone may be out of range where the product is not. So it is
+// taken in float64, and for a float64, which spans 2,098 powers of 2, in three factors.
+inline Value ldexp(const Call& call, Value x, Value exponent) {
+  const DType real = compute_type(call.result().dtype);
+  if (is_floating(exponent.dtype()))
+    return cast(x, real) * cast(cast(pow(2, widen(exponent)), exponent.dtype()), real);
+  if (!is_floating(x.dtype())) return cast(x, real) * pow(2, cast(exponent, real));
+  const Value whole = cast(exponent, DType::Float64);
+  if (real != DType::Float64)
+    return cast(x, DType::Float64) * pow(2, minimum(maximum(whole, -400), 400));
+  const Value bounded = minimum(maximum(whole, -2100), 2100);
+  const Value third = truncate(bounded / 3);
+  const Value factor = pow(2, third);
+  return x * factor * factor * pow(2, bounded - 2 * third);
+}
+
+// 2 to the power of `count`, or of minus `count`, which is taken modulo the width of its type.
+inline Value shift_factor(Value count, DType dtype, bool is_inverse) {
+  Value factor = count.builder().constant(dtype, 1);
+  for (int64_t bit = 1; bit < 8 * info(count.dtype()).bytes; bit *= 2) {
+    const int64_t power = int64_t{1} << bit;
+    const Number step = is_inverse ? Number(1 / static_cast<double>(power)) : power;
+    factor = where((count & bit) != 0, factor * step, factor);
   }
-  return where(outside, spent, x);
+  return factor;
+}
+
+// ONNX shifts only unsigned types, so this multiplies or divides. A count that is negative, or is
+// the width or more, shifts everything out.
+inline Value shift(Value x, Value count, bool left) {
+  const DType dtype = x.dtype();
+  const int64_t width = 8 * info(dtype).bytes;
+  const Value outside = (count < 0) | (count >= width);
+  if (left) return x * where(outside, 0, shift_factor(count, dtype, false));
+  if (dtype == DType::Int64) {
+    const Value factor = shift_factor(count, dtype, false);
+    return where(outside | (count == width - 1), -cast(x < 0, dtype), (x & -factor) / factor);
+  }
+  // A floating type holds a narrower integer exactly, and is faster to scale than that is to
+  // divide.
+  const DType real = dtype == DType::Int32 ? DType::Float64 : DType::Float32;
+  return cast(floor(cast(x, real) * where(outside, 0x1p-32, shift_factor(count, real, true))),
+              dtype);
 }
 
 }  // namespace torch_ort::aten_ops

@@ -67,8 +67,23 @@ inline Value cauchy(const Call& call, Value median, Value sigma) {
   return median + sigma * sin(angle) / cos(angle);
 }
 
-inline Value integer_between(const Call& call, int64_t low, int64_t high) {
-  return cast(open_uniform(call) * static_cast<double>(high - low), DType::Int64) + low;
+inline Value integer_between(const Call& call, const Dim& low, const Dim& high) {
+  const Value unit = open_uniform(call);
+  return cast(unit * size_like(unit, high - low), DType::Int64) + call.builder().size(low);
+}
+
+// The second result, if the op has one, is the new noise: the slopes that were drawn.
+inline Values randomized_relu(const Call& call, Value input, Value noise, Value lower, Value upper,
+                              bool training) {
+  const Value x = widen(input);
+  const Value low = cast(lower, x.dtype());
+  const Value high = cast(upper, x.dtype());
+  if (training) {
+    const Value slopes = where(x <= 0, low + unit_uniform(call, x.shape()) * (high - low), 1);
+    return {x * widen(cast(slopes, input.dtype())), slopes};
+  }
+  const Value y = where(x > 0, x, x * ((low + high) / 2));
+  return call.results().size() == 1 ? Values{y} : Values{y, noise};
 }
 
 inline Value checked_chance(const Call& call, Value p) {

@@ -97,6 +97,11 @@ inline Value vector_norm(const Call& call, Value x, const std::optional<Value>& 
   return reshape(norm_over(summand(call, x), p, reduced_axes(x, dim)), call.result().shape);
 }
 
+inline Value distance(const Call& call, Value a, Value b, Value order) {
+  const Value difference = summand(call, a) - summand(call, b);
+  return reshape(norm_over(difference, order, axis_range(0, difference.rank())), {});
+}
+
 // Scales down each slice along `dim` whose norm is over the limit.
 inline Value renorm(Value input, Value order, int64_t dim, Value limit) {
   const Value x = widen(input);

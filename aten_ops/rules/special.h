@@ -60,7 +60,6 @@ inline Value log_add_exp2(Value a, Value b) {
 }
 
 inline Value atan2(Value y, Value x) {
-  const auto is_negative = [](Value v) { return (v < 0) | (1 / v < 0); };  // -0.0 is too
   const Value acute = atan(where(abs(x) == abs(y), cast(x != 0, x.dtype()), abs(y / x)));
   const Value angle = where(is_negative(x), std::numbers::pi - acute, acute);
   return where(is_negative(y), -angle, angle);

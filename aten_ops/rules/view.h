@@ -2,6 +2,8 @@
 
 // On the device a view only changes strides. These rules are for FX graphs, which have view nodes.
 
+#include <algorithm>
+
 #include "aten_ops/rule.h"
 #include "runtime/graph/strided.h"
 
@@ -56,6 +58,58 @@ inline Value slice_scatter(Value x, Value update, int64_t dim, const std::option
 inline Value select_scatter(Value x, Value update, int64_t dim, const Dim& index) {
   const int64_t axis = wrap_axis(dim, x.rank());
   return replace_slice(x, unsqueeze(update, axis), axis, wrap_position(index, x.size(axis)), 1);
+}
+
+// Where a diagonal lies among the elements of `x`. Its axis comes last.
+inline Layout diagonal_layout(Value x, int64_t offset, int64_t dim1, int64_t dim2) {
+  const int64_t rows = wrap_axis(dim1, x.rank());
+  const int64_t columns = wrap_axis(dim2, x.rank());
+  const int64_t row = std::max<int64_t>(-offset, 0);
+  const int64_t column = std::max<int64_t>(offset, 0);
+  const Shape strides = contiguous_strides(x.shape());
+  Ints others = axis_range(0, x.rank());
+  std::erase_if(others, [&](int64_t axis) { return axis == rows || axis == columns; });
+  Layout layout{permuted(x.shape(), others), permuted(strides, others),
+                strides[rows] * row + strides[columns] * column};
+  layout.sizes.push_back(max(min(x.size(rows) - row, x.size(columns) - column), 0));
+  layout.strides.push_back(strides[rows] + strides[columns]);
+  return layout;
+}
+
+inline Value diagonal_of(const Call& call, Value x, int64_t offset, int64_t dim1, int64_t dim2) {
+  const Layout layout = diagonal_layout(x, offset, dim1, dim2);
+  const Shape& shape = call.result().shape;
+  return gather(flatten(x), strided_positions(x.builder(), shape, layout.strides, layout.offset),
+                0);
+}
+
+inline Value diagonal_scatter(Value x, Value update, int64_t offset, int64_t dim1, int64_t dim2) {
+  if (update.numel() == 0) return x;
+  const Layout layout = diagonal_layout(x, offset, dim1, dim2);
+  return write_strided(x, cast(update, x.dtype()), layout.strides, layout.offset);
+}
+
+// The windows take the place of the axis, and the elements of each come last.
+inline Value unfold(const Call& call, Value x, int64_t dim, int64_t step) {
+  const Shape& shape = call.result().shape;
+  if (x.rank() == 0) return reshape(x, shape);
+  Builder& g = x.builder();
+  const int64_t axis = wrap_axis(dim, x.rank());
+  const Value positions = unsqueeze(iota(g, shape[axis]), 1) * step + iota(g, shape.back());
+  Ints order = axis_range(0, x.rank() + 1);
+  std::rotate(order.begin() + axis + 1, order.begin() + axis + 2, order.end());
+  return transpose(gather(x, positions, axis), order);
+}
+
+inline Value repeat(const Call& call, Value x, const Shape& repeats) {
+  Shape spaced;
+  Shape tiled;
+  for (int64_t axis = -std::ssize(repeats); axis < 0; ++axis) {
+    const Dim size = axis < -x.rank() ? 1 : x.size(axis);
+    spaced.insert(spaced.end(), {1, size});
+    tiled.insert(tiled.end(), {repeats.end()[axis], size});
+  }
+  return reshape(expand(reshape(x, spaced), tiled), call.result().shape);
 }
 
 // The padding is given from the last axis backward, and a negative one cuts.

@@ -23,7 +23,7 @@ def test_explain_says_where_and_why(device):
             read = next_line()
             compute(size).cpu()
         fell_back = next_line()
-        compute(4).signbit()
+        compute(4).histogram(2)
 
     assert [graph.source_line for graph in report.graphs] == [read, read, read, fell_back]
     first, repeated, resized, last = report.graphs
@@ -33,7 +33,7 @@ def test_explain_says_where_and_why(device):
     assert repeated.why_compiled == "reused from the cache"
     assert "not compiled again, since these ops had other sizes" in resized.why_compiled
     [fallback] = report.fallbacks
-    assert (fallback.source_line, "signbit" in fallback.op) == (fell_back, True)
+    assert (fallback.source_line, "histogram" in fallback.op) == (fell_back, True)
     assert f"fallback: {fallback.op}\n  at {fell_back}" in str(report)
 
 

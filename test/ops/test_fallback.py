@@ -24,10 +24,11 @@ def test_writes_through_a_view_after_earlier_reads(device):
 
 
 def test_resizes_an_out_argument(device):
-    out = torch.empty(0, dtype=torch.bool, device=device)
-    assert torch.signbit(torch.tensor([-0.0, 3], device=device), out=out) is out
-    assert (~out).tolist() == [False, True]
-    assert count("fallbacks") == {"aten::signbit.out": 1}
+    out = torch.empty(0, dtype=torch.int64, device=device)
+    x = torch.tensor([4, 9], device=device)
+    assert torch.gcd(x, x + 2, out=out) is out
+    assert (-out).tolist() == [-2, -1]
+    assert count("fallbacks") == {"aten::gcd.out": 1}
 
 
 def test_an_out_that_is_also_an_operand_is_not_resized(device):

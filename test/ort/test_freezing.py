@@ -62,7 +62,7 @@ CHANGES = {
     "in place": lambda model: model[0].weight.mul_(2),
     "through data": lambda model: model[5].weight.data[3].zero_(),
     "statistics": lambda model: model[1].running_var.add_(3),
-    "by a fallback": lambda model: model[5].weight.copysign_(torch.ones_like(model[5].weight)),
+    "by a fallback": lambda model: model[5].weight.abs_().igamma_(torch.ones_like(model[5].weight)),
     "by an upload": lambda model: model[5].bias.copy_(torch.ones(128)),
     "a new tensor": lambda model: setattr(model[5].weight, "data", model[5].weight * 3),
 }

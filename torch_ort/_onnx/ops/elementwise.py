@@ -14,8 +14,6 @@ from torch_ort._onnx.known import Value
 from torch_ort._onnx.table import OPS, Context, one_of, op
 from torch_ort._private import is_fake
 
-_left, _right = torch.bitwise_left_shift, torch.bitwise_right_shift  # << and >> have no lowering
-
 
 def _divide(a: Tensor, b: Tensor) -> Tensor:
     if a.is_floating_point():
@@ -114,11 +112,11 @@ def shift(x: Value, amount: Value, *, direction: str, context: Context) -> Value
     b = dtypes.bare(known.to_typed(amount, context.device)).long()
     is_past, b = (b < 0) | (b >= dtypes.bits_of(kind)), b.clamp(0, 63)
     if direction == "LEFT":
-        shifted = torch.where(is_past, 0, _left(a, b))
+        shifted = torch.where(is_past, 0, a << b)
     elif kind.startswith("U"):  # the mask clears the copies of the carrier's sign
-        shifted = torch.where(is_past, 0, _right(a, b) & ~_left(torch.full_like(b, -2), 63 - b))
+        shifted = torch.where(is_past, 0, (a >> b) & ~(torch.full_like(b, -2) << (63 - b)))
     else:
-        shifted = _right(a, torch.where(is_past, 63, b))
+        shifted = a >> torch.where(is_past, 63, b)
     return dtypes.wrapped(shifted, kind)
 
 
