@@ -50,6 +50,9 @@ Counts dry_totals_as_dict() {
 c10::Dict<std::string, bool> traits_as_dict(const std::string& executor) {
   const Traits traits = traits_of(executor);
   c10::Dict<std::string, bool> dict;
+  dict.insert("uses_gpu_memory", memory_type_of(executor) == c10::kCUDA);
+  dict.insert("is_asynchronous", traits.is_asynchronous);
+  dict.insert("calls_kernels", traits.calls_kernels);
   dict.insert("fuses_dropout", traits.fuses_dropout);
   dict.insert("recomputes", traits.recomputes);
   return dict;

@@ -56,6 +56,6 @@ if "TORCH_ORT_EXECUTOR" in os.environ:
 
 
 def traits_on(device: torch.device, executor: str = "") -> dict[str, bool]:
-    """Those of the executor that runs this device's graphs. backend/engine/engine.h lists them."""
+    """Those of the executor that runs this device's graphs. runtime/executor.h explains them."""
     default = ops.executor(device.index) if device.type == "ort" else device.type
     return dict(ops.traits_of(executor or default))

@@ -58,8 +58,10 @@ def check_memory(executor: str, module: fx.GraphModule, inputs: Sequence[Any]) -
     values = [*inputs, *(node.meta.get("example_value") for node in module.graph.nodes)]
     is_all_on_cpu = all(x.is_cpu for x in values if isinstance(x, torch.Tensor))
     has_data = any(isinstance(x, torch.Tensor) and x.dim() > 0 for x in inputs)
-    if executor == "cuda" and is_all_on_cpu and has_data:
-        raise ValueError("the executor 'cuda' cannot run a graph whose tensors are in cpu memory")
+    if ops.traits_of(executor)["uses_gpu_memory"] and is_all_on_cpu and has_data:
+        raise ValueError(
+            f"the executor '{executor}' cannot run a graph whose tensors are in cpu memory"
+        )
 
 
 def without_replays(function: Function) -> Function:

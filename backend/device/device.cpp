@@ -30,7 +30,7 @@ Devices& devices() {
 
 std::string default_executor(int64_t index) {
   if (!settings().executor.empty()) return settings().executor;
-  return index < gpu_count() ? "cuda" : "cpu";
+  return default_executor_in(index < gpu_count() ? c10::kCUDA : c10::kCPU);
 }
 
 template <class Action>
@@ -52,7 +52,8 @@ void set_current_device(int64_t index) {
 
 void choose_device(int64_t index) {
   set_current_device(index);
-  if (index >= gpu_count() || is_in_bad_fork() || executor(index) != "cuda") return;
+  if (index >= gpu_count() || is_in_bad_fork() || memory_type_of(executor(index)) != c10::kCUDA)
+    return;
   at::globalContext().lazyInitDevice(c10::kCUDA);
   c10::impl::getDeviceGuardImpl(c10::kCUDA)->setDevice({c10::kCUDA, current_index});
 }

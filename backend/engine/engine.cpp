@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 #include <tuple>
 
@@ -50,15 +51,22 @@ bool is_switched(const runtime::Options& options, const std::string& name, const
   return value == other;
 }
 
-Engine make_ort_engine(const std::string& provider, const runtime::Options& options) {
+Engine make_ort_engine(const std::string& provider, c10::DeviceIndex /*gpu*/,
+                       const runtime::Options& options) {
   return {provider, c10::kCPU,
           runtime::ort::make_executor(
               {provider, options, at::get_num_threads(), settings().profile_dir})};
 }
 
-Engine make_cpu_engine(const std::string& name, const runtime::Options& options) {
+Engine make_ort_cpu_engine(const std::string& provider, c10::DeviceIndex gpu,
+                           const runtime::Options& options) {
+  check_option_names(provider, options, {});
+  return make_ort_engine(provider, gpu, options);
+}
+
+Engine make_cpu_engine(const std::string& name, c10::DeviceIndex /*gpu*/,
+                       const runtime::Options& options) {
   check_option_names(name, options, {});
-  if (name != "cpu") return make_ort_engine(name, {});
   return {name, c10::kCPU, runtime::cpu::make_executor(settings().profile_dir)};
 }
 
@@ -100,14 +108,15 @@ Engine make_gpu_engine(const std::string& name, c10::DeviceIndex gpu,
                                .choices = choices})};
 }
 
-Engine make_host_engine(const std::string& name, const runtime::Options& options) {
+Engine make_host_engine(const std::string& name, c10::DeviceIndex gpu,
+                        const runtime::Options& options) {
   namespace cuda = runtime::cuda;
   const cuda::Choices choices =
       read_choices(name, options, {"nvrtc", "captures", "updates", "run"});
   if (is_switched(options, "run", "real", "dry")) {
     TORCH_CHECK_VALUE(options.size() == 1, "a dry run takes no other option");
     return {name, c10::kCPU,
-            cuda::make_dry_executor(make_ort_engine(runtime::ort::kCpuProvider, {}).executor,
+            cuda::make_dry_executor(make_ort_engine(runtime::ort::kCpuProvider, gpu, {}).executor,
                                     settings().cache_dir),
             &cuda::DryMemory::get()};
   }
@@ -125,17 +134,38 @@ Engine make_host_engine(const std::string& name, const runtime::Options& options
                                .choices = choices})};
 }
 
-Engine make_engine(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options) {
-  if (name == "cuda") return make_gpu_engine(name, gpu, options);
-  if (name == "cpu" || name == runtime::ort::kCpuProvider) return make_cpu_engine(name, options);
-  return name == "cuda-host" ? make_host_engine(name, options) : make_ort_engine(name, options);
+struct ExecutorRow {
+  std::string_view name;
+  c10::DeviceType memory;
+  Traits traits;
+  Engine (*make)(const std::string& name, c10::DeviceIndex gpu, const runtime::Options& options);
+  bool is_provider = false;  // of ONNX Runtime's, which a build or a machine may lack
+};
+
+// The first row for a kind of memory is its default. The last stands for every other name.
+constexpr std::array<ExecutorRow, 5> kExecutors{{
+    {"cpu", c10::kCPU, runtime::cpu::kTraits, make_cpu_engine},
+    {"cuda", c10::kCUDA, runtime::cuda::kTraits, make_gpu_engine},
+    {"cuda-host", c10::kCPU, runtime::cuda::kTraits, make_host_engine},
+    {runtime::ort::kCpuProvider, c10::kCPU, {}, make_ort_cpu_engine, true},
+    {"", c10::kCPU, {}, make_ort_engine, true},
+}};
+
+const ExecutorRow& row_of(std::string_view name) {
+  const auto* row = std::ranges::find(kExecutors, name, &ExecutorRow::name);
+  return row != kExecutors.end() ? *row : kExecutors.back();
 }
 
 }  // namespace
 
-Traits traits_of(const std::string& executor) {
-  if (executor == "cpu") return runtime::cpu::kTraits;
-  return executor == "cuda" || executor == "cuda-host" ? runtime::cuda::kTraits : Traits();
+Traits traits_of(const std::string& executor) { return row_of(executor).traits; }
+
+c10::DeviceType memory_type_of(const std::string& executor) { return row_of(executor).memory; }
+
+std::string default_executor_in(c10::DeviceType memory) {
+  const auto* row = std::ranges::find(kExecutors, memory, &ExecutorRow::memory);
+  ensure(row != kExecutors.end(), "no executor computes in this kind of memory");
+  return std::string(row->name);
 }
 
 c10::Storage Engine::allocate(size_t bytes) const try {
@@ -172,8 +202,11 @@ void raise_if_out_of_memory(const std::exception& error) {
 int64_t gpu_count() { return at::detail::getCUDAHooks().deviceCount(); }
 
 void check_executor_name(const std::string& name) {
-  std::vector<std::string> valid{"cpu", "cuda", "cuda-host"};
-  if (contains(valid, name)) return;
+  if (!row_of(name).is_provider) return;
+  std::vector<std::string> valid;
+  for (const ExecutorRow& row : kExecutors) {
+    if (!row.is_provider) valid.emplace_back(row.name);
+  }
   runtime::ort::check_not_refused(name, at::get_num_threads());
   for (std::string& provider : runtime::ort::available_providers(at::get_num_threads())) {
     valid.push_back(std::move(provider));
@@ -190,11 +223,12 @@ Engine& engine_for(const std::string& name, c10::DeviceIndex gpu, const runtime:
 
   check_not_in_bad_fork();
   const std::lock_guard lock(mutex);
-  const Key key{name, name == "cuda" ? gpu : c10::DeviceIndex{0}, options};
+  const ExecutorRow& row = row_of(name);
+  const Key key{name, row.memory == c10::kCUDA ? gpu : c10::DeviceIndex{0}, options};
   if (const auto found = engines->find(key); found != engines->end()) return found->second;
   if (engines->empty()) pthread_atfork(nullptr, nullptr, [] { forked = true; });
   check_executor_name(name);
-  return engines->emplace(key, make_engine(name, gpu, options)).first->second;
+  return engines->emplace(key, row.make(name, gpu, options)).first->second;
 }
 
 }  // namespace torch_ort::backend

@@ -12,8 +12,11 @@ namespace torch_ort::backend {
 
 using runtime::Traits;
 
-// Those of an executor that need not exist yet.
+// These two describe an executor that need not exist yet.
 Traits traits_of(const std::string& executor);
+c10::DeviceType memory_type_of(const std::string& executor);
+// The name of the executor that computes in this kind of memory by default.
+std::string default_executor_in(c10::DeviceType memory);
 
 // An executor, with the device whose memory it computes in. Engines last as long as the process.
 struct Engine {

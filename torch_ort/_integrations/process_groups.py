@@ -8,7 +8,7 @@ import torch
 
 from torch_ort._device import module as device_module
 from torch_ort._integrations.patching import after_import, around, target
-from torch_ort._native import ops
+from torch_ort._native import ops, traits_on
 from torch_ort._private import GROUP_BATCH_END, GROUP_MAKER, share_backend
 
 
@@ -17,8 +17,9 @@ def default_collectives() -> str:
 
 
 def _memory_of(index: int) -> torch.device:
-    """Unlike a use of the device, this leaves its executor open."""
-    return torch.device("cuda", index) if ops.executor(index) == "cuda" else torch.device("cpu")
+    """Unlike ops.memory_device(), this does not bind the device to an executor."""
+    is_on_gpu = traits_on(torch.device("ort", index))["uses_gpu_memory"]
+    return torch.device("cuda", index) if is_on_gpu else torch.device("cpu")
 
 
 def _make_groups_for_the_device(c10d: Any) -> None:

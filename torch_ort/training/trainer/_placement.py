@@ -6,14 +6,16 @@ import torch
 import torch.distributed as dist
 
 from torch_ort._claim import claim
-from torch_ort._native import ops
+from torch_ort._native import ops, traits_on
 from torch_ort.training.trainer._options import Distributed
 
 
 def _bound_to_cpu() -> int:
+    """A device that computes on the host, as the "cpu" executor does."""
     indices = range(ops.max_devices())
     for index in indices:
-        if ops.executor(index) == "cpu":
+        traits = traits_on(torch.device("ort", index))
+        if traits["calls_kernels"] and not traits["is_asynchronous"]:
             return index
     ops.set_device(indices[-1], "cpu", {})
     return indices[-1]
@@ -30,7 +32,7 @@ def choose_device(name: str, local_rank: int) -> tuple[torch.device, torch.devic
     index = (
         named.index if named.index is not None else local_rank if torch.cuda.is_available() else 0
     )
-    if ops.executor(index) != "cuda" and named.type == "cuda":
+    if named.type == "cuda" and not traits_on(torch.device("ort", index))["uses_gpu_memory"]:
         ops.set_device(index, "cuda", {})
     return torch.device("ort", index), torch.device(named.type, index)
 
