@@ -38,6 +38,14 @@ def test_other_pending_work_is_kept(too_large, device):
     assert (x[:3] + 1).tolist() == [2, 2, 2]
 
 
+def test_an_update_before_a_failed_library_call_is_made_once(device):
+    x, image = torch.ones(1, 1, 1).to(device), torch.ones(1).to(device)
+    x.add_(1)
+    with pytest.raises(torch.OutOfMemoryError):
+        F.conv1d(image.expand(HUGE, 1, HUGE), x)[:1, :, :1].clone().cpu()
+    assert x.item() == 2
+
+
 def test_what_could_not_be_computed_raises_at_every_read(any_device):
     x, total = torch.ones(HUGE).to(any_device), torch.ones(4).to(any_device)
     huge = x[:, None] @ x[None]

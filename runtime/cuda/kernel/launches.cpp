@@ -142,7 +142,12 @@ KernelPlan::KernelPlan(plan::Plan planned) : plan::Plan(std::move(planned)) {
     if (is_new) sources.push_back(std::move(source));
     launch.kernel = entry->second;
     launches.push_back(std::move(launch));
-    step = plan::Parts();  // the launch has all that is needed of them
+    // A profile, and a run that fails, still need to know what each part computes and writes.
+    for (plan::Part& part : std::get<plan::Parts>(step)) {
+      part.routine.reset();
+      part.reads = {};
+      part.crossing = {};
+    }
   }
 }
 
