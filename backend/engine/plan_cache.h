@@ -8,8 +8,8 @@
 
 #include "backend/engine/executable.h"
 #include "backend/engine/explanation.h"
-#include "backend/engine/weight_watch.h"
 #include "runtime/support/lru_cache.h"
+#include "runtime/weight_watch.h"
 
 namespace torch_ort::backend {
 
@@ -23,6 +23,7 @@ namespace torch_ort::backend {
 class PlanCache {
  public:
   using Lower = std::function<Lowered(std::span<const graph::Dim> integers)>;
+  using StampOf = runtime::StampOf;
 
   explicit PlanCache(Engine& engine);
 
@@ -43,7 +44,7 @@ class PlanCache {
     bool is_deterministic = false;
     std::vector<graph::Ints> samples;  // the integers that needed a plan, the latest first
     std::vector<std::shared_ptr<Sibling>> siblings;  // the oldest, and so most special, first
-    WeightWatch watch;
+    runtime::WeightWatch watch;
     graph::Ints steady;  // in a twin, the slots of the inputs that it freezes
   };
 

@@ -3,17 +3,19 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <mutex>
 #include <utility>
 
 #include "runtime/counters.h"
 #include "runtime/ort/environment.h"
-#include "runtime/ort/freezing.h"
 #include "runtime/ort/legalize.h"
 #include "runtime/ort/lifetimes.h"
 #include "runtime/ort/providers.h"
 #include "runtime/ort/session.h"
+#include "runtime/ort/weights.h"
 #include "runtime/support/lru_cache.h"
+#include "runtime/weight_watch.h"
 
 namespace torch_ort::runtime::ort {
 namespace {
@@ -24,6 +26,8 @@ using graph::SessionModel;
 constexpr size_t kCachedSessions = 256;
 // Each of these holds a packed copy of its weights.
 constexpr size_t kFrozenSessions = 8;
+// Fewer bytes of weights are not worth a second session.
+constexpr int64_t kFewestFrozenBytes = int64_t{1} << 16;
 
 // Rewrites that change results: they drop lossy casts, and let padding take part in MaxPool.
 constexpr const char* kUnsoundOptimizers = "CastChainElimination;Pad_Fusion";
@@ -35,6 +39,19 @@ void end_profile_at_exit(const std::shared_ptr<Session>& session) {
   const std::lock_guard lock(mutex);
   pending.emplace_back(session.get(), [session](Session*) { session->end_profile(); });
 }
+
+// An input whose contents a session takes for constant.
+struct Weight {
+  size_t input;
+  uint64_t stamp;
+  const void* data;
+
+  bool is_in(const Bindings& bindings) const {
+    return bindings.stamps[input] == stamp && bindings.inputs[input] == data;
+  }
+};
+
+using Weights = std::vector<Weight>;
 
 // A graph's session with some inputs as constants. The executor may drop that session at any time.
 struct Frozen {
@@ -136,11 +153,10 @@ class SessionProgram : public Program {
  public:
   SessionProgram(SessionExecutor& executor, const Graph& graph, std::shared_ptr<Session> session,
                  SessionCall call)
-      : executor_(executor),
-        session_(std::move(session)),
-        call_(std::move(call)),
-        watch_(graph),
-        graph_(watch_.has_candidates() ? graph : Graph()) {}
+      : executor_(executor), session_(std::move(session)), call_(std::move(call)) {
+    for (const size_t input : find_weights(graph)) watch_.add(input);
+    if (!watch_.is_empty()) graph_ = graph;
+  }
 
   // A session allocates as it goes, and one that fails does not say what it has written.
   const Donations& donations() const override { return no_donations_; }
@@ -158,17 +174,35 @@ class SessionProgram : public Program {
 
  private:
   std::shared_ptr<const Frozen> frozen_for(const Bindings& bindings) {
-    if (bindings.stamps.empty() || !watch_.has_candidates()) return nullptr;
+    if (bindings.stamps.empty() || watch_.is_empty()) return nullptr;
     const std::lock_guard lock(mutex_);
     if (frozen_) {
       const auto is_unchanged = [&](const Weight& weight) { return weight.is_in(bindings); };
       if (std::ranges::all_of(frozen_->weights, is_unchanged) && !frozen_->session.expired())
         return frozen_;
       executor_.thaw(*std::exchange(frozen_, nullptr));
+      // A session is costly to make, so the unchanged weights wait for the others.
+      watch_.restart();
     }
-    if (auto weights = watch_.observe(bindings))
-      frozen_ = executor_.freeze(graph_, std::move(*weights));
+    Weights weights = steady_weights(bindings);
+    if (!weights.empty()) frozen_ = executor_.freeze(graph_, std::move(weights));
     return frozen_;
+  }
+
+  // Empty if they are too small or too large to freeze.
+  Weights steady_weights(const Bindings& bindings) {
+    // A session refers to a weight's memory, so a weight that has moved counts as changed.
+    const auto stamp_of = [&](size_t input) {
+      const uint64_t stamp = bindings.stamps[input];
+      return stamp == 0 ? 0 : std::rotl(stamp, 32) ^ std::hash<void*>()(bindings.inputs[input]);
+    };
+    Weights weights;
+    int64_t bytes = 0;
+    for (const size_t input : watch_.observe(stamp_of)) {
+      weights.push_back({input, bindings.stamps[input], bindings.inputs[input]});
+      bytes += byte_count(graph_[graph_.inputs[input]].type);
+    }
+    return bytes >= kFewestFrozenBytes && bytes <= kMostFrozenBytes ? weights : Weights();
   }
 
   SessionExecutor& executor_;
