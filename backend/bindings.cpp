@@ -11,6 +11,7 @@
 #include "backend/device/generator.h"
 #include "backend/device/gradients.h"
 #include "backend/engine/difference.h"
+#include "backend/engine/profile.h"
 #include "backend/engine/settings.h"
 #include "backend/engine/stats.h"
 #include "backend/ops/dispatch.h"
@@ -96,6 +97,21 @@ c10::IValue tally_as_tuples() {
   return Tuple::create(std::move(rows));
 }
 
+// The whole time, that of each phase, and a tuple for each row with its key's and amounts' fields.
+c10::IValue stop_profile() {
+  using c10::ivalue::Tuple;
+  const auto [seconds, phases, totals] = profile::stop();
+  std::vector<c10::IValue> rows;
+  for (const auto& [key, amounts] : totals) {
+    rows.emplace_back(Tuple::create(std::vector<c10::IValue>{
+        key.line, key.is_backward, static_cast<int64_t>(key.kind), key.op, key.shapes,
+        amounts.calls, amounts.seconds, amounts.flops, amounts.copied_bytes,
+        std::vector<std::string>(amounts.fused.begin(), amounts.fused.end())}));
+  }
+  return Tuple::create(seconds, std::vector<double>(phases.begin(), phases.end()),
+                       Tuple::create(std::move(rows)));
+}
+
 TORCH_LIBRARY(torch_ort, m) {
   m.def("claim", claim);
   m.def("set_onnxruntime_library", set_onnxruntime_library);
@@ -132,6 +148,9 @@ TORCH_LIBRARY(torch_ort, m) {
   m.def("stop_explaining", stop_explaining);
   m.def("start_tally", explanation::start_tally);
   m.def("tally", tally_as_tuples);
+  m.def("start_profile", profile::start);
+  m.def("stop_profile", stop_profile);
+  m.def("add_fallback_time", profile::add_fallback);
   m.def("allow_replays", runtime::cuda::allow_replays);
   m.def("stats", stats_as_dicts);
   m.def("reset_stats", reset_stats);

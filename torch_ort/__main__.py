@@ -1,4 +1,4 @@
-"""`python -m torch_ort` checks the installation, and `run` explains a script."""
+"""`python -m torch_ort` checks the installation, and `run` profiles a script."""
 
 import argparse
 import importlib.metadata
@@ -11,9 +11,9 @@ from pathlib import Path
 import torch
 
 import torch_ort
+from torch_ort._diagnostics.profile import profile
+from torch_ort._diagnostics.report import describe_profile, describe_tally
 from torch_ort._native import ops
-
-HEADINGS = {"fallback": "Fallbacks", "new plan": "New plans", "cut": "Cuts"}
 
 
 def try_executor(index: int, name: str) -> str | None:
@@ -47,42 +47,38 @@ def check_installation() -> bool:
     return failures[default] is None
 
 
-def print_tally() -> None:
-    rows = sorted(ops.tally(), key=lambda row: -row[-1])
-    for kind, heading in HEADINGS.items():
-        mine = [row[1:] for row in rows if row[0] == kind]
-        print(f"{heading}: {sum(count for *_, count in mine)}", file=sys.stderr)
-        for line, cause, count in mine:
-            print(f"{count:8}  {line}: {cause}", file=sys.stderr)
-
-
-def run_script(script: str, arguments: list[str]) -> None:
+def run_script(script: str, arguments: list[str], most_lines: int) -> None:
     sys.argv, sys.path[0] = [script, *arguments], str(Path(script).resolve().parent)
     # Unlike runpy's, this module is still `__main__` for threads and exit handlers.
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     module.__file__ = script
     ops.start_tally()
     try:
-        exec(compile(Path(script).read_bytes(), script, "exec"), vars(module))
+        with profile() as times:
+            exec(compile(Path(script).read_bytes(), script, "exec"), vars(module))
     finally:
-        print_tally()
+        sections = describe_profile(times, most_lines), describe_tally(ops.tally(), most_lines)
+        print(*sections, sep="\n\n", file=sys.stderr)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m torch_ort", description="Prints versions, and checks each executor."
     )
-    summary = "runs a script, and then prints its fallbacks, new plans and cuts by line"
+    summary = "runs a script, and then prints its time, fallbacks, new plans and cuts by line"
     run = parser.add_subparsers(dest="command").add_parser("run", help=summary, description=summary)
+    run.add_argument("--lines", type=int, default=8, help="how many to list (default: 8)")
     run.add_argument("script")
     run.add_argument("arguments", nargs=argparse.REMAINDER)
     given = parser.parse_args()
     if given.command is None:
         sys.exit(0 if check_installation() else 1)
+    if given.lines < 1:
+        run.error("--lines must be at least 1")
     if not Path(given.script).is_file():
         run.error(f"there is no file '{given.script}'")
     # The parser would drop a `--` from the script's own arguments.
-    run_script(given.script, sys.argv[sys.argv.index(given.script, 2) + 1 :])
+    run_script(given.script, sys.argv[sys.argv.index(given.script, 2) + 1 :], given.lines)
 
 
 if __name__ == "__main__":

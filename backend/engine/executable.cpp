@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "backend/engine/difference.h"
+#include "backend/engine/run_profiler.h"
 #include "runtime/aten/math_settings.h"
 #include "runtime/aten/memory.h"
 #include "runtime/aten/types.h"
@@ -40,13 +41,19 @@ size_t Executable::bytes_held() const {
 
 Executable::Results Executable::run(std::span<void* const> inputs, std::span<const int64_t> scalars,
                                     std::span<const uint64_t> stamps, const SpentInputs& spent,
-                                    Remains* remains) const {
+                                    Remains* remains, const RunSites& sites) const {
   RECORD_FUNCTION("torch_ort::run", c10::ArrayRef<const c10::IValue>());
   // Frozen weights change the rounding.
   if (source_->is_deterministic || at::globalContext().deterministicAlgorithms()) stamps = {};
-  const runtime::Bindings bindings{.inputs = inputs, .scalars = scalars, .stamps = stamps};
+  runtime::Bindings bindings{.inputs = inputs, .scalars = scalars, .stamps = stamps};
+  std::unique_ptr<RunProfiler> profiler;
+  if (profile::is_on() || (guard.isActive() && profile::is_torch_profiler_on())) {
+    profiler = std::make_unique<RunProfiler>(engine_, source_->graph, source_->ops, sites);
+    bindings.observer = profiler.get();
+  }
   Results results =
       fresh_ ? run_and_compare(*fresh_, bindings) : run_program(bindings, spent, remains);
+  if (profiler) profiler->finish();
   ++runtime::counters().graphs_run;
   return results;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/engine/engine.h"
+#include "backend/engine/op_sites.h"
 #include "runtime/graph/size_table.h"
 
 namespace torch_ort::aten_ops {
@@ -62,9 +63,10 @@ class Executable {
   // Every run is to be compared with one of this executable, which has a plan of its own.
   void check_against(std::unique_ptr<const Executable> fresh) { fresh_ = std::move(fresh); }
 
+  // Only a profile looks at `sites`.
   Results run(std::span<void* const> inputs, std::span<const int64_t> scalars,
               std::span<const uint64_t> stamps, const SpentInputs& spent = {},
-              Remains* remains = nullptr) const;
+              Remains* remains = nullptr, const RunSites& sites = {}) const;
 
   const Source& source() const { return *source_; }
   // Its sizes may be tracked ones, which must not be looked at.

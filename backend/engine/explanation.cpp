@@ -1,13 +1,12 @@
 #include "backend/engine/explanation.h"
 
-#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/hash.h>
 
 #include <algorithm>
 #include <atomic>
 #include <mutex>
 
-#include "aten_ops/operator.h"
-#include "runtime/aten/memory.h"
+#include "backend/engine/profile.h"
 #include "runtime/counters.h"
 #include "runtime/graph/serialize.h"
 #include "runtime/ort/legalize.h"
@@ -17,7 +16,6 @@ namespace torch_ort::backend::explanation {
 namespace {
 
 constexpr size_t kRememberedSequences = 4096;
-constexpr size_t kOpsInSummary = 5;
 
 struct Collector {
   std::atomic<int> listeners;
@@ -54,21 +52,6 @@ std::string model_of(const graph::Graph& graph) {
                                      graph::Scalars::Inputs);
 }
 
-// The number of ops, and the most frequent ones.
-std::string summarize(const Ops& ops) {
-  std::map<std::string_view, int> counts;
-  for (const aten_ops::Operator* op : ops) ++counts[op->name];
-  std::vector<std::pair<std::string_view, int>> ranked(counts.begin(), counts.end());
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const auto& a, const auto& b) { return a.second > b.second; });
-  std::vector<std::string> parts;
-  for (size_t i = 0; i < std::min(ranked.size(), kOpsInSummary); ++i) {
-    parts.push_back(c10::str(ranked[i].second, " ", ranked[i].first));
-  }
-  if (ranked.size() > kOpsInSummary) parts.emplace_back("...");
-  return c10::str(ops.size(), ops.size() == 1 ? " op (" : " ops (", c10::Join(", ", parts), ")");
-}
-
 }  // namespace
 
 int64_t start() {
@@ -91,14 +74,12 @@ std::map<TallyEntry, int64_t> tally() {
   return collector().tally;
 }
 
-std::optional<std::string> user_line() {
-  if (collector().listeners == 0 && !collector().is_tallying) return std::nullopt;
-  // torch_ort/_diagnostics/explain.py implements it.
-  static const auto op = c10::Dispatcher::singleton().findSchemaOrThrow("torch_ort::user_line", "");
-  const runtime::PlainDispatch plain;
-  torch::jit::Stack stack;
-  op.callBoxed(stack);
-  return stack.front().toStringRef();
+std::optional<std::string> user_line(bool is_wanted) {
+  if (!is_wanted && collector().listeners == 0 && !collector().is_tallying && !profile::is_on()) {
+    return std::nullopt;
+  }
+  const profile::Timer timer(profile::Phase::Profiling);
+  return find_user_line();
 }
 
 void Preparation::start_lowering() {
@@ -133,7 +114,7 @@ void add_graph(const std::string& user_line, std::string_view cut, const Prepara
   if (collector().listeners == 0) return;
   const graph::Graph graph = executable.concrete_graph();
   const runtime::Program& program = executable.program();
-  add({user_line, summarize(executable.source().ops), std::string(cut), work.description(),
+  add({user_line, profile::summarize(executable.source().ops), std::string(cut), work.description(),
        model_of(graph), program.kernel_sources(), std::ssize(program.donations()),
        program.lifetimes(graph)});
 }

@@ -43,8 +43,9 @@ struct TallyEntry {
 void start_tally();
 std::map<TallyEntry, int64_t> tally();
 
-// Where the user's program is, if anyone is collecting. This calls into Python, so hold no lock.
-std::optional<std::string> user_line();
+// Where the user's program is, if `is_wanted` or if explain() or a profile is collecting. This
+// calls into Python, so hold no lock.
+std::optional<std::string> user_line(bool is_wanted = false);
 
 // What it took to get a graph ready. At first that is nothing: it was cached.
 class Preparation {

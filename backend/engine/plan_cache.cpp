@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "backend/engine/profile.h"
 #include "backend/engine/settings.h"
 #include "runtime/counters.h"
 
@@ -41,6 +42,7 @@ PlanCache::PlanCache(Engine& engine)
 std::shared_ptr<const Executable> PlanCache::get(const Ints& structure, const Ints& integers,
                                                  const Lower& lower, const StampOf& stamp_of,
                                                  explanation::Preparation& work) {
+  const profile::Timer timer(profile::Phase::Planning);
   const Request request{integers, lower, stamp_of, work};
   const std::shared_ptr<Family> family = family_of(structure);
   // How a general plan rounds depends on the sizes that came before, which a resumed run never saw.

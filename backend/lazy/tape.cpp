@@ -8,6 +8,7 @@
 #include <iterator>
 #include <utility>
 
+#include "backend/engine/profile.h"
 #include "backend/engine/settings.h"
 #include "backend/lazy/arguments.h"
 #include "backend/lazy/autograd_state.h"
@@ -50,8 +51,9 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
 
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
+  const profile::Timer timer(profile::Phase::Recording);
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
-  Locked locked(mutex_);
+  Locked locked(mutex_, guard.isActive() && profile::is_torch_profiler_on());
   return ((call.op.is_layer || Recipe::any_exists()) && try_keep_as_recipe(locked, call)) ||
          append(locked, call);
 }
@@ -96,6 +98,10 @@ bool Tape::append(Locked& locked, const OpCall& call) {
     if (!trace_.append(call)) return false;
   }
   runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+  if (locked.user_line) {
+    sites_.resize(trace_.op_count());
+    sites_.back() = profile::site_of(*locked.user_line, call.arguments, call.results);
+  }
   work_ += work_of(call);
   note_checks(call);
   if (checker_) checker_->check_op(call);
@@ -240,6 +246,7 @@ void Tape::cut(Locked& locked, std::string_view reason) {
   const auto cleanup = c10::make_scope_exit([&] {
     std::move(trace_.slots().begin(), trace_.slots().end(), std::back_inserter(locked.slots));
     trace_.clear();
+    sites_.clear();
     if (checker_) checker_->forget();
     held_bytes_ = 0;
     work_ = 0;
@@ -260,6 +267,7 @@ void Tape::cut(Locked& locked, std::string_view reason) {
 }
 
 void Tape::run(Locked& locked, std::string_view reason) {
+  const profile::Timer timer(profile::Phase::Launching);
   const runtime::OnDefaultStream stream(engine_.memory);
   Damage damage;
   std::optional<std::string> lack_of_memory;
@@ -307,8 +315,10 @@ void Tape::run_once(Locked& locked, std::string_view reason, const Trace& trace,
     for (const size_t op : check_ops) owners.push_back(trace.owner_of(op));
     checks_.add(std::move(verdict), std::move(owners), std::move(early));
   };
+  const bool is_whole = &trace == &trace_;
+  const auto sites = std::span(sites_).first(is_whole ? sites_.size() : 0);
   try {
-    leave_open(runner_.run(*executable, trace, &trace == &trace_, locked.buffers, damage));
+    leave_open(runner_.run(*executable, trace, is_whole, locked.buffers, damage, sites));
   } catch (const c10::OutOfMemoryError&) {
     leave_open(damage.verdict);
     throw;

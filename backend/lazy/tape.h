@@ -72,9 +72,10 @@ class Tape {
  private:
   // Holds the lock. What may call into Python, as freeing a buffer does, is done before or after.
   struct Locked {
-    explicit Locked(std::mutex& mutex) : user_line(explanation::user_line()), lock(mutex) {}
+    explicit Locked(std::mutex& mutex, bool wants_line = false)
+        : user_line(explanation::user_line(wants_line)), lock(mutex) {}
 
-    std::optional<std::string> user_line;  // while explain() is on
+    std::optional<std::string> user_line;  // while explain() or a profile is on
     std::vector<Trace::Slot> slots;
     Retired buffers;
     std::lock_guard<std::mutex> lock;
@@ -99,6 +100,7 @@ class Tape {
   const size_t first_cut_;
   std::mutex mutex_;
   Trace trace_;
+  std::vector<OpSite> sites_;  // of the trace's ops, up to the last that a profile saw
   std::unique_ptr<TapeObserver> checker_;
   size_t next_cut_;
   size_t held_bytes_ = 0;

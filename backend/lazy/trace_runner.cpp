@@ -58,6 +58,14 @@ void assess(const Executable& executable, std::span<const Progress> progress, Da
   }
 }
 
+graph::OpIndex last_writer(const Trace& trace, const Source& source, size_t output) {
+  if (output >= source.output_slots.size()) return graph::kNoOp;
+  const auto slot = static_cast<int32_t>(source.output_slots[output]);
+  auto op = static_cast<graph::OpIndex>(trace.op_count()) - 1;
+  while (op != graph::kNoOp && std::ranges::count(trace.results_of(op), slot) == 0) --op;
+  return op;
+}
+
 Lowered lower_checks(const Trace& trace, std::span<const graph::Dim> integers) {
   Lowered whole = lower_trace(trace.words(), integers);
   graph::Graph checks = any_failure(whole.graph);
@@ -105,7 +113,8 @@ std::shared_ptr<const Executable> TraceRunner::plan(const Trace& trace,
 }
 
 std::shared_ptr<Verdict> TraceRunner::run(const Executable& executable, const Trace& trace,
-                                          bool frees_inputs, Retired& retired, Damage& damage) {
+                                          bool frees_inputs, Retired& retired, Damage& damage,
+                                          std::span<const OpSite> sites) {
   const Source& source = executable.source();
   std::vector<void*> inputs;
   std::vector<uint64_t> stamps;
@@ -144,9 +153,12 @@ std::shared_ptr<Verdict> TraceRunner::run(const Executable& executable, const Tr
     }
     return verdict;
   };
+  const RunSites run_sites{
+      .ops = sites, .writer_of = [&](size_t output) { return last_writer(trace, source, output); }};
   Executable::Remains remains;
   try {
-    Executable::Results results = executable.run(inputs, trace.scalars(), stamps, spent, &remains);
+    Executable::Results results =
+        executable.run(inputs, trace.scalars(), stamps, spent, &remains, run_sites);
     return keep(results, [](size_t) { return true; });
   } catch (const c10::OutOfMemoryError&) {
     if (!remains.progress.empty()) assess(executable, remains.progress, damage);

@@ -28,7 +28,8 @@ class TraceRunner {
   // Returns null if no result is in doubt. With `frees_inputs`, those that no tensor refers to
   // may be freed on the way.
   std::shared_ptr<Verdict> run(const Executable& executable, const Trace& trace, bool frees_inputs,
-                               Retired& retired, Damage& damage);
+                               Retired& retired, Damage& damage,
+                               std::span<const OpSite> sites = {});
   // Runs only the checks of the first `ops` ops (early_checks.h). If they are costly, the flags are
   // set unseen.
   Flags check_early(const Trace& trace, size_t ops);

@@ -66,7 +66,7 @@ class LoadedSteps final : public run::LoadedPlan {
   }
 
   void run(run::Pass& pass) const {
-    run::Stepper stepper(plan_.memory, pass);
+    run::Stepper stepper(plan_, pass);
     std::vector<Trace::Event> events;
     for (size_t step = 0; step < plan_.steps.size(); ++step) {
       stepper.begin(step);

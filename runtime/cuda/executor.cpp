@@ -26,7 +26,8 @@ class LoadedKernels final : public run::LoadedPlan {
   std::function<void(Pass&)> bind() override {
     using Shelves = std::vector<std::shared_ptr<Replays::Shelf>>;
     return [this, shelves = Shelves(replays_.size())](Pass& pass) mutable {
-      if (pass.turnover != nullptr) {
+      // A replay can neither free buffers on the way, nor show its steps to a profile.
+      if (pass.turnover != nullptr || pass.observer != nullptr) {
         return configuration_.issue_steps(plan_, kernels_, plan_.whole(), pass);
       }
       for (size_t i = 0; i < shelves.size(); ++i) replays_[i].issue(shelves[i], pass);

@@ -9,7 +9,7 @@ void evaluate_words(const Launch& launch, const Pass& pass, std::vector<int64_t>
 }
 
 void run_steps(const KernelPlan& plan, const Kernels& kernels, const Piece& piece, Pass& pass) {
-  run::Stepper stepper(plan.memory, pass);
+  run::Stepper stepper(plan, pass);
   std::vector<int64_t> parameters;
   auto launch = plan.launches.begin() + static_cast<std::ptrdiff_t>(piece.first_launch);
   for (size_t step = piece.first_step; step < piece.end_step; ++step) {

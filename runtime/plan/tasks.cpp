@@ -69,6 +69,8 @@ Part part_of(const Body& body, std::unique_ptr<Routine> routine) {
 Part part_of(const LibraryCall& call, std::unique_ptr<Routine> routine) {
   const BufferId result = call.results.at(0).placement.buffer;
   Part part{std::move(routine), bytes_of(call), {}, {result}};
+  part.origins.ops.push_back({call.node.origin});
+  part.flops = call.flops;
   for (const TensorView& operand : call.operands) {
     part.reads.push_back(operand.placement.buffer);
     part.crossing.emplace(operand.placement.buffer, result);
@@ -117,14 +119,17 @@ class TaskMaker {
   }
 
  private:
-  Part part(int group, const Domain& domain, const std::vector<Write>& writes) const {
+  Part part(int group, const Domain& domain, const std::vector<Write>& writes,
+            std::optional<ValueId> assembly = {}) const {
     const Body body = build_body({graph_, placements_, fusion_}, group, domain, writes);
-    return part_of(body, target_.generate(body, /*status=*/graph_.size()));
+    Part made = part_of(body, target_.generate(body, /*status=*/graph_.size()));
+    made.origins = find_origins({graph_, placements_, fusion_}, group, writes, assembly);
+    return made;
   }
 
-  Part copy(const Write& write) const {
+  Part copy(ValueId assembly, const Write& write) const {
     const Shape& sizes = graph_[write.value].type.shape;
-    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {write});
+    return part(Fusion::kNoGroup, Domain::between(sizes, sizes), {write}, assembly);
   }
 
   bool is_in_place(ValueId id) const { return placements_[id].buffer != id; }
@@ -142,7 +147,7 @@ class TaskMaker {
     Placement piece = placements_[id];
     Parts parts;
     for (const ValueId input : graph_[id].inputs) {
-      parts.push_back(copy({input, piece}));
+      parts.push_back(copy(id, {input, piece}));
       piece.offset += graph_[input].type.shape[axis] * piece.strides[axis];
     }
     tasks_.emplace_back(std::move(parts));
@@ -150,16 +155,16 @@ class TaskMaker {
 
   void add_partial_write(ValueId id) {
     const Node& node = graph_[id];
-    if (!is_in_place(id)) tasks_.emplace_back(alone(copy({node.inputs[0], placements_[id]})));
+    if (!is_in_place(id)) tasks_.emplace_back(alone(copy(id, {node.inputs[0], placements_[id]})));
     if (node.op == Op::Put) {
       const Write::Indices indices{node.inputs[1], node.attribute<int64_t>("axis"),
                                    node.find(kMaySkip) != nullptr};
       tasks_.emplace_back(
-          alone(copy({node.inputs[2], placements_[id], {}, node.type.shape, indices})));
+          alone(copy(id, {node.inputs[2], placements_[id], {}, node.type.shape, indices})));
       return;
     }
     const StridedMap part(graph_[node.inputs[1]].type.shape, node.sizes[0], node.sizes[1][0]);
-    tasks_.emplace_back(alone(copy({node.inputs[1], placements_[id], part, node.type.shape})));
+    tasks_.emplace_back(alone(copy(id, {node.inputs[1], placements_[id], part, node.type.shape})));
   }
 
   TensorView view(ValueId id) const { return {graph_[id].type, placements_[id]}; }

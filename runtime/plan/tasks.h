@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "runtime/plan/body.h"
+#include "runtime/plan/origins.h"
 
 namespace torch_ort::runtime::plan {
 
@@ -17,6 +18,8 @@ struct Part {
   std::vector<BufferId> writes;
   // The pairs of a buffer that is read and one that is written which must not be the same memory.
   std::set<std::pair<BufferId, BufferId>> crossing;
+  Origins origins;
+  graph::Dim flops;  // of the library call that it stands for, if any
 };
 
 struct TensorView {

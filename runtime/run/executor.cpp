@@ -172,8 +172,8 @@ class BoundProgram final : public Program {
  private:
   void run_in(char* scratch, const Bindings& bindings) {
     upload_header(bindings, scratch);
-    Pass pass{context_.memory, sizes_, addresses(bindings, scratch), bindings.scalars,
-              bindings.turnover};
+    Pass pass{context_.memory,   sizes_,           addresses(bindings, scratch), bindings.scalars,
+              bindings.turnover, bindings.observer};
     try {
       issue_(pass);
     } catch (const std::exception&) {

@@ -4,12 +4,16 @@
 #include <ATen/ops/empty_strided.h>
 
 #include <bit>
+#include <numeric>
 #include <utility>
 
 #include "runtime/aten/math_settings.h"
 #include "runtime/aten/memory.h"
 #include "runtime/aten/types.h"
+#include "runtime/counters.h"
+#include "runtime/graph/aten_call.h"
 #include "runtime/library/library.h"
+#include "runtime/step_observer.h"
 
 namespace torch_ort::runtime::run {
 namespace {
@@ -40,6 +44,31 @@ Progress progress_of(const Pass& pass, size_t step, size_t part) {
   return is_done ? Progress::Finished : Progress::Untouched;
 }
 
+std::vector<StepWork> describe_step(const plan::Plan& plan, size_t step,
+                                    std::span<const int64_t> sizes) {
+  using enum StepWork::Kind;
+  if (const auto* call = std::get_if<plan::LibraryCall>(&plan.steps[step])) {
+    const bool has_no_rule = call->node.call && !call->node.call->body;
+    return {{.kind = has_no_rule ? Fallback : Compute,
+             .ops = {{call->node.origin}},
+             .bytes = call->bytes.evaluate(sizes),
+             .flops = call->flops.evaluate(sizes)}};
+  }
+  std::vector<StepWork> bodies;
+  for (const plan::Part& part : std::get<plan::Parts>(plan.steps[step])) {
+    StepWork& work = bodies.emplace_back();
+    work.kind = part.origins.is_copy ? Copy : Compute;
+    work.bytes = part.bytes.evaluate(sizes);
+    work.flops = part.flops.evaluate(sizes);
+    if (!part.writes.empty()) work.output = output_in(plan, part.writes.front());
+    for (const auto& [index, sums] : part.origins.ops) {
+      const graph::Ints terms = evaluate(sums, sizes);
+      work.ops.push_back({index, std::reduce(terms.begin(), terms.end())});
+    }
+  }
+  return bodies;
+}
+
 }  // namespace
 
 // A fused body, and a call that works in place, get all their memory before they write.
@@ -66,7 +95,14 @@ void report_progress(const plan::Plan& plan, const Pass& pass, std::span<Progres
 }
 
 void Stepper::begin(size_t step) {
-  if (pass_.turnover == nullptr) return;
+  if (pass_.turnover != nullptr) allocate_outputs(step);
+  if (pass_.observer == nullptr) return;
+  copied_before_ = counters().copied_bytes;
+  copied_results_ = 0;
+  pass_.observer->begin_step(describe_step(plan_, step, pass_.sizes));
+}
+
+void Stepper::allocate_outputs(size_t step) {
   for (const BufferId id : memory_.first_used[step]) {
     const Buffer& buffer = memory_.buffers[id];
     if (buffer.home != Buffer::Home::Output || pass_.addresses[id] != 0) continue;
@@ -98,6 +134,9 @@ void Stepper::call(const plan::LibraryCall& call) {
 void Stepper::end(size_t step) {
   pass_.finished_steps = step + 1;
   pass_.finished_parts = 0;
+  if (pass_.observer != nullptr) {
+    pass_.observer->end_step(counters().copied_bytes - copied_before_ + copied_results_);
+  }
   for (const BufferId id : memory_.last_used[step]) {
     const Buffer& buffer = memory_.buffers[id];
     if (buffer.home == Buffer::Home::Library) {
@@ -128,11 +167,13 @@ at::Tensor Stepper::scalar_on_host(const TensorView& view) const {
 void Stepper::keep(const at::Tensor& result, const TensorView& view) {
   if (is_placed(view)) {
     tensor(view).copy_(result);
+    copied_results_ += static_cast<int64_t>(result.nbytes());
     return;
   }
   const BufferId buffer = view.placement.buffer;
   const at::Tensor& kept = allocated_[buffer] =
       as_planned(result, evaluate(view.placement.strides, pass_.sizes));
+  if (!kept.is_same(result)) copied_results_ += static_cast<int64_t>(result.nbytes());
   pass_.addresses[buffer] = reinterpret_cast<int64_t>(kept.const_data_ptr());
 }
 

@@ -1,5 +1,7 @@
 import contextlib
+import functools
 import os
+import re
 import sys
 import traceback
 from collections.abc import Iterator
@@ -8,27 +10,41 @@ from pathlib import Path
 from types import FrameType
 
 import torch
+from torch import fx
 
 from torch_ort._native import ops
 from torch_ort._private import without_dispatch_modes
 from torch_ort._support.files import replace_file
 
 _ROLES = "input", "intermediate", "output"
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
 _LIBRARIES = tuple(
     f"{Path(each).parent}{os.sep}" for each in (torch.__file__, Path(__file__).parent, os.__file__)
 )
 
 
-def is_library(frame: FrameType) -> bool:
-    name = frame.f_code.co_filename
+@functools.lru_cache(maxsize=4096)
+def _is_library_file(name: str) -> bool:
     is_generated = name.startswith(("<eval_with_key>", "<frozen"))
     in_standard_library = name.startswith(_LIBRARIES[2]) and "site-packages" not in name
     return is_generated or in_standard_library or name.startswith(_LIBRARIES[:2])
 
 
+def is_library(frame: FrameType) -> bool:
+    return _is_library_file(frame.f_code.co_filename)
+
+
+def line_of_node(node: fx.Node) -> str:
+    """The user's innermost line in the stack that was traced, or nothing if there is none."""
+    for file, number in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
+        if not _is_library_file(file):
+            return f"{file}:{number}"
+    return ""
+
+
 def user_line() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and is_library(frame):
+    while frame is not None and _is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     if frame is None:
         return "a thread with no code of yours"
