@@ -64,6 +64,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--plans", action="store_true", help="time nothing; describe the CUDA executor's plans")
     add("--front-ends", action="store_true", help="time only ORTModule and ORTTrainer")
     add("--limits", action="store_true", help="the cpu executor by threads, and its products' rate")
+    add("--ops", nargs="*", metavar="REGEX", help="time the op table's rows, or those that match")
     options = parser.parse_args()
 
     others = options.answers, options.dry, options.plans, options.front_ends, options.limits
@@ -180,6 +181,12 @@ def main() -> int:
     if options.report:
         runs = [results.load(path) for path in options.report]
         publish(options, [each for each, _ in runs], [row for _, rows in runs for row in rows])
+        return 0
+    if options.ops is not None:
+        from benchmark import ops  # it loads torch_ort, which the peers' processes must not
+
+        tables = ops.report(options.ops)
+        print(describe_machine(), tables, sep="\n\n")
         return 0
     if not torch.cuda.is_available():
         Job.share_imports(SHARED_IMPORTS)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from timing import seconds
+from scripts.timing import seconds
 
 from benchmark.job import Job
 from benchmark.record import LAPS, WARM_UP_STEPS
