@@ -52,6 +52,7 @@ file(GLOB generator_sources CONFIGURE_DEPENDS codegen/*.py codegen/ops.yaml)
 file(GLOB rule_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/aten_ops/rules"
   aten_ops/rules/*.h)
 list(TRANSFORM rule_sources REPLACE "(.*)\\.h" "${generated}/\\1_rules.cpp")
+list(APPEND rule_sources "${generated}/onnx_forms.cpp")
 add_custom_command(
   OUTPUT "${generated}/codegen.stamp"
   BYPRODUCTS "${generated}/kernels.cpp" ${rule_sources}
@@ -73,7 +74,8 @@ configure_file(cmake/device_sources.h.in "${generated}/device_sources.h" @ONLY)
 # headers would hide the system's.
 file(GLOB core_sources CONFIGURE_DEPENDS
   runtime/graph/*.cpp runtime/ort/*.cpp runtime/plan/*.cpp runtime/cuda/kernel/*.cpp
-  runtime/cuda/device/*.cpp runtime/checkpoint/*.cpp)
+  runtime/cuda/device/*.cpp runtime/checkpoint/*.cpp runtime/export/*.cpp
+  aten_ops/onnx_forms/*.cpp)
 if(ONNXRUNTIME_INCLUDE_DIR)
   list(FILTER core_sources EXCLUDE REGEX "/ort/absent\\.cpp$")
 else()

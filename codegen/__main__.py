@@ -2,7 +2,7 @@ import sys
 from pathlib import Path
 
 from codegen.kernels import emit_kernels
-from codegen.rules import emit_rules
+from codegen.rules import emit_forms, emit_rules
 from codegen.table import TableError, load_table
 
 NOTICE = "// Generated from codegen/ops.yaml. Do not edit.\n\n"
@@ -22,6 +22,7 @@ def main(folder: Path) -> None:
         sys.exit(f"codegen/ops.yaml: {error}")
     folder.mkdir(parents=True, exist_ok=True)
     write_if_changed(folder / "kernels.cpp", NOTICE + emit_kernels(rows))
+    write_if_changed(folder / "onnx_forms.cpp", NOTICE + emit_forms(rows))
     # The build expects a file for each family, even one whose ops this PyTorch lacks.
     for family in (header.stem for header in FAMILIES.glob("*.h")):
         write_if_changed(folder / f"{family}_rules.cpp", NOTICE + emit_rules(family, rows))

@@ -10,6 +10,8 @@
 #            its rule is for FX graphs.
 #   kernel   [cpu], [gpu] or both: where PyTorch's kernel is faster than the rule's nodes. A plan
 #            then calls that kernel as one of its steps.
+#   onnx     ONNX's own op for the call, from aten_ops/onnx_forms/. The exporter writes it in place
+#            of the rule's nodes, unless the expression gives nothing. `file` is the aten_ops::File.
 #   fixed    values of a scalar that become constants, besides its default.
 #   lift     float arguments that become inputs of the graph, as scalars do.
 #   optional tensor arguments that may be missing, although the schema does not say so.
@@ -74,6 +76,7 @@ pointwise:
     when: floating(self) || (not_bool(self) && (exponent.equal(2) || exponent.equal(3)))
     fixed: {exponent: [1, 2, 3, 0.5, -0.5, -1, -2]}
     rule: power(self, exponent)
+    onnx: cube(call, self, exponent)
   pow.Tensor_Tensor:
     {promote: Common, when: floating(self) || floating(exponent), rule: "power(self, exponent)"}
   pow.Scalar:
@@ -121,6 +124,7 @@ pointwise:
     promote: Exact
     when: not_bool(self) && fits(min, self) && fits(max, self)
     rule: clamp(self, min, max)
+    onnx: clip(call, self, min, max)
   clamp_min: {promote: Exact, when: "not_bool(self) && fits(min, self)", rule: "maximum(self, min)"}
   clamp_max: {promote: Exact, when: "not_bool(self) && fits(max, self)", rule: "minimum(self, max)"}
   clamp.Tensor: {promote: Exact, when: not_bool(self), rule: "clamp(self, min, max)"}
@@ -243,7 +247,11 @@ activation:
   threshold: {promote: Self, when: floating(self), rule: "where(self <= threshold, value, self)"}
   threshold_backward:
     {promote: Self, when: floating(grad_output), rule: "where(self <= threshold, 0, grad_output)"}
-  leaky_relu: {promote: Self, when: floating(self), rule: "where(self > 0, self, self * negative_slope)"}
+  leaky_relu:
+    promote: Self
+    when: floating(self)
+    rule: where(self > 0, self, self * negative_slope)
+    onnx: leaky_relu(call, self, negative_slope)
   leaky_relu_backward:
     promote: Self
     when: floating(grad_output, self)
@@ -254,6 +262,7 @@ activation:
     when: floating(self) && fits(min_val, self) && fits(max_val, self)
     shape: like(self)
     rule: clamp(self, min_val, max_val)
+    onnx: clip(call, self, min_val, max_val)
   hardtanh_backward:
     promote: Self
     when: floating(grad_output, self)
@@ -267,12 +276,21 @@ activation:
     promote: Self
     when: floating(grad_output, self_or_result)
     rule: elu_backward(grad_output, alpha, scale, input_scale, is_result, self_or_result)
-  hardsigmoid: {promote: Self, when: floating(self), rule: hard_sigmoid(self)}
+  hardsigmoid:
+    promote: Self
+    when: floating(self)
+    rule: hard_sigmoid(self)
+    onnx: activation(call, "HardSigmoid", self, {{"alpha", 1.0 / 6}, {"beta", 0.5}})
   hardsigmoid_backward:
     promote: Self
     when: floating(grad_output, self)
     rule: where((self > -3) & (self < 3), grad_output / 6, 0)
-  hardswish: {promote: Self, when: floating(self), shape: like(self), rule: self * hard_sigmoid(self)}
+  hardswish:
+    promote: Self
+    when: floating(self)
+    shape: like(self)
+    rule: self * hard_sigmoid(self)
+    onnx: activation(call, "HardSwish", self)
   hardswish_backward:
     promote: Self
     when: floating(grad_output, self)
@@ -307,12 +325,12 @@ activation:
           2 * grad_output.size(dim) == self.size(dim)
     shape: contiguous_like(self)
     rule: glu_backward(grad_output, self, dim)
-  sigmoid: {promote: Float, rule: sigmoid(self)}
+  sigmoid: {promote: Float, rule: sigmoid(self), onnx: "gate(call, file, self)"}
   sigmoid_backward:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output) * output}
   tanh_backward:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output * output)}
-  silu: {promote: Self, when: floating(self), rule: self / (1 + exp(-self))}
+  silu: {promote: Self, when: floating(self), rule: self / (1 + exp(-self)), onnx: "swish(call, self)"}
   silu_backward:
     {promote: Self, when: "floating(grad_output, self)", rule: grad_output * silu_slope(self)}
   gelu:
@@ -344,7 +362,7 @@ activation:
 reduction:
   sum.dim_IntList: {rule: "total(call, self, dim)"}
   sum: {rule: "total(call, self, {})"}
-  mean.dim: {rule: "average(call, self, dim)"}
+  mean.dim: {rule: "average(call, self, dim)", onnx: "reduce_mean(call, file, self, dim)"}
   mean: {rule: "average(call, self, {})"}
   amax: {rule: "reduce_to_result(call, Op::ReduceMax, self, dim)"}
   amin: {rule: "reduce_to_result(call, Op::ReduceMin, self, dim)"}
@@ -538,10 +556,13 @@ view:
   t: {rule: "swap_dims(self, 0, -1)"}
   transpose.int: {rule: "swap_dims(self, dim0, dim1)"}
   permute: {rule: "permute(self, dims)"}
-  slice.Tensor: {unused: [end], rule: "slice_of(call, self, dim, start, step)"}
-  select.int: {rule: "select(call, self, dim, index)"}
-  split.Tensor: {unused: [split_size], rule: "split(call, self, dim)"}
-  split_with_sizes: {unused: [split_sizes], rule: "split(call, self, dim)"}
+  slice.Tensor:
+    rule: slice_of(call, self, dim, start, step)
+    onnx: clamped_slice(call, self, dim, start, end, step)
+  select.int: {rule: "select(call, self, dim, index)", onnx: "gather_one(call, self, dim, index)"}
+  split.Tensor: &split
+    {unused: [split_size], rule: "split(call, self, dim)", onnx: "split_apart(call, self, dim)"}
+  split_with_sizes: {<<: *split, unused: [split_sizes]}
   unbind.int: {rule: "split(call, self, dim)"}
   slice_scatter: {unused: [end], rule: "slice_scatter(self, src, dim, start, step)"}
   select_scatter: {rule: "select_scatter(self, src, dim, index)"}
@@ -549,13 +570,15 @@ view:
   diagonal_scatter: {rule: "diagonal_scatter(self, src, offset, dim1, dim2)"}
   unfold: {rule: "unfold(call, self, dimension, step)"}
   repeat: {rule: "repeat(call, self, repeats)"}
-  constant_pad_nd: {rule: "pad_with(call, self, pad, value)"}
+  constant_pad_nd:
+    {rule: "pad_with(call, self, pad, value)", onnx: "padded_with(call, self, pad, value)"}
 
 indexing:
   index_select:
     checks: true
     shape: index_select_result(self, dim, index)
     rule: select_indices(call, self, dim, index)
+    onnx: gather_from_start(call, file, "Gather", self, dim, index)
   take:
     checks: true
     when: index.scalar_type() == at::kLong && can_index(self, index)
@@ -569,10 +592,12 @@ indexing:
     when: can_index(self, index)
     unused: [sparse_grad]
     rule: gather_along(call, self, dim, index)
+    onnx: gather_from_start(call, file, "GatherElements", self, dim, index)
   index.Tensor:
     checks: true
     when: integer_indices(self, indices)
     rule: advanced_index(call, self, indices)
+    onnx: gather_at(call, self, indices)
 
 scatter:
   scatter.src: &scatter
@@ -636,6 +661,7 @@ embedding:
     shape: embedding_result(weight, indices)
     unused: [padding_idx, scale_grad_by_freq, sparse]  # they only affect the gradient
     rule: select_indices(call, weight, 0, indices)
+    onnx: gather_from_start(call, file, "Gather", weight, 0, indices)
   embedding_dense_backward:
     checks: true
     shape: embedding_gradient(grad_output, indices, num_weights)
@@ -675,16 +701,16 @@ random:
     shape: like(self)
     lift: [from, to]
     rule: uniform_between(call, from, to)
-  rand: {random: true, rule: uniform_below_one(call)}
-  rand_like: {random: true, unused: [self], rule: uniform_below_one(call)}
+  rand: &rand {random: true, rule: uniform_below_one(call), onnx: 'draw(call, file, "RandomUniformLike")'}
+  rand_like: {<<: *rand, unused: [self]}
   normal_functional:
     random: true
     when: floating(self) && std >= 0
     shape: like(self)
     lift: [mean, std]
     rule: normal(call, mean, std)
-  randn: {random: true, rule: standard_normal(call)}
-  randn_like: {random: true, unused: [self], rule: standard_normal(call)}
+  randn: &randn {random: true, rule: standard_normal(call), onnx: 'draw(call, file, "RandomNormalLike")'}
+  randn_like: {<<: *randn, unused: [self]}
   bernoulli.p:
     {random: true, when: p >= 0 && p <= 1, shape: like(self), lift: [p], rule: "bernoulli(call, p)"}
   bernoulli.Tensor:
@@ -933,6 +959,7 @@ attention:
     when: &plain_attention dropout_p == 0 && plain_attention(query, key, value, attn_mask)
     shape: attention_results(query)
     rule: attention({query, key, value, attn_mask, is_causal, scale})
+    onnx: fused_attention(call, file, query, key, value, attn_mask, is_causal, scale)
   _scaled_dot_product_flash_attention_for_cpu_backward:
     when: *plain_attention
     shape: attention_gradient_results(grad_out, query, key, value, out, logsumexp)
@@ -1006,6 +1033,7 @@ normalization:
   native_group_norm:
     shape: group_norm_results(input, {weight, bias}, {N, C, HxW}, group)
     rule: group_norm(input, weight, bias, HxW, group, eps)
+    onnx: instance_norm_of_groups(call, file, input, weight, bias, group, eps)
   native_group_norm_backward:
     shape: masked(group_norm_gradients(grad_out, input, mean, rstd, weight, {N, C, HxW}, group),
                   output_mask)
@@ -1025,6 +1053,9 @@ convolution:
                               {stride, padding, dilation, transposed, output_padding, groups})
     rule: convolve(call, input, weight, bias, transposed,
                    convolution_attributes(input, stride, padding, dilation, groups))
+    onnx: '!transposed ? Formed() :
+           transposed_convolution(call, input, weight, bias, output_padding,
+                                  convolution_attributes(input, stride, padding, dilation, groups))'
   # TorchScript traces, and PyTorch's formula for a second gradient, come this way.
   convolution_overrideable: *convolution
   convolution_backward:
@@ -1087,25 +1118,28 @@ pooling:
     rule: unpool(call, self, indices, 3, "")
   avg_pool2d:
     when: floating(self)
-    unused: [ceil_mode]  # it shows in the result's sizes
     rule: average_pool(self, sliding_windows(self, call.result().shape, 2, kernel_size, stride,
                                              padding, count_include_pad), divisor_override)
+    onnx: average_pooling(call, self, 2,
+                          {kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override})
   avg_pool2d_backward:
     when: floating(grad_output, self)
-    unused: [ceil_mode]
+    unused: [ceil_mode]  # it shows in the gradient's sizes
     rule: average_pool_backward(grad_output, sliding_windows(self, grad_output.shape(), 2, kernel_size,
                                 stride, padding, count_include_pad), divisor_override)
   _adaptive_avg_pool2d:
     shape: resized(self, output_size, 2)
     rule: average_pool(self, adaptive_windows(self, call.result().shape, 2), {})
+    onnx: adaptive_average_pooling(call, file, self)
   _adaptive_avg_pool2d_backward:
     shape: gradient_of(self, grad_output, resized(self, last_sizes(grad_output, 2), 2))
     rule: average_pool_backward(grad_output, adaptive_windows(self, grad_output.shape(), 2), {})
   avg_pool3d:
     when: floating(self)
-    unused: [ceil_mode]
     rule: average_pool(self, sliding_windows(self, call.result().shape, 3, kernel_size, stride,
                                              padding, count_include_pad), divisor_override)
+    onnx: average_pooling(call, self, 3,
+                          {kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override})
   avg_pool3d_backward:
     when: floating(grad_output, self)
     unused: [ceil_mode]
@@ -1190,13 +1224,25 @@ resampling:
   upsample_bicubic2d_backward:
     {<<: *up_backward, rule: "cubic_backward(call, grad_output, {scales_w, scales_h}, align_corners)"}
 
+resizing:
+  # Export and torch.compile trace F.interpolate as this op: see torch_ort/_fx/resampling.py.
+  resize:
+    schema: (Tensor self, SymInt[] size, str mode, bool align_corners, float? scales_d,
+             float? scales_h, float? scales_w, bool is_channels_last) -> Tensor
+    when: floating(self)
+    rule: resize(call, self, mode, align_corners, {scales_w, scales_h, scales_d}, is_channels_last)
+    onnx: resizing(call, self, mode, align_corners, {scales_w, scales_h, scales_d})
+
 filtering:
   _upsample_bilinear2d_aa: &antialiased
     when: floating(self) || self.scalar_type() == at::kByte
     unused: [output_size]
     rule: resize_by_filter(call, self, triangle({scales_w, scales_h}, align_corners))
+    onnx: antialiased_resizing(call, file, self, "linear", align_corners || scales_h || scales_w)
   _upsample_bicubic2d_aa:
-    {<<: *antialiased, rule: "resize_by_filter(call, self, keys_cubic({scales_w, scales_h}, align_corners))"}
+    <<: *antialiased
+    rule: resize_by_filter(call, self, keys_cubic({scales_w, scales_h}, align_corners))
+    onnx: antialiased_resizing(call, file, self, "cubic", align_corners || scales_h || scales_w)
   _upsample_bilinear2d_aa_backward: &antialiased_backward
     when: floating(grad_output)
     unused: [output_size, input_size]
@@ -1221,8 +1267,11 @@ filtering:
     rule: resize_by_area(call, self, {scales_w, scales_h})
 
 grid_sampling:
-  grid_sampler_2d: &grid_sampler
+  grid_sampler_3d: &grid_sampler
     when: interpolation_mode >= 0 && interpolation_mode <= 2 && padding_mode >= 0 && padding_mode <= 2
-    shape: grid_samples(input, grid, 2)
+    shape: grid_samples(input, grid, 3)
     rule: grid_sample(call, input, grid, interpolation_mode, padding_mode, align_corners)
-  grid_sampler_3d: {<<: *grid_sampler, shape: "grid_samples(input, grid, 3)"}
+  grid_sampler_2d:
+    <<: *grid_sampler
+    shape: grid_samples(input, grid, 2)
+    onnx: grid_sampling(call, file, input, grid, interpolation_mode, padding_mode, align_corners)

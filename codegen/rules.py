@@ -62,3 +62,23 @@ def emit_rules(family: str, rows: list[Row]) -> str:
         f'#include "aten_ops/rules/{family}.h"\n\n'
         f"namespace torch_ort::aten_ops {{\n\n{definitions}\n}}  // namespace torch_ort::aten_ops\n"
     )
+
+
+def form_entry(row: Row) -> str:
+    lines = [declare(row, *entry) for entry in row.read_by(row.onnx)]
+    body = "".join(f"        {line}\n" for line in (*lines, f"return as_values({row.onnx});"))
+    head = "[](Call& call, [[maybe_unused]] const File& file)"
+    return f'      {{"{row.function.namespace}::{row.name}", {head} {{\n{body}      }}}},\n'
+
+
+def emit_forms(rows: list[Row]) -> str:
+    headers = "".join(f'#include "aten_ops/onnx_forms/{name}.h"\n' for name in ("layers", "shapes"))
+    return (
+        f"#include <map>\n\n{headers}\nnamespace torch_ort::aten_ops {{\n\n"
+        "Form find_form(std::string_view op) {\n"
+        "  static const std::map<std::string_view, Form> forms{\n"
+        + "".join(form_entry(row) for row in rows if row.onnx)
+        + "  };\n  const auto found = forms.find(op);\n"
+        "  return found == forms.end() ? nullptr : found->second;\n"
+        "}\n\n}  // namespace torch_ort::aten_ops\n"
+    )

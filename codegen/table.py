@@ -36,6 +36,7 @@ class Row:
     relatives: list[NativeFunction]  # its functional, in-place and out forms
     rule: str
     promote: str | None = None
+    onnx: str | None = None
     when: str | None = None
     shape: str | None = None
     schema: str | None = None
@@ -91,7 +92,7 @@ class Row:
     def recorded(self) -> list[tuple[int, Argument]]:
         """The arguments that lowering needs. PyTorch's kernel needs all but those of placement."""
         if not self.kernel:
-            return self.read_by(self.rule, self.promote)
+            return self.read_by(self.rule, self.promote, self.onnx)
         return [(i, x) for i, x in enumerate(self.arguments) if x.name not in PLACEMENT_ARGUMENTS]
 
     def type_of(self, argument: Argument) -> str:
@@ -106,7 +107,7 @@ class Row:
             raise TableError(
                 f"{self.name}: `kernel` lists cpu or gpu, and no op that checks or draws"
             )
-        used = names_in(self.rule, self.promote, self.when, self.shape)
+        used = names_in(self.rule, self.promote, self.when, self.shape, self.onnx)
         if self.random:
             used.add("generator")
         if ignored := known - used - RESULT_ARGUMENTS - set(self.unused):

@@ -84,6 +84,10 @@ void ModelWriter::describe(onnx::ValueInfoProto& value, const std::string& name,
     describe_size(*shape.mutable_dim(axis), type.shape[axis]);
 }
 
+void ModelWriter::describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const {
+  size.set_dim_value(dim.number());
+}
+
 void ModelWriter::freeze(ValueId input) {
   frozen_[input] = true;
   onnx::TensorProto& tensor = *proto().add_initializer();
@@ -178,20 +182,22 @@ void ModelWriter::write_node(ValueId id) {
   for (const auto& [key, value] : attributes) set_attribute(written, key, value);
 }
 
-void ModelWriter::write_nodes() {
-  for (ValueId id = 0; id < graph_.size(); ++id) {
-    const Node& node = graph_[id];
-    if (node.op == Op::Constant) {
-      write_constant(node, name_of_value(id));
-    } else if (node.op == Op::Expand &&
-               (node.type.dtype == DType::BFloat16 || is_float8(node.type.dtype))) {
-      write_wide_expand(node, name_of_value(id));
-    } else if (node.op == Op::Size) {
-      add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));
-    } else if (kind_of(node.op) != OpKind::Leaf) {
-      write_node(id);
-    }
+void ModelWriter::write_value(ValueId id) {
+  const Node& node = graph_[id];
+  if (node.op == Op::Constant) {
+    write_constant(node, name_of_value(id));
+  } else if (node.op == Op::Expand &&
+             (node.type.dtype == DType::BFloat16 || is_float8(node.type.dtype))) {
+    write_wide_expand(node, name_of_value(id));
+  } else if (node.op == Op::Size) {
+    add_node("Identity", {sizes(node.sizes[0], true)}, name_of_value(id));
+  } else if (kind_of(node.op) != OpKind::Leaf) {
+    write_node(id);
   }
+}
+
+void ModelWriter::write_nodes() {
+  for (ValueId id = 0; id < graph_.size(); ++id) write_value(id);
 }
 
 }  // namespace torch_ort::graph

@@ -21,10 +21,11 @@ class ModelWriter {
   // The name of an int64 vector that holds `dims`, or of a scalar that holds the only one.
   virtual std::string sizes(const Shape& dims, bool as_scalar) = 0;
   // Says what the model knows of a size of one of its inputs or outputs.
-  virtual void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const = 0;
+  virtual void describe_size(onnx::TensorShapeProto::Dimension& size, const Dim& dim) const;
 
   // Writes every node but the inputs and scalars, which the subclass declares under name_of_value.
   void write_nodes();
+  void write_value(ValueId id);
   std::string name_of_value(ValueId id) const;
   std::string fresh_name();
 

@@ -23,12 +23,6 @@ bool has_long_rows(const Node& node) {
   return has_value(row) && reaches(row, is_norm ? kLongRow : 8 * kLongRow);
 }
 
-// Gelu has no float64 kernel, and an epsilon attribute has only the digits of a float32.
-bool runs_natively(const Node& node) {
-  return kind_of(node.op) == OpKind::Composite && node.type.dtype != DType::Float64 &&
-         !has_long_rows(node);
-}
-
 // A bool tensor may be a view of any bytes, and ONNX Runtime's kernels take them to be 0 or 1.
 Graph read_bools_as_bytes(const Graph& graph) {
   Builder g;
@@ -86,6 +80,12 @@ std::optional<Value> sink_transposes(Builder& g, const Node& node, const Values&
 }
 
 }  // namespace
+
+// Gelu has no float64 kernel, and an epsilon attribute has only the digits of a float32.
+bool runs_natively(const Node& node) {
+  return kind_of(node.op) == OpKind::Composite && node.type.dtype != DType::Float64 &&
+         !has_long_rows(node);
+}
 
 Graph legalize(const Graph& graph) {
   const Graph plain = read_bools_as_bytes(inline_bodies(graph, runs_natively));

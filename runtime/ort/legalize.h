@@ -4,6 +4,9 @@
 
 namespace torch_ort::runtime::ort {
 
+// Whether a node that has a body is better left whole.
+bool runs_natively(const graph::Node& node);
+
 // A graph of standard ops that ONNX Runtime has kernels for and computes as PyTorch would. If the
 // graph has checks, their status becomes one more output.
 graph::Graph legalize(const graph::Graph& graph);

@@ -151,10 +151,14 @@ std::optional<Value> correct_floating(Builder& g, const Node& node, const Values
   }
 }
 
+bool is_given(Value x) {
+  return kind_of(x.node().op) == OpKind::View ? is_given(x.input(0)) : x.node().op == Op::Input;
+}
+
 std::optional<Value> correct_integer(const Node& node, const Values& x) {
   if (node.op == Op::ReduceSum) return exact_sum(x[0], node.attribute<Ints>("axes"));
   // Release 1.24 would drop a cast from a float that came before this one.
-  if (node.op == Op::Cast && node.type.dtype == DType::Bool) return x[0] != 0;
+  if (node.op == Op::Cast && node.type.dtype == DType::Bool && !is_given(x[0])) return x[0] != 0;
   if (node.type.dtype != DType::Int64) return std::nullopt;
   switch (node.op) {
     case Op::Max: return where(x[0] > x[1], x[0], x[1]);
@@ -187,7 +191,7 @@ std::optional<Value> correct(Builder& g, const Node& node, const Values& inputs)
 
 // Every op has kernels for 32-bit and 64-bit types. This says which narrower ones it has too.
 bool has_kernel(const Node& node, DType dtype) {
-  if (info(dtype).bytes >= 4) return true;
+  if (info(dtype).bytes >= 4 || node.op == Op::Onnx) return true;
   if (is_float8(dtype)) return node.op == Op::Cast || node.op == Op::Reshape;
   switch (node.op) {
     case Op::ScatterElements: return node.find("reduction") == nullptr;

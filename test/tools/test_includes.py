@@ -12,6 +12,7 @@ LAYERS = [
     "runtime",
     "runtime/checkpoint",
     "runtime/ort",
+    "runtime/export",
     "runtime/plan",
     "runtime/library",
     "runtime/run",
@@ -25,11 +26,13 @@ LAYERS = [
     "runtime/cuda",
     "aten_ops",
     "aten_ops/rules",
+    "aten_ops/onnx_forms",
     "backend/engine",
     "backend/lazy",
     "backend/device",
     "backend/ops",
     "backend/compile",
+    "backend/export",
     "backend",
 ]
 # Any part of the backend may include these, and they include nothing of ours.

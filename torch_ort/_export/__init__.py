@@ -34,8 +34,7 @@ def export(
     # These take seconds to import.
     from torch_ort._export.trace import trace
     from torch_ort._export.verification import Verifier
-    from torch_ort._writing.opsets import checked_opset
-    from torch_ort._writing.writer import Writer
+    from torch_ort._writing.writer import Writer, checked_opset
 
     opset = checked_opset(opset_version)
     call = Call(fn_or_module, args, kwargs or {}, input_names)
@@ -49,6 +48,6 @@ def export(
         opset,
         for_inference=True,
     )
-    model = writer.write(traced.assumptions, traced.stored)
+    model = writer.write(traced.assumptions, traced.stored, {})
     label_outputs(model.outline.graph, labels)
     model.save(path, external_data, Verifier(call, axes, traced, names) if verify else None)

@@ -1,4 +1,4 @@
-"""Traces branches and loops in line with the rest. `_writing/protos.py` nests them afterwards."""
+"""Traces branches and loops in line with the rest. runtime/export/scopes.h nests them."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ort._fx.symbols import expression
 from torch_ort._private import tree_flatten, tree_unflatten
 from torch_ort._tracing.markers import have_one_type, onnx_node, template
-from torch_ort._writing.graph import expression
 
 
 def _as_tensor(x: Any) -> Tensor:

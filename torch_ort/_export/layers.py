@@ -4,7 +4,6 @@ Each returns NotImplemented for a call on which that op would differ, or that Py
 """
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from torch_ort._private import FunctionalTensor, check, suggest_memory_format
+from torch_ort._private import FunctionalTensor, check
 from torch_ort._tracing.markers import onnx_node, template
 
 
@@ -46,75 +45,6 @@ def _linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
 def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
     product = (torch.einsum("...i,oij->...oj", input1, weight) * input2.unsqueeze(-2)).sum(-1)
     return product if bias is None else product + bias
-
-
-def _vector(numbers: Sequence[Any], dtype: torch.dtype) -> Tensor:
-    if all(isinstance(each, int | float) for each in numbers):
-        return torch.tensor(numbers, dtype=dtype)
-    return torch.cat([torch.full((1,), each, dtype=dtype) for each in numbers])
-
-
-_RESIZE_MODES = {
-    ("nearest", 3): "nearest",
-    ("nearest", 4): "nearest",
-    ("nearest", 5): "nearest",
-    ("linear", 3): "linear",
-    ("bilinear", 4): "linear",
-    ("trilinear", 5): "linear",
-    ("bicubic", 4): "cubic",
-}
-
-
-def _is_power_of_two(number: Any) -> bool:
-    return isinstance(number, int | float) and math.frexp(number)[0] == 0.5
-
-
-def _interpolate(
-    input: Tensor,
-    size: Any = None,
-    scale_factor: Any = None,
-    mode: str = "nearest",
-    align_corners: bool | None = None,
-    recompute_scale_factor: bool | None = None,
-    antialias: bool = False,
-) -> Any:
-    """ONNX Runtime divides by a scale where PyTorch multiplies by its inverse. A rounding between
-    the two would move a pixel or change a size, so only exact factors are taken."""
-    kind, old = _RESIZE_MODES.get((mode, input.dim())), input.shape[2:]
-    given = scale_factor if size is None else size
-    given = list(given) if isinstance(given, list | tuple) else [given] * len(old)
-    is_valid = (size is None) != (scale_factor is None) and len(given) == len(old)
-    if kind is None or not is_valid or not are_plain(input) or (antialias and input.dim() != 4):
-        return NotImplemented
-    if size is None:
-        is_whole = kind != "nearest" and all(
-            isinstance(x, int | float) and x % 1 == 0 for x in given
-        )
-        if not is_whole and not all(map(_is_power_of_two, given)):
-            return NotImplemented
-        new = [n * int(x) if x >= 1 else n // round(1 / x) for n, x in zip(old, given, strict=True)]
-    else:
-        new = [x.item() if isinstance(x, Tensor) else x for x in given]
-    if size is None and not recompute_scale_factor:
-        target = [_vector([1, 1, *given], torch.float32)]
-    else:
-        ratios = (
-            m / n if type(m) is type(n) is int else None for m, n in zip(new, old, strict=True)
-        )
-        if kind == "nearest" and not all(map(_is_power_of_two, ratios)):
-            return NotImplemented
-        target = [None, _vector([*input.shape[:2], *new], torch.int64)]  # type: ignore[list-item]
-    if antialias and (align_corners or kind == "nearest"):
-        return NotImplemented
-    options: dict[str, Any] = {"mode": kind, "coordinate_transformation_mode": "half_pixel"}
-    if kind == "nearest":
-        options |= {"nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
-    elif align_corners:
-        options["coordinate_transformation_mode"] = "align_corners"
-    elif antialias:
-        options |= {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
-    like = torch.empty([*input.shape[:2], *new], memory_format=suggest_memory_format(input))
-    return onnx_node("Resize", [input, None, *target], [like], **options)[0]
 
 
 def _with_samples(x: Tensor) -> Tensor:
@@ -191,7 +121,6 @@ LAYERS: dict[Any, Any] = {
     **dict.fromkeys((torch.matmul, Tensor.matmul, Tensor.__matmul__), _matmul),
     F.linear: _linear,
     F.bilinear: _bilinear,
-    F.interpolate: _interpolate,
     torch.lstm: functools.partial(_recurrent, "LSTM", (0, 3, 1, 2), {}),
     torch.gru: functools.partial(_recurrent, "GRU", (1, 0, 2), {"linear_before_reset": 1}),
     torch.rnn_tanh: functools.partial(_recurrent, "RNN", (0,), {}),

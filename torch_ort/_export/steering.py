@@ -25,9 +25,8 @@ from torch_ort._private import (
 )
 from torch_ort._support.thread_patches import replaced
 from torch_ort._tracing.decisions import Decisions
-from torch_ort._tracing.markers import onnx_node
+from torch_ort._tracing.markers import Stored, onnx_node
 from torch_ort._tracing.steering import Steering
-from torch_ort._writing.graph import Stored
 
 _CPU = torch.device("cpu")
 _ATTENTION = F.scaled_dot_product_attention

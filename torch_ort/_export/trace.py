@@ -22,8 +22,8 @@ from torch_ort._private import (
     DynamicOutputShapeException,
 )
 from torch_ort._tracing.assumptions import assumptions_of, in_words
+from torch_ort._tracing.markers import Stored
 from torch_ort._tracing.tracer import Input, Tracer, attributes_restored
-from torch_ort._writing.graph import Stored
 
 # A dynamic axis: its name, and its size in the example.
 Axis = tuple[str, int]

@@ -13,7 +13,7 @@ from torch_ort._export.signature import Call, as_real, results_of
 from torch_ort._export.trace import Axes, Axis, Trace, dynamic_axes_of
 from torch_ort._fx.segment import is_random
 from torch_ort._tracing.tracer import attributes_restored
-from torch_ort._writing.graph import CODES, DTYPES
+from torch_ort._writing.tensors import CODES, DTYPES
 from torch_ort._writing.writer import ancestors
 
 # Relative to each element, and a tenth of it to the largest one.

@@ -48,14 +48,6 @@ def _as_strided_scatter(
     return source.to(x.dtype).clone(memory_format=torch.contiguous_format).view(x.shape)
 
 
-def _repeat(x: torch.Tensor, repeats: Sequence[int]) -> Any:
-    sizes = [1] * (len(repeats) - x.dim()) + list(x.shape)
-    spaced = x.reshape([each for size in sizes for each in (1, size)])
-    tiled = spaced.expand([each for pair in zip(repeats, sizes, strict=True) for each in pair])
-    merged = [count * size for count, size in zip(repeats, sizes, strict=True)]
-    return tiled.clone(memory_format=torch.contiguous_format).view(merged)
-
-
 def _cudnn_grid_sampler(x: torch.Tensor, grid: torch.Tensor) -> Any:
     """PyTorch chooses it for bilinear sampling with zero padding and aligned corners."""
     return aten.grid_sampler_2d(x, grid, 0, 0, True)
@@ -110,7 +102,6 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     }
     table[aten.as_strided.default] = _as_strided
     table[aten.as_strided_scatter.default] = _as_strided_scatter
-    table[aten.repeat.default] = _repeat
     # Tracing does not take a composite op apart where the device has a kernel for it.
     table[aten.linear.default] = functools.partial(_in_pieces, aten.linear.default)
     table[aten.cudnn_grid_sampler.default] = _cudnn_grid_sampler

@@ -1,9 +1,6 @@
-"""Resizing by a factor that may leave an axis at its size, or at twice its size.
+"""Traces `F.interpolate` as one op, whose rule is in aten_ops/rules/resizing.h."""
 
-At such sizes PyTorch's CPU kernels disregard the factor, and its formulas for tracing do not. A
-factor of 1.3 takes 3 pixels to 3, which are copied and not sampled at steps of 1 / 1.3.
-"""
-
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,48 +9,64 @@ from torch import Tensor, fx
 
 from torch_ort._private import suggest_memory_format
 
-_LINEAR_MODES = {3: "linear", 4: "bilinear", 5: "trilinear"}
-# Up to this height plus width, nearest resizing takes the kernel for the channels-last layout.
-_SMALL_IMAGE = 128
+# By the mode and the input's rank: the rule's name for the mode, and PyTorch's for the op.
+_MODES = {
+    **{("nearest", rank): ("nearest", f"upsample_nearest{rank - 2}d") for rank in (3, 4, 5)},
+    ("linear", 3): ("linear", "upsample_linear1d"),
+    ("bilinear", 4): ("linear", "upsample_bilinear2d"),
+    ("trilinear", 5): ("linear", "upsample_trilinear3d"),
+    ("bicubic", 4): ("cubic", "upsample_bicubic2d"),
+}
+_OPS = {(kind, rank): name for (_, rank), (kind, name) in _MODES.items()}
 
 
-def _size(size: Any, like: Tensor) -> Tensor:
-    """As a tensor, so that comparing it is no branch."""
-    return torch.scalar_tensor(size, dtype=torch.int64, device=like.device)
+def _settings(rank: int, mode: str, align_corners: bool, *scales: float | None) -> list[Any]:
+    """The arguments of PyTorch's op after the sizes."""
+    return [*([] if mode == "nearest" else [align_corners]), *scales[5 - rank :]]
 
 
-def _nearest(x: Tensor, sizes: list[Any], factors: list[float]) -> Tensor:
-    """Only the kernel for the channels-last layout disregards the factor."""
-    if suggest_memory_format(x) != torch.contiguous_format and x.size(1) > 3:
-        disregards = _size(1, x) == 1
-    else:
-        disregards = _size(sum(sizes), x) <= (_SMALL_IMAGE if x.dim() == 4 else -1)
-    for axis, new, factor in zip(range(2, x.dim()), sizes, factors, strict=True):
-        old, positions = x.size(axis), torch.arange(new, device=x.device)
-        sources = (positions.float() * (1 / factor)).long().minimum(_size(old - 1, x))
-        if (whole := int(factor)) in (1, 2):
-            is_whole = disregards & (_size(new, x) == _size(whole * old, x))
-            sources = torch.where(is_whole, positions // whole, sources)
-        x = x.index_select(axis, sources)
-    return x
+@torch.library.custom_op("torch_ort::traced_resize", mutates_args=())
+def _resize(
+    x: Tensor,
+    size: Sequence[int],
+    mode: str,
+    align_corners: bool,
+    scales_d: float | None,
+    scales_h: float | None,
+    scales_w: float | None,
+    is_channels_last: bool,
+) -> Tensor:
+    settings = _settings(x.dim(), mode, align_corners, scales_d, scales_h, scales_w)
+    resized: Tensor = getattr(torch.ops.aten, _OPS[mode, x.dim()]).default(x, size, *settings)
+    return resized.contiguous(memory_format=suggest_memory_format(x))
 
 
-def _linear(x: Tensor, sizes: list[Any], factors: list[float]) -> Tensor:
-    y = x.to(torch.promote_types(x.dtype, torch.float32))
-    for axis, new, factor in zip(range(2, x.dim()), sizes, factors, strict=True):
-        old, positions = x.size(axis), torch.arange(new, dtype=y.dtype, device=x.device)
-        is_kept, last = _size(new, x) == _size(old, x), _size(old - 1, x)
-        places = ((positions + 0.5) * (1 / factor) - 0.5).clamp(min=0)
-        places = torch.where(is_kept, positions, places)
-        low = places.long().minimum(last)
-        high = (low + (~is_kept).long()).minimum(last)
-        weight = (places - low).view(-1, *[1] * (x.dim() - 1 - axis))
-        first, second = (y.index_select(axis, each) for each in (low, high))
-        y = first * (1 - weight) + second * weight
-    return y.to(x.dtype)
+@_resize.register_fake
+def _(x: Tensor, size: Sequence[int], *_: Any) -> Tensor:
+    shape, layout = [*x.shape[:2], *size], suggest_memory_format(x)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=layout)
 
 
-def at_kept_sizes(
+def _remember(ctx: Any, inputs: Any, output: Tensor) -> None:
+    ctx.shape, ctx.settings = inputs[0].shape, inputs[2:-1]
+
+
+def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    op = getattr(torch.ops.aten, f"{_OPS[ctx.settings[0], grad.dim()]}_backward").default
+    return op(grad, grad.shape[2:], ctx.shape, *_settings(grad.dim(), *ctx.settings)), *[None] * 7
+
+
+_resize.register_autograd(_gradient, setup_context=_remember)
+
+
+def _scaled(size: Any, factor: float) -> Any:
+    if factor % 1 == 0:
+        return size * int(factor)
+    is_halving = factor < 1 and (1 / factor) in (2, 4, 8, 16, 32, 64)
+    return size // int(1 / factor) if is_halving else torch.sym_int(size * factor)
+
+
+def as_one_op(
     input: Tensor,
     size: Any = None,
     scale_factor: Any = None,
@@ -62,32 +75,39 @@ def at_kept_sizes(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:
-    """`F.interpolate`, or NotImplemented where the formula for tracing is right at every size."""
-    is_list = isinstance(scale_factor, list | tuple)
-    factors = list(scale_factor) if is_list else [scale_factor] * (input.dim() - 2)
-    is_nearest = mode == "nearest" and align_corners is None and input.dim() in (4, 5)
-    is_linear = mode == _LINEAR_MODES.get(input.dim()) and input.is_floating_point()
-    is_plain = size is None and not (align_corners or recompute_scale_factor or antialias)
-    if not (is_nearest or is_linear) or not is_plain or input.is_cuda:
-        return NotImplemented
-    if len(factors) != input.dim() - 2 or not all(isinstance(x, int | float) for x in factors):
-        return NotImplemented
-    # With any other factor, only an axis of one pixel keeps or doubles its size.
-    wholes = (1, 2) if is_nearest else (1,)
-    if not any(
-        whole < factor < whole + 0.5 and (not isinstance(n, int) or int(n * factor) == whole * n)
-        for n, factor in zip(input.shape[2:], factors, strict=True)
-        for whole in wholes
+    """`F.interpolate`, or NotImplemented for a call that is not covered, or not valid."""
+    old, given = input.shape[2:], scale_factor if size is None else size
+    given = list(given) if isinstance(given, list | tuple) else [given] * len(old)
+    kinds = (int | float) if size is None else (int | torch.SymInt)
+    if (
+        (mode, input.dim()) not in _MODES
+        or len(given) != len(old)
+        or not all(isinstance(x, kinds) for x in given)
+        or (size is not None and (scale_factor is not None or recompute_scale_factor))
+        or (mode == "nearest" and align_corners is not None)
+        or antialias
+        or not input.is_floating_point()
+        or (torch.is_autocast_enabled(input.device.type) and input.dtype != torch.float32)
     ):
         return NotImplemented
-    sizes = [torch.sym_int(n * x) for n, x in zip(input.shape[2:], factors, strict=True)]
-    resized = (_nearest if is_nearest else _linear)(input, sizes, factors)
-    return resized.contiguous(memory_format=suggest_memory_format(input))
+    new = given if size is not None else [_scaled(n, x) for n, x in zip(old, given, strict=True)]
+    if any(isinstance(n, int) and n <= 0 for n in (*input.shape[1:], *new)):
+        return NotImplemented
+    scales = [] if size is not None or recompute_scale_factor else [*map(float, given)]
+    is_channels_last = suggest_memory_format(input) != torch.contiguous_format and input.size(1) > 3
+    settings = _MODES[mode, input.dim()][0], bool(align_corners), *[None] * (3 - len(scales))
+    return _resize(input, new, *settings, *scales, bool(is_channels_last))
 
 
-def _interpolate(*args: Any, **kwargs: Any) -> Any:
-    result = at_kept_sizes(*args, **kwargs)
-    return F.interpolate(*args, **kwargs) if result is NotImplemented else result
+def _interpolate(
+    input: Tensor, size: Any = None, scale_factor: Any = None, *rest: Any, **options: Any
+) -> Any:
+    """PyTorch's formulas are right for whole factors, and for its CUDA kernels."""
+    factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
+    is_fractional = any(isinstance(x, float) and x % 1 for x in factors) and not input.is_cuda
+    arguments = input, size, scale_factor, *rest
+    result = as_one_op(*arguments, **options) if is_fractional else NotImplemented
+    return F.interpolate(*arguments, **options) if result is NotImplemented else result
 
 
 def unify_resampling(module: fx.GraphModule) -> None:

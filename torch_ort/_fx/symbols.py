@@ -44,6 +44,12 @@ class Source:
     axis: int = 0
 
 
+def expression(number: Any) -> Any:
+    """A plain or symbolic number, as SymPy has it."""
+    is_symbolic = isinstance(number, torch.SymInt | torch.SymFloat | torch.SymBool)
+    return number.node.expr if is_symbolic else sympy.sympify(number, strict=True)
+
+
 def evaluate(size: Encoded, symbols: Sequence[int]) -> int:
     if isinstance(size, int):
         return size

@@ -9,7 +9,7 @@ import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
-from torch_ort._writing.graph import DTYPES
+from torch_ort._writing.tensors import DTYPES
 
 _NATIVE = {TensorProto.DataType.Name(code): dtype for code, dtype in DTYPES.items()} | {
     "FLOAT8E4M3FNUZ": torch.float8_e4m3fnuz,

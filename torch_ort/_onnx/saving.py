@@ -10,9 +10,8 @@ from onnx import TensorProto, numpy_helper
 from torch import Tensor
 
 from torch_ort._onnx import dtypes, storage
-from torch_ort._writing.graph import DTYPES
 from torch_ort._writing.model import Model
-from torch_ort._writing.protos import tensor_proto
+from torch_ort._writing.tensors import DTYPES, tensor_proto
 
 Store = Callable[[str, Tensor], TensorProto]
 

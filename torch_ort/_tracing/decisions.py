@@ -17,6 +17,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._diagnostics.explain import user_line
+from torch_ort._fx.symbols import expression
 from torch_ort._private import (
     FakeTensorMode,
     HigherOrderOperator,
@@ -26,7 +27,6 @@ from torch_ort._private import (
 )
 from torch_ort._support.thread_patches import replaced
 from torch_ort._tracing.assumptions import Shapes
-from torch_ort._writing.graph import expression
 
 Case = tuple[str, int]  # the name of a size's symbol, and 0 or 1
 

@@ -11,37 +11,24 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ort._fx.preparation import decompositions
 from torch_ort._private import OpOverload, check, tree_map_only
-from torch_ort._tracing.formulas import FORMULAS
 from torch_ort._tracing.markers import onnx_node, template
 
 aten = torch.ops.aten
 Indices = Sequence[Tensor | None]
 
 
-def _unfold(x: Tensor, dim: int, size: int, step: int) -> Any:
-    if x.dim() == 0:
-        return x.reshape(1)[:size].clone()
-    dim %= x.dim()
-    starts = torch.arange((x.size(dim) - size) // step + 1) * step
-    return aten.index(x, [*[None] * dim, starts[:, None] + torch.arange(size)]).movedim(dim + 1, -1)
-
-
-def _diagonal_indices(x: Tensor, offset: int) -> list[Tensor | None]:
-    """Of the last two axes."""
-    row, column = max(-offset, 0), max(offset, 0)
-    steps = torch.arange(torch.sym_max(torch.sym_min(x.size(-2) - row, x.size(-1) - column), 0))
-    return [*[None] * (x.dim() - 2), steps + row, steps + column]
-
-
-def _diagonal(x: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    matrices = x.movedim((dim1, dim2), (-2, -1))
-    return aten.index(matrices, _diagonal_indices(matrices, offset))
-
-
-def _diagonal_scatter(x: Tensor, src: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Any:
-    matrices = x.movedim((dim1, dim2), (-2, -1))
-    changed = aten.index_put(matrices, _diagonal_indices(matrices, offset), src.to(x.dtype))
-    return aten.copy(x, changed.movedim((-2, -1), (dim1, dim2)))
+def _slogdet(x: Tensor) -> Any:
+    """ONNX has only the determinant itself. That of a small matrix stays in range once the largest
+    element of each row and column is 1."""
+    if x.dtype != torch.float32 or not isinstance(x.size(-1), int) or not 1 <= x.size(-1) <= 8:
+        return NotImplemented
+    scaled, logarithms = x, []
+    for axis in (-1, -2):
+        largest = scaled.abs().amax(axis, keepdim=True).clamp(min=torch.finfo(x.dtype).tiny)
+        scaled = scaled / largest
+        logarithms.append(largest.log().sum((-2, -1)))
+    value = aten._linalg_det(scaled)[0]
+    return value.sign(), sum(logarithms, value.abs().log()), *aten._linalg_det(x)[1:]
 
 
 def _is_mask(index: Tensor | None) -> bool:
@@ -67,6 +54,11 @@ def _index_put(x: Tensor, indices: Indices, values: Tensor, accumulate: bool = F
             return NotImplemented
         return aten.index_put(x, indices, values.reshape(()), accumulate)
     return aten.index_put(x, _without_masks(indices), values, accumulate)
+
+
+def _nonzero(x: Tensor) -> Any:
+    """ONNX's NonZero needs an axis."""
+    return x.reshape(1).nonzero()[:, :0] if x.dim() == 0 else NotImplemented
 
 
 def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
@@ -119,17 +111,6 @@ def _unique_consecutive(
     return values, runs.view(x.shape), lengths
 
 
-def _embedding_backward(
-    grad: Tensor, indices: Tensor, rows: int, padding: int, by_frequency: bool
-) -> Any:
-    if not by_frequency:
-        return NotImplemented
-    flat = indices.reshape(-1)
-    counts = torch.zeros(rows).index_add(0, flat, torch.ones(flat.shape)).clamp(min=1)
-    sums = aten.embedding_dense_backward(grad, indices, rows, padding, False)
-    return (sums / counts[:, None]).to(grad.dtype)
-
-
 def _as_strided(x: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Any:
     """Within a contiguous tensor, strides are arithmetic on positions."""
     reshaped = decompositions()[aten.as_strided.default](x, size, stride, storage_offset)
@@ -165,16 +146,14 @@ def _resize(x: Tensor, size: Sequence[Any], memory_format: Any = None) -> Any:
 def expansions() -> dict[OpOverload, Callable[..., Any]]:
     return {
         **decompositions(),
-        **FORMULAS,
-        aten.unfold.default: _unfold,
-        aten.diagonal.default: _diagonal,
-        aten.diagonal_scatter.default: _diagonal_scatter,
+        aten._linalg_slogdet.default: _slogdet,
         aten.as_strided.default: _as_strided,
         aten.index.Tensor: _index,
         aten.index_put.default: _index_put,
         aten._unique2.default: _unique,
         aten.unique_consecutive.default: _unique_consecutive,
         aten.unique_dim.default: _unique_slices,
+        aten.nonzero.default: _nonzero,
         aten.resize.default: _resize,
         aten.as_strided_copy.default: _copied(aten.as_strided.default),
         aten.narrow_copy.default: _copied(torch.narrow),
@@ -183,6 +162,5 @@ def expansions() -> dict[OpOverload, Callable[..., Any]]:
         aten.view_copy.default: _copied(torch.reshape),
         aten.masked_select.default: _masked_select,
         aten.repeat_interleave.Tensor: _repeated_positions,
-        aten.embedding_dense_backward.default: _embedding_backward,
         aten._unsafe_index.Tensor: aten.index.Tensor,
     }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,6 +12,15 @@ torch.library.define(
     "(str op, Tensor?[] operands, str attributes, Tensor[] like, str unknown) -> Tensor[]",
 )
 ONNX_NODE = torch.ops.torch_ort.onnx_node.default
+
+
+class Stored(NamedTuple):
+    """A real tensor that traced code uses. A node with the op "Stored" has its index."""
+
+    name: str  # the one to prefer
+    tensor: Tensor
+    is_learned: bool  # it requires a gradient
+    is_frozen: bool  # it is a parameter that requires none
 
 
 def _results(op: str, operands: Any, attributes: str, like: Any, unknown: str) -> list[Tensor]:

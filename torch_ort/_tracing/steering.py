@@ -141,7 +141,7 @@ def _mapped(convert: Callable[[Any], Any], x: Any) -> Any:
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     F.max_pool1d: _max_pool1d,
     torch.max_pool1d: _max_pool1d,
-    F.interpolate: resampling.at_kept_sizes,
+    F.interpolate: resampling.as_one_op,
     torch.lstm: _lstm,
     torch.tensor: _tensor,
 }

@@ -1,30 +1,34 @@
-"""Walks an FX graph, and writes each node by its rule or as ONNX's own op."""
+"""Hands the nodes of an FX graph to backend/export/model_lowering.h, which writes them as ONNX."""
 
 import json
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import onnx
 import sympy
 import torch
-from torch import fx
+from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from torch_ort._fx.segment import example_of, is_random, schema_arguments, tensors_of
-from torch_ort._fx.symbols import NotLowerable
+from torch_ort._fx.segment import (
+    ABSENT,
+    FOREIGN_OPS,
+    example_of,
+    is_random,
+    schema_arguments,
+    tensors_of,
+)
+from torch_ort._fx.symbols import NotLowerable, expression
+from torch_ort._native import classes, ops
 from torch_ort._private import OpOverload, first_expression
-from torch_ort._tracing.markers import ONNX_NODE
+from torch_ort._tracing.markers import ONNX_NODE, Stored
 from torch_ort._tracing.refusals import refusal
-from torch_ort._writing import direct_layers, direct_math, direct_shapes  # noqa: F401
-from torch_ort._writing.direct import DIRECT
-from torch_ort._writing.graph import CODES, Type, expression
-from torch_ort._writing.rules import RuleCall
-from torch_ort._writing.sizes import SizedGraph, dtype_of
+from torch_ort._writing.sizes import ModelSizes, add_node
+from torch_ort._writing.tensors import CODES
 
-aten = torch.ops.aten
+_READ = torch.ops.aten._local_scalar_dense.default
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
-# What the rules check a call against, for a size that depends on values.
-_UNKNOWN_SIZE = 8
 
 
 def _symbols_of(node: fx.Node) -> set[sympy.Symbol]:
@@ -39,7 +43,7 @@ def _operands(node: fx.Node) -> list[fx.Node]:
 
 
 def _needed(results: Collection[fx.Node], given: Collection[fx.Node]) -> list[fx.Node]:
-    """As `ancestors`, with the nodes whose values decide sizes."""
+    """The nodes that compute the results from the given ones, and those that decide their sizes."""
     sources: dict[sympy.Symbol, fx.Node] = {}
     for node in [*given, *(x for graph in {each.graph for each in results} for x in graph.nodes)]:
         for symbol in _symbols_of(node):
@@ -51,123 +55,146 @@ def _needed(results: Collection[fx.Node], given: Collection[fx.Node]) -> list[fx
         if node not in found and node not in given:
             found.add(node)
             pending += [sources[x] for x in _symbols_of(node) if free_unbacked_symbols(x)]
-            if tensors_of(node) or node.target is aten._local_scalar_dense.default:
+            if tensors_of(node) or node.target is _READ:
                 pending += _operands(node)
     return sorted(found)
 
 
 class Lowering:
-    def __init__(self, g: SizedGraph, prefers_direct: bool, stored: Sequence[str]) -> None:
-        self.g, self._prefers_direct, self._stored = g, prefers_direct, stored
-        self.values: dict[fx.Node, Any] = {}
-        self._hints: dict[sympy.Expr, Any] = {}
+    def __init__(self, opset: int, for_inference: bool, stored: Sequence[Stored]) -> None:
+        """`stored` has the tensor of each Stored marker."""
+        self._native = classes.ModelLowering(opset, for_inference)
+        self._sizes = ModelSizes(self._native)
+        self._stored = [self._store(each) for each in stored]
+        self._handles: dict[fx.Node, Any] = {}
+        self._checks: list[int] = []
+        self._nodes: list[fx.Node] = []
 
-    def take(self, inputs: Mapping[fx.Node, str]) -> None:
+    def take(self, inputs: Mapping[fx.Node, str], weights: Mapping[fx.Node, Tensor]) -> None:
+        """An input that is among the `weights` is stored as it is."""
         axes = []
-        for node, name in inputs.items():
+        for index, (node, name) in enumerate(inputs.items()):
             example = example_of(node)
             if example.dtype not in CODES:
                 raise NotImplementedError(
                     f"'{name}' cannot be exported: it has a dtype that graphs do not have"
                 )
-            self.values[node] = self.g.typed(name, Type.of(example))
             sizes = [(n, i) for i, n in enumerate(example.shape) if not isinstance(n, int)]
-            axes += [
-                (x, n.node.hint, name, i)
-                for n, i in sizes
-                for x in (first_expression(n), n.node.expr)
-            ]
+            terms = ((x, n, i) for n, i in sizes for x in (first_expression(n), n.node.expr))
+            axes += [(x, index, i, int(n.node.hint)) for x, n, i in terms]
         # A compound size is read only if no input provides its parts.
-        for term, hint, name, axis in sorted(axes, key=lambda entry: not entry[0].is_Symbol):
-            self.g.bind_axis(term, name, axis)
-            self._hints[term] = sympy.Integer(hint)
+        for entry in sorted(axes, key=lambda entry: not entry[0].is_Symbol):
+            self._sizes.expect_axis(*entry)
+        for node, name in inputs.items():
+            weight = weights[node].detach() if node in weights else None
+            training = int(node in weights and weights[node].requires_grad)
+            kind = self._type(example_of(node))
+            self._handles[node] = self._native.add_input(name, kind, weight, training, True)
+        self._sizes.settle([self._handles[node] for node in inputs])
 
-    def compute(self, results: Iterable[fx.Node]) -> None:
-        nodes = _needed(list(results), self.values)
-        self._nodes = set(nodes)
-        for node in nodes:
-            self.g.origin = node
+    def require(self, condition: Any, message: str) -> None:
+        """ONNX has no assertion, but an index out of range is an error that names its node."""
+        kind = torch.int64, ("list", 1)
+        breach = self._sizes.number(sympy.Not(condition), torch.int64)
+        operands = [self._native.add_number(0, kind), breach]
+        self._checks += add_node(self._native, "Gather", operands, [kind], name=message)
+
+    def write(
+        self, outputs: Mapping[str, fx.Node]
+    ) -> tuple[onnx.GraphProto, Sequence[tuple[str, Tensor, bool]]]:
+        """The nodes, and the name of each weight with its tensor and whether it is learned."""
+        self._nodes = _needed(outputs.values(), self._handles)
+        for number, node in enumerate(self._nodes):
+            self._native.begin_op(number)
             try:
                 self._lower(node)
             except NotLowerable as error:
                 raise refusal(node, str(error)) from None
+        results = [self._handles[node] for node in outputs.values()]
+        written, weights = self._native.write([*outputs], results, self._checks)
+        if isinstance(written, int):
+            raise refusal(self._nodes[written], weights)
+        return onnx.GraphProto.FromString(written.numpy().tobytes()), weights
 
-    def _hint(self, term: sympy.Expr) -> int:
-        term = term.xreplace(self._hints)
-        return int(term.xreplace(dict.fromkeys(term.free_symbols, sympy.Integer(_UNKNOWN_SIZE))))
+    def _store(self, stored: Stored) -> int:
+        name, tensor, is_learned, is_frozen = stored
+        training = 1 if is_learned else 2 * is_frozen
+        kind = (tensor.dtype, ("list", *tensor.shape)) if tensor.dtype in CODES else ABSENT
+        return int(self._native.add_input(name, kind, tensor, training, False))
+
+    def _constant(self, tensor: Tensor) -> int:
+        kind = self._type(tensor)
+        if tensor.dim() == 0:
+            return int(self._native.add_number(tensor.item(), kind))
+        return self._store(Stored("constant", tensor.detach(), False, False))
+
+    def _type(self, tensor: Tensor) -> tuple[Any, ...]:
+        if tensor.dtype not in CODES:
+            raise NotLowerable(f"graphs have no {tensor.dtype}")
+        if tensor.layout != torch.strided:
+            raise NotLowerable("graphs have only dense tensors")
+        return tensor.dtype, self._sizes.encode_all(tensor.shape)
 
     def _lower(self, node: fx.Node) -> None:
-        g, example = self.g, example_of(node)
-        if node.target is aten._local_scalar_dense.default:
-            source = self.values[node.all_input_nodes[0]]
-            for x in _symbols_of(node):
-                g.bind(x, lambda x=x: g.cast(g.reshape(source, [1]), dtype_of(x)))  # type: ignore[misc]
+        if node.target is _READ:
+            for symbol in _symbols_of(node):
+                self._sizes.bind_element(symbol, self._handles[node.all_input_nodes[0]])
         elif node.op == "get_attr":
             tensor = operator.attrgetter(str(node.target))(node.graph.owning_module)
-            if tensor.dtype not in CODES:
-                raise NotLowerable(f"graphs have no {tensor.dtype}")
-            self.values[node] = g.store(tensor.detach(), g.fresh_name("constant"))
+            self._handles[node] = self._constant(tensor)
         elif node.target is operator.getitem and tensors_of(node):
-            self.values[node] = self.values[node.all_input_nodes[0]][node.args[1]]
+            source = node.all_input_nodes[0]
+            if node.args[1] >= len(self._handles[source]):  # type: ignore[operator]
+                raise refusal(source, "ONNX has only its first result")
+            self._handles[node] = self._handles[source][node.args[1]]
         elif tensors_of(node):
-            is_single = isinstance(example, torch.Tensor)
-            wanted = [0] if is_single else [x.args[1] for x in node.users if x in self._nodes]
-            results = self._call(node, sorted({*wanted} or {0}))
-            for index, name in results.items():
-                kind = Type.of(example if is_single else example[index])
-                g.typed(name, kind)
-                for axis, size in enumerate(kind.shape):
-                    g.bind_axis(size, name, axis)
-            self.values[node] = results[0] if is_single else results
+            example = example_of(node)
+            results = [example] if isinstance(example, Tensor) else example
+            types = self._declare(results)
+            handles = self._call(node, types)
+            self._sizes.settle(handles)
+            self._handles[node] = handles[0] if isinstance(example, Tensor) else handles
 
-    def _call(self, node: fx.Node, wanted: list[Any]) -> dict[int, str]:
+    def _declare(self, results: Sequence[Tensor | None]) -> tuple[Any, ...]:
+        """The types of an op's results. A size that the op decides becomes a new symbol."""
+        for index, result in enumerate(results):
+            for axis, size in enumerate(() if result is None else result.shape):
+                self._sizes.expect_axis(expression(size), index, axis)
+        return tuple(ABSENT if x is None else self._type(x) for x in results)
+
+    def _call(self, node: fx.Node, types: tuple[Any, ...]) -> list[int]:
         if not isinstance(node.target, OpOverload):
             raise NotLowerable("of the higher-order ops, ONNX has only cond and while_loop")
-        if any(x.layout != torch.strided for x in tensors_of(node)):
-            raise NotLowerable("graphs have only dense tensors")
         if node.target is ONNX_NODE:
-            return dict(enumerate(self._marked(node)))
-        if self._prefers_direct and (results := self._directly(node, wanted)):
-            return results
-        try:
-            names = RuleCall(self.g, self.values, self._hint).lower(node, wanted)
-        except NotLowerable:
-            if results := self._directly(node, wanted) or self._ahead(node, wanted):
-                return results
-            raise
-        return dict(zip(wanted, names, strict=True))
-
-    def _ahead(self, node: fx.Node, wanted: list[int]) -> dict[int, str] | None:
-        """An op that takes only plain numbers, as a window function does, is run by PyTorch."""
-        if node.all_input_nodes or is_random(node) or wanted != [0]:
-            return None
-        tensor = node.target(*node.args, **node.kwargs)  # type: ignore[operator]
-        if tensor.dtype not in CODES:
-            return None
-        return {0: self.g.store(tensor, self.g.fresh_name("constant"))}
-
-    def _argument(self, node: fx.Node) -> Any:
-        return self.values[node] if tensors_of(node) else expression(example_of(node))
-
-    def _directly(self, node: fx.Node, wanted: list[int]) -> dict[int, str] | None:
-        if node.target not in DIRECT or any(x.dtype not in CODES for x in tensors_of(node)):
-            return None
-        kinds = [*map(Type.of, tensors_of(node))]
-        arguments = (
-            [*fx.map_arg(x, self._argument)] if isinstance(x, list | tuple) else x
-            for x in schema_arguments(node)
+            op, inputs, attributes, *_ = schema_arguments(node)
+            if op == "Stored":
+                return [self._stored[json.loads(attributes)["index"]]]
+            handles = [None if x is None else self._handles[x] for x in inputs]
+            return add_node(self._native, op, handles, types, **json.loads(attributes))
+        name = {**FOREIGN_OPS, "torch_ort::traced_resize": "torch_ort::resize"}.get(
+            node.target.name(), node.target.name()
         )
-        results = DIRECT[node.target](
-            self.g,
-            kinds[0] if isinstance(example_of(node), torch.Tensor) else kinds,
-            *(self._argument(x) if isinstance(x, fx.Node) else x for x in arguments),
-        )
-        names = [results] if isinstance(results, str) else results or []
-        return dict(enumerate(names)) if max(wanted) < len(names) else None
+        operands = tuple(map(self._operand, schema_arguments(node)))
+        if (handles := self._native.add_call(name, operands, types)) is not None:
+            return list(handles)
+        if not node.all_input_nodes and not is_random(node) and len(types) == 1:
+            # An op that takes only plain numbers, as a window function does, is run by PyTorch.
+            return [self._constant(node.target(*node.args, **node.kwargs))]
+        if not ops.has_rule(name):
+            raise NotLowerable("there is no rule for it")
+        is_dynamic = any(map(_symbols_of, (node, *node.all_input_nodes)))
+        cause = "these arguments at dynamic sizes" if is_dynamic else "these arguments"
+        raise NotLowerable(f"its rule does not cover {cause}")
 
-    def _marked(self, node: fx.Node) -> list[str]:
-        op, operands, attributes, templates, _ = schema_arguments(node)
-        names = ["" if x is None else self.values[x] for x in operands]
-        if op == "Stored":
-            return [self._stored[json.loads(attributes)["index"]]]
-        return self.g.add_many(op, names, len(templates), json.loads(attributes))
+    def _operand(self, argument: Any) -> Any:
+        if isinstance(argument, list | tuple):
+            return ("list", *map(self._operand, argument))
+        if isinstance(argument, torch.device | torch.layout | torch.memory_format):
+            return None  # the result's type says all that these do
+        if isinstance(argument, torch.Generator | complex):
+            raise NotLowerable(f"a model cannot hold a {type(argument).__name__}")
+        if not isinstance(argument, fx.Node):
+            return argument
+        if isinstance(example_of(argument), Tensor):
+            return "value", self._handles[argument]
+        return self._sizes.operand(expression(example_of(argument)))

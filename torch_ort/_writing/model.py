@@ -12,8 +12,7 @@ import onnx
 from torch import Tensor
 
 from torch_ort._support.files import FilePath, checked_path, locked, replace_file, replacing
-from torch_ort._writing.graph import bytes_of
-from torch_ort._writing.protos import tensor_proto
+from torch_ort._writing.tensors import bytes_of, tensor_proto
 
 NOT_LEARNED = "not learned"  # an initializer's doc_string, by which `load_onnx` knows it
 PROTOBUF_LIMIT = (1 << 31) - (1 << 24)
@@ -55,7 +54,7 @@ def _names(model_path: Path, data_path: Path) -> bool:
 
 @dataclass
 class Model:
-    outline: onnx.ModelProto  # with no initializers
+    outline: onnx.ModelProto  # with no initializers but small constants
     weights: dict[str, Tensor]
     fixed: Collection[str] = ()  # those of them that are not to be trained
 

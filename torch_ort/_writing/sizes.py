@@ -1,52 +1,37 @@
-"""Writes the expressions in dynamic sizes as arithmetic on the shapes of values."""
+"""Hands SymPy's expressions in dynamic sizes to the C++ writer.
+
+Integer arithmetic becomes a size of the graph, as in `torch.compile`. Anything else, such as a
+comparison or `ceil(0.3 * n)`, is computed by ONNX's ops on vectors of one element.
+"""
 
 import functools
-import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sympy
 import torch
+from onnx import helper
 
-from torch_ort._fx.symbols import NotLowerable
-from torch_ort._private import size_functions
-from torch_ort._writing.graph import Graph, Type
+from torch_ort._fx.symbols import Encoded, NotLowerable, Symbols
 
 # The ops that take their operands in the type of their result.
 _ARITHMETIC = {
-    "Add": "Add",
-    "Mul": "Mul",
-    "Min": "Min",
-    "Max": "Max",
-    "Abs": "Abs",
-    "Mod": "Mod",
-    "PythonMod": "Mod",
-    "PowByNatural": "Pow",
-    "FloatPow": "Pow",
-    "FloatTrueDiv": "Div",
-    "IntTrueDiv": "Div",
-    "And": "And",
-    "Or": "Or",
-    "Not": "Not",
+    **{name: name for name in ("Add", "Mul", "Min", "Max", "Abs", "Pow", "And", "Or", "Not")},
+    **dict.fromkeys(("PowByNatural", "FloatPow"), "Pow"),
+    **dict.fromkeys(("FloatTrueDiv", "IntTrueDiv"), "Div"),
 }
 # Those that take one float64.
 _OF_A_FLOAT = {
-    "FloorToInt": "Floor",
-    "floor": "Floor",
-    "CeilToInt": "Ceil",
-    "ceiling": "Ceil",
+    **dict.fromkeys(("FloorToInt", "floor"), "Floor"),
+    **dict.fromkeys(("CeilToInt", "ceiling"), "Ceil"),
     "RoundToInt": "Round",
-    "OpaqueUnaryFn_sqrt": "Sqrt",
-    "OpaqueUnaryFn_exp": "Exp",
-    "OpaqueUnaryFn_log": "Log",
+    **{f"OpaqueUnaryFn_{name.lower()}": name for name in ("Sqrt", "Exp", "Log")},
 }
-_COMPARISONS = {
-    "==": "Equal",
-    "<": "Less",
-    "<=": "LessOrEqual",
-    ">": "Greater",
-    ">=": "GreaterOrEqual",
-}
+_COMPARISONS = {"<": "Less", "<=": "LessOrEqual", ">": "Greater", ">=": "GreaterOrEqual"}
+_PLAIN = {torch.bool: bool, torch.int64: int, torch.float64: float}
+_ONE_ELEMENT = ("list", 1)
+# What a call is checked with, in place of a size that depends on values.
+_UNKNOWN = 8
 
 
 def dtype_of(term: Any) -> torch.dtype:
@@ -58,121 +43,102 @@ def dtype_of(term: Any) -> torch.dtype:
     return torch.int64 if term.is_integer else torch.float64
 
 
-def _merged_quotient(a: sympy.Expr, b: sympy.Expr) -> sympy.Expr:
-    """Strided layers nest these: `((n - 1) // 2 - 1) // 2` is `(n + 1) // 4 - 1`, whose dividend
-    is never negative."""
-    offset, rest = a.as_coeff_Add()
-    if not (b.is_Integer and b > 0 and offset.is_Integer):
-        return size_functions.FloorDiv(a, b)
-    if isinstance(rest, size_functions.FloorDiv) and rest.args[1].is_Integer and rest.args[1] > 0:
-        return _merged_quotient(rest.args[0] + offset * rest.args[1], b * rest.args[1])
-    return size_functions.FloorDiv(rest + offset % b, b) + offset // b
+def add_node(lowering: Any, op: str, inputs: list[Any], types: Any, **fields: Any) -> list[int]:
+    """`fields` are the node's attributes, and perhaps its name."""
+    proto = helper.make_node("", [], [], **fields)
+    proto.ClearField("op_type")
+    data = torch.tensor([*proto.SerializeToString()], dtype=torch.uint8, device="cpu")
+    return list(lowering.add_node(op, inputs, tuple(types), data))
 
 
-class SizedGraph(Graph):
-    def __init__(self, opset: int, reserved: Collection[str]) -> None:
-        super().__init__(opset, reserved)
-        self._sources: dict[sympy.Expr, Callable[[], str]] = {}
+class ModelSizes(Symbols):
+    def __init__(self, lowering: Any) -> None:
+        super().__init__([])
+        self._lowering = lowering
+        self._vectors: dict[Any, int] = {}  # of the numbers that are read from tensors
+        self._examples: dict[Any, sympy.Integer] = {}
+        self._expected: list[tuple[int, int, int]] = []
 
-    def bind(self, term: sympy.Expr, source: Callable[[], str]) -> None:
-        """Says where a size can be read, unless it follows from those that are known."""
-        if term not in self._sources and not term.free_symbols <= self._sources.keys():
-            self._sources[term] = source
+    def expect_axis(self, term: sympy.Expr, index: int, axis: int, example: int = _UNKNOWN) -> None:
+        """Makes a symbol of a size, unless it follows from those that are known. It will be read
+        from an axis of the value at this index among those that `settle` is given next."""
+        known = self._indices.keys() | self._vectors.keys()
+        if term not in known and not term.free_symbols <= known:
+            self._indices[term] = self._lowering.add_symbol(example)
+            self._examples[term] = sympy.Integer(example)
+            self._expected.append((self._indices[term], index, axis))
 
-    def bind_axis(self, term: sympy.Expr, value: str, axis: int) -> None:
-        self.bind(term, lambda: self.add("Shape", value, start=axis, end=axis + 1))
+    def settle(self, handles: Sequence[int]) -> None:
+        for symbol, index, axis in self._expected:
+            self._lowering.bind(symbol, handles[index], axis)
+        self._expected.clear()
 
-    def number(self, term: Any, dtype: torch.dtype | None = None) -> str:
-        """A vector of one element."""
+    def bind_element(self, symbol: sympy.Symbol, handle: int) -> None:
+        """Says that a symbol is the only element of a tensor."""
+        self._vectors.setdefault(symbol, self._vector(("value", handle), dtype_of(symbol)))
+
+    def encode_expression(self, expression: sympy.Expr) -> Encoded:
+        if dtype_of(expression) != torch.int64:
+            raise NotLowerable(f"ONNX has no ops for the dynamic size {expression}")
+        try:
+            return super().encode_expression(expression)
+        except NotLowerable:
+            vector = self._compute(expression, torch.int64)
+        example = expression.xreplace(self._examples)
+        unknown = dict.fromkeys(example.free_symbols, sympy.Integer(_UNKNOWN))
+        self._indices[expression] = self._lowering.add_symbol(int(example.xreplace(unknown)))
+        self._lowering.bind(self._indices[expression], vector, None)
+        return "symbol", self._indices[expression]
+
+    def operand(self, term: Any) -> Any:
+        """For an op that takes a Python number."""
+        dtype = dtype_of(term)
+        if dtype == torch.int64:
+            return self.encode_expression(term)
+        if not term.free_symbols:
+            return _PLAIN[dtype](term)
+        scalar = self._lowering.add_number(("value", self.number(term)), (dtype, ("list",)))
+        return "number", scalar, _PLAIN[dtype](1)
+
+    def number(self, term: Any, dtype: torch.dtype | None = None) -> int:
+        """The handle of a vector of one element."""
         own = dtype_of(term)
-        if term not in self._sources and term.free_symbols <= self._sources.keys():
-            term = term.replace(size_functions.FloorDiv, _merged_quotient)
-        if term.is_Number or term in (sympy.true, sympy.false):
-            kind = {torch.bool: bool, torch.int64: int, torch.float64: float}[own]
-            return self.constant([kind(term)], dtype or own)
-        value = self._compute(term, own)
-        return value if dtype in (None, own) else self.cast(value, dtype or own)
+        if own == torch.int64 or not term.free_symbols:
+            return self._vector(self.operand(term), dtype or own)
+        return self._vector(("value", self._compute(term, own)), dtype or own)
 
-    def scalar(self, term: Any, dtype: torch.dtype) -> str:
-        return self.add("Squeeze", self.number(term, dtype))
+    def _vector(self, operand: Any, dtype: torch.dtype) -> int:
+        return int(self._lowering.add_number(operand, (dtype, _ONE_ELEMENT)))
 
-    def vector(self, terms: Sequence[Any]) -> str:
-        parts: list[str] = []
-        for is_static, run in itertools.groupby(map(sympy.sympify, terms), lambda x: x.is_Number):
-            sizes = list(run)
-            parts += [self.constant([*map(int, sizes)])] if is_static else map(self.number, sizes)
-        if len(parts) > 1:
-            return self.add("Concat", *parts, axis=0)
-        return parts[0] if parts else self.constant([])
+    def _node(self, op: str, dtype: torch.dtype, *operands: int) -> int:
+        return add_node(self._lowering, op, [*operands], [(dtype, _ONE_ELEMENT)])[0]
 
-    def reshape(self, x: str, shape: Sequence[Any]) -> str:
-        shape = tuple(map(sympy.sympify, shape))
-        while not self._has_shape(x, shape):
-            earlier = self.producers.get(x)
-            if earlier is None or earlier.op not in ("Reshape", "Unsqueeze", "Squeeze"):
-                break
-            x = earlier.inputs[0]
-        if self._has_shape(x, shape):
-            return x
-        if sum(not size.is_Number for size in shape) == 1 and 0 not in shape:
-            shape = tuple(size if size.is_Number else -1 for size in shape)
-        has_zeros = any(size == 0 or not sympy.sympify(size).is_Number for size in shape)
-        return self.add("Reshape", x, self.vector(shape), allowzero=int(has_zeros))
-
-    def expand(self, x: str, shape: Sequence[Any]) -> str:
-        if self._has_shape(x, shape):
-            return x
-        if earlier := self.made_by("Expand", x):
-            x = earlier.inputs[0]
-        return self.add("Expand", x, self.vector(shape))
-
-    def typed(self, x: str, kind: Type) -> str:
-        self.types.setdefault(x, kind)
-        return x
-
-    def _has_shape(self, x: str, shape: Sequence[Any]) -> bool:
-        return x in self.types and self.types[x].shape == tuple(shape)
-
-    def _compute(self, term: Any, dtype: torch.dtype) -> str:
-        if term in self._sources:
-            return self._sources[term]()
+    def _compute(self, term: Any, dtype: torch.dtype) -> int:
+        if term in self._vectors:
+            return self._vectors[term]
         kind, args = type(term).__name__, term.args
         if term.is_Relational:
             common = torch.int64 if {*map(dtype_of, args)} == {torch.int64} else torch.float64
             op = _COMPARISONS.get(term.rel_op, "Equal")
-            result = self.add(op, *(self.number(each, common) for each in args))
-            return self.add("Not", result) if term.rel_op == "!=" else result
-        if isinstance(term, size_functions.FloorDiv):
-            return self._floor_divide(*args)
-        if term.is_Pow:
-            return self.add("Pow", *(self.number(each, dtype) for each in args))
+            result = self._node(op, dtype, *(self.number(each, common) for each in args))
+            return self._node("Not", dtype, result) if term.rel_op == "!=" else result
         if kind in _ARITHMETIC:
-            op, operands = _ARITHMETIC[kind], [self.number(each, dtype) for each in args]
-            if len(operands) == 1:
-                return self.add(op, *operands)
-            return functools.reduce(lambda a, b: self.add(op, a, b), operands)
+            apply = functools.partial(self._node, _ARITHMETIC[kind], dtype)
+            operands = [self.number(each, dtype) for each in args]
+            return apply(*operands) if len(operands) == 1 else functools.reduce(apply, operands)
         if kind in _OF_A_FLOAT:
-            result = self.add(_OF_A_FLOAT[kind], self.number(args[0], torch.float64))
-            return result if dtype == torch.float64 else self.cast(result, dtype)
+            real = self._node(_OF_A_FLOAT[kind], torch.float64, self.number(args[0], torch.float64))
+            return self._vector(("value", real), dtype)
         if kind in ("ToFloat", "TruncToInt", "Identity"):
             return self.number(args[0], dtype)
         if kind == "Piecewise":
             result = self.number(args[-1].expr, dtype)
             for value, condition in reversed(args[:-1]):
-                result = self.add(
-                    "Where", self.number(condition), self.number(value, dtype), result
-                )
+                choices = self.number(value, dtype), result
+                result = self._node("Where", dtype, self.number(condition), *choices)
             return result
         if term.is_Symbol:
             raise NotLowerable(
                 "one of its sizes depends on values in a way that ONNX cannot follow"
             )
         raise NotLowerable(f"ONNX has no ops for the dynamic size {term}")
-
-    def _floor_divide(self, a: sympy.Expr, b: sympy.Expr) -> str:
-        """ONNX's Div rounds toward zero. Any size may be 0 when the model runs."""
-        dividend, divisor = self.number(a), self.number(b)
-        sizes = {x: sympy.Dummy(integer=True, nonnegative=x.is_nonnegative) for x in a.free_symbols}
-        if not (a.xreplace(sizes).is_nonnegative and b.is_nonnegative):
-            dividend = self.add("Sub", dividend, self.add("Mod", dividend, divisor))
-        return self.add("Div", dividend, divisor)

@@ -6,8 +6,8 @@ import onnx
 import torch
 from onnx import helper
 
-from torch_ort._writing.graph import DTYPES
 from torch_ort._writing.model import Model
+from torch_ort._writing.tensors import DTYPES
 
 
 def _branch(node: onnx.NodeProto, like: onnx.ValueInfoProto) -> onnx.GraphProto:
