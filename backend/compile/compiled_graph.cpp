@@ -7,14 +7,16 @@
 #include <algorithm>
 #include <tuple>
 
+#include "backend/compile/engine_choice.h"
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/engine/early_checks.h"
 #include "backend/engine/flags.h"
-#include "backend/engine/settings.h"
+#include "runtime/aten/complex.h"
 #include "runtime/aten/memory.h"
 #include "runtime/counters.h"
+#include "runtime/graph/kernel_call.h"
 
 namespace torch_ort::backend {
 
@@ -22,26 +24,10 @@ using graph::evaluate;
 
 namespace {
 
-Engine& choose_engine(c10::Device device, const std::string& requested) {
-  const c10::Device memory =
-      device.is_privateuseone() ? tape_of(device.index()).engine().memory : device;
-  TORCH_CHECK(memory.is_cpu() || memory.is_cuda(), "torch_ort cannot compile for tensors on ",
-              device);
-  // A model on a GPU has parts on the CPU, such as the arithmetic on a changing Python float.
-  if (!requested.empty() && !(requested == "cuda" && device.is_cpu())) {
-    TORCH_CHECK_VALUE((requested == "cuda") == memory.is_cuda(), "the executor '", requested,
-                      "' cannot run a graph whose tensors are in ", memory, " memory");
-    return engine_for(requested, memory.index());
-  }
-  if (device.is_privateuseone()) return tape_of(device.index()).engine();
-  if (memory.is_cuda()) return engine_for("cuda", memory.index());
-  const std::string& preferred = settings().executor;
-  return engine_for(preferred.empty() || preferred == "cuda" ? "cpu" : preferred, 0);
-}
-
 // Null if the engine is synchronous, or unless all checks are of values that are quick to get.
 std::unique_ptr<GraphPlans> plan_early_checks(Engine& engine, const graph::Graph& graph) {
   if (!engine.traits().is_asynchronous || graph.checks.empty() || !is_costly(graph)) return nullptr;
+  if (has_kernel_checks(graph)) return nullptr;
   graph::Graph checks = any_failure(graph);
   if (is_costly(checks)) return nullptr;
   return std::make_unique<GraphPlans>(engine, std::move(checks), Ops());
@@ -116,7 +102,7 @@ CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
     const auto& fields = entry.toTupleRef().elements();
     returns_.push_back({static_cast<size_t>(fields[0].toInt()), fields[1].toScalarType(),
                         parse_shape(fields[2]), parse_shape(fields[3]), parse_dim(fields[4]),
-                        parse_shape(fields[5])});
+                        parse_shape(fields[5]), fields[6].toBool()});
   }
 }
 
@@ -127,6 +113,7 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
   TORCH_CHECK(x.numel() == 0 || x.storage().data() != nullptr,
               "a compiled graph got a tensor that has no memory");
   if (x.device() != engine_.memory) x = x.to(engine_.memory);  // a 0-dim cpu tensor
+  if (x.is_complex()) x = runtime::parts_of(x.resolve_conj());
   if (Window::exists(x, engine_)) return x;
   runtime::counters().copied_bytes += static_cast<int64_t>(x.nbytes());
   return x.clone();
@@ -253,16 +240,20 @@ std::vector<at::Tensor> CompiledGraph::run(std::vector<at::Tensor> inputs,
   for (const Return& view : returns_) {
     c10::Storage storage;
     int64_t offset = view.offset.evaluate(symbols);
+    bool is_conj = view.conjugates;
     if (view.base < inputs.size()) {
       const at::Tensor base = with_strides(inputs[view.base], evaluate(view.base_strides, symbols));
       storage = base.storage();
-      offset += base.storage_offset();
+      offset += base.storage_offset() * base.element_size() /
+                static_cast<int64_t>(c10::elementSize(view.dtype));
+      is_conj = is_conj != base.is_conj();
     } else {
       storage = outputs[view.base - inputs.size()];
     }
     results.push_back(runtime::tensor_on(std::move(storage), c10::scalarTypeToTypeMeta(view.dtype),
                                          evaluate(view.sizes, symbols),
                                          evaluate(view.strides, symbols), offset));
+    if (is_conj) results.back()._set_conj(true);
   }
   return results;
 }

@@ -16,10 +16,10 @@ namespace torch_ort::backend {
 // A lowered FX graph, which runs on cpu, cuda or ort tensors at any sizes.
 class CompiledGraph : public torch::CustomClassHolder {
  public:
-  // Each of `returns` is (base, dtype, sizes, strides, offset, the strides of the base): a view of
-  // one of the inputs or, counting on from those, of one of the lowering's outputs. An empty
-  // `executor` means the default for the device. With `freeze`, cpu and cuda tensors count as
-  // unchanged until an op writes them.
+  // Each of `returns` is (base, dtype, sizes, strides, offset, the strides of the base, whether it
+  // is conjugated): a view of one of the inputs or, counting on from those, of one of the
+  // lowering's outputs. An empty `executor` means the default for the device. With `freeze`, cpu
+  // and cuda tensors count as unchanged until an op writes them.
   CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering, const c10::IValue& returns,
                 c10::Device device, const std::string& executor, bool freeze);
 
@@ -33,6 +33,7 @@ class CompiledGraph : public torch::CustomClassHolder {
     graph::Shape strides;
     graph::Dim offset;
     graph::Shape base_strides;
+    bool conjugates;
   };
 
   uint64_t stamp_of(size_t index, const at::Tensor& input, const at::Tensor& operand);

@@ -7,9 +7,12 @@
 
 #include "aten_ops/lowering.h"
 #include "aten_ops/outputs.h"
+#include "backend/compile/engine_choice.h"
 #include "backend/ops/dispatch.h"
+#include "backend/ops/kernel_operator.h"
 #include "runtime/aten/memory.h"
 #include "runtime/aten/types.h"
+#include "runtime/graph/kernel_call.h"
 #include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {
@@ -24,6 +27,28 @@ c10::ArrayRef<c10::IValue> elements(const c10::IValue& tuple) {
 
 bool has_tag(const c10::IValue& operand, std::string_view tag) {
   return operand.isTuple() && elements(operand)[0].toStringView() == tag;
+}
+
+TensorForm parse_form(const c10::IValue& form) {
+  return {.is_complex = elements(form)[0].toBool(),
+          .order = to_ints(parse_shape(elements(form)[1]))};
+}
+
+void add_forms(const c10::IValue& operand, bool has_order, std::vector<TensorForm>& forms) {
+  if (has_tag(operand, "value")) {
+    forms.push_back(parse_form(elements(operand)[2]));
+    if (!has_order) forms.back().order.clear();
+  } else if (has_tag(operand, "list")) {
+    for (const c10::IValue& item : elements(operand).slice(1)) add_forms(item, has_order, forms);
+  }
+}
+
+// The device has a kernel for the op, or PyTorch takes it apart into others.
+bool may_be_lowered_by_device(const c10::OperatorHandle& op) {
+  using Key = c10::DispatchKey;
+  return op.hasKernelForDispatchKey(Key::PrivateUse1) ||
+         op.hasKernelForDispatchKey(Key::CompositeExplicitAutograd) ||
+         !(op.hasKernelForDispatchKey(Key::CPU) || op.hasKernelForDispatchKey(Key::CUDA));
 }
 
 at::Tensor meta_tensor(at::IntArrayRef sizes, at::IntArrayRef /*strides*/, at::ScalarType dtype,
@@ -75,6 +100,10 @@ Argument FxLowering::number(const c10::IValue& operand) {
 Argument FxLowering::argument(const c10::IValue& operand, const Parameter& parameter) {
   if (operand.isNone()) return {};
   if (has_tag(operand, "value")) return value(operand);
+  if (has_tag(operand, "complex")) {
+    return OptionalValues{g_.constant(DType::Float64, elements(operand)[1].toDouble()),
+                          g_.constant(DType::Float64, elements(operand)[2].toDouble())};
+  }
   if (has_tag(operand, "list")) {
     if (!parameter.lifted) return parse_shape(operand);
     OptionalValues values;
@@ -88,6 +117,15 @@ Argument FxLowering::argument(const c10::IValue& operand, const Parameter& param
   if (operand.isDouble()) return operand.toDouble();
   if (operand.isString()) return operand.toStringRef();
   return parse_dim(operand);
+}
+
+std::vector<Argument> FxLowering::arguments(const Operator& op, const c10::IValue& operands) {
+  std::vector<Argument> all(op.arity);
+  for (const Parameter& parameter : op.parameters) {
+    all[parameter.position] = argument(elements(operands)[parameter.position], parameter);
+  }
+  if (op.is_random) all.insert(all.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
+  return all;
 }
 
 // The argument that an eager call would have, with meta tensors and the symbols' hints.
@@ -149,19 +187,47 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
   g_.use_origin(static_cast<OpIndex>(ops_.size()));
   std::vector<int64_t> handles;
   try {
-    std::vector<Argument> arguments(op->arity);
-    for (const Parameter& parameter : op->parameters) {
-      arguments[parameter.position] = argument(elements(operands)[parameter.position], parameter);
-    }
-    if (op->is_random)
-      arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
-    Call call(g_, op->name, std::move(arguments), std::move(results),
+    Call call(g_, op->name, arguments(*op, operands), std::move(results),
               runtime::dtype_of(c10::get_default_dtype_as_scalartype()));
     for (const Value result : lower(*op, call)) handles.push_back(result.id());
   } catch (const SymbolicSize&) {
     return std::nullopt;
   }
   ops_.push_back(op);
+  return handles;
+}
+
+std::optional<std::vector<int64_t>> FxLowering::call_kernel(const std::string& name,
+                                                            const c10::IValue& operands,
+                                                            const c10::IValue& results,
+                                                            c10::Device device,
+                                                            const std::string& executor) {
+  const Engine& engine = choose_engine(device, executor);
+  const KernelOperator* op =
+      engine.traits().calls_kernels ? kernel_operator(handle_of(name), engine.memory) : nullptr;
+  if (op == nullptr || !op->written.empty()) return std::nullopt;
+  KernelCall kernel{
+      {.name = name, .default_dtype = runtime::dtype_of(c10::get_default_dtype_as_scalartype())}};
+  for (const c10::IValue& operand : elements(operands))
+    add_forms(operand, !op->takes_any_strides, kernel.operands);
+  TensorTypes types;
+  for (const c10::IValue& result : elements(results)) {
+    auto parsed = parse_type(elements(result)[0]);
+    if (!parsed || is_float8(parsed->dtype)) return std::nullopt;
+    types.push_back(std::move(*parsed));
+    kernel.results.push_back(parse_form(elements(result)[1]));
+  }
+  const bool has_complex = std::ranges::any_of(kernel.operands, &TensorForm::is_complex) ||
+                           std::ranges::any_of(kernel.results, &TensorForm::is_complex);
+  if (device.is_privateuseone() && !has_complex && may_be_lowered_by_device(op->handle))
+    return std::nullopt;
+  g_.use_origin(static_cast<OpIndex>(ops_.size()));
+  ops_.push_back(op);
+  std::vector<int64_t> handles;
+  for (const Value result :
+       add_kernel_call(g_, std::move(kernel), arguments(*op, operands), types, op->has_checks)) {
+    handles.push_back(result.id());
+  }
   return handles;
 }
 

@@ -22,6 +22,7 @@ struct Mutation {
 //
 //   ("value", handle)     a tensor
 //   ("number", handle, example)   a Python number that is computed; only export has these
+//   ("complex", real, imaginary)   a Python number; only calls of kernels have these
 //   ("list", item...)
 //   ("symbol", index)     a symbolic integer, as are ("add" | "mul" | "floordiv" | "min" | "max",
 //   a, b)
@@ -34,6 +35,13 @@ class FxLowering : public torch::CustomClassHolder {
   std::optional<int64_t> input(const c10::IValue& type);
   std::optional<std::vector<int64_t>> call(const std::string& name, const c10::IValue& operands,
                                            const c10::IValue& result_types);
+  // The same for an op that PyTorch's kernel is to compute as a step of the plan, on the executor
+  // that a CompiledGraph would choose. Its tensors are ("value", handle, form), and each result is
+  // (type, form). A form is (is complex, order of axes), as in runtime/graph/kernel_call.h.
+  std::optional<std::vector<int64_t>> call_kernel(const std::string& name,
+                                                  const c10::IValue& operands,
+                                                  const c10::IValue& results, c10::Device device,
+                                                  const std::string& executor);
   // The output's memory holds the value with its axes in this order.
   void output(int64_t handle, std::vector<int64_t> order);
   // The output's memory holds the value at these strides, and zeros in between.
@@ -59,6 +67,8 @@ class FxLowering : public torch::CustomClassHolder {
  private:
   graph::Value value(const c10::IValue& operand);
   aten_ops::Argument argument(const c10::IValue& operand, const aten_ops::Parameter& parameter);
+  std::vector<aten_ops::Argument> arguments(const aten_ops::Operator& op,
+                                            const c10::IValue& operands);
   aten_ops::Argument number(const c10::IValue& operand);
   c10::IValue example(const c10::IValue& operand, const c10::TypePtr& type);
   bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,

@@ -2,6 +2,8 @@
 
 #include "backend/engine/difference.h"
 #include "backend/lazy/arguments.h"
+#include "backend/lazy/late_operator.h"
+#include "runtime/aten/complex.h"
 #include "runtime/aten/memory.h"
 #include "runtime/aten/streams.h"
 
@@ -25,7 +27,8 @@ Checker::Shadow& Checker::shadow_of(const at::Tensor& tensor) {
   const auto [entry, is_new] = indices_.emplace(&storage, shadows_.size());
   if (is_new) {
     shadows_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage),
-                        duplicate(engine_, storage.buffer(), storage.bytes), tensor.scalar_type()});
+                        duplicate(engine_, storage.buffer(), storage.bytes),
+                        c10::toRealValueType(tensor.scalar_type())});
   }
   return shadows_[entry->second];
 }
@@ -77,6 +80,13 @@ bool Checker::run_in_pytorch(const OpCall& call) {
 }
 
 void Checker::check_op(const OpCall& call) {
+  if (const aten_ops::Operator* row = row_of_items(call.op)) {
+    for (size_t item = 0; item < call.results.size(); ++item) {
+      check_op({*row, call.arguments.slice(item * row->arity, row->arity),
+                call.results.subspan(item, 1), call.settings});
+    }
+    return;
+  }
   const runtime::PlainDispatch plain;
   const runtime::OnDefaultStream stream(engine_.memory);
   const std::vector<at::Tensor> alone = run_alone(call);
@@ -107,6 +117,8 @@ void Checker::check_graph() {
 void Checker::report(const std::string& what, const at::Tensor& actual,
                      const at::Tensor& expected) {
   if (has_reported_) return;
+  if (actual.is_complex())
+    return report(what, runtime::parts_of(actual), runtime::parts_of(expected));
   if (const auto difference = describe_difference(actual, expected)) {
     has_reported_ = true;
     TORCH_WARN("TORCH_ORT_CHECK: ", what, " in ", *difference);

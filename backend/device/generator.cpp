@@ -3,12 +3,10 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
-#include <ATen/detail/CUDAHooksInterface.h>
 
 #include <cstring>
 
 #include "backend/device/device.h"
-#include "runtime/support/library_seed.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -96,14 +94,6 @@ Draw next_draw(c10::Device device) {
   const Draw draw{~generator.current_seed(), generator.get_offset()};
   generator.set_offset(draw.offset + 4);
   return draw;
-}
-
-at::Generator generator_for_fallback(Draw draw, c10::Device memory) {
-  at::Generator generator = memory.is_cuda()
-                                ? at::detail::getCUDAHooks().getNewGenerator(memory.index())
-                                : at::detail::createCPUGenerator();
-  generator.set_current_seed(runtime::library_seed(draw.seed, draw.offset));
-  return generator;
 }
 
 }  // namespace torch_ort::backend

@@ -18,7 +18,4 @@ Draw next_draw(const std::optional<at::Generator>& generator, c10::DeviceIndex i
 // Takes the next draw from the default generator of a cpu, cuda or ort device.
 Draw next_draw(c10::Device device);
 
-// A cpu or cuda generator for PyTorch's own kernels, seeded from a draw.
-at::Generator generator_for_fallback(Draw draw, c10::Device memory);
-
 }  // namespace torch_ort::backend

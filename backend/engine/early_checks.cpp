@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/graph/kernel_call.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/plan/small_assemblies.h"
@@ -23,7 +24,7 @@ Graph any_failure(const Graph& graph) {
            failed = failed | any(flatten(~x[0]), {0});
            return where(x[0], x[1], x[2]);
          });
-  g.output(failed);
+  g.output(has_kernel_checks(graph) ? full(g, failed.type(), 1) : failed);
   Graph result = std::move(g).finish();
   result.checks.clear();
   return result;

@@ -9,7 +9,8 @@
 
 namespace torch_ort::backend {
 
-// The same inputs, and one output that is true if any check would fail.
+// The same inputs, and one output that is true if any check would fail. Whether one of
+// PyTorch's kernels will raise cannot be known ahead, so with such a check it is always true.
 graph::Graph any_failure(const graph::Graph& graph);
 
 // The same graph with one more input, which is that output. While it is true, each of the `written`

@@ -9,7 +9,7 @@ namespace torch_ort::backend {
 
 bool StateWatch::updates_state(const OpCall& call) const {
   // A batch norm has its statistics among its results, and needs no autograd to be training.
-  const bool has_statistics = call.results.size() > 1;
+  const bool has_statistics = call.results.size() > 1 && call.op.rule != nullptr;
   if (!is_training_ && !has_statistics) return false;
   const auto is_older_than_checks = [&](const at::Tensor& result) {
     const LazyStorage& storage = lazy_storage(result);

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/lazy/late_operator.h"
 #include "runtime/aten/math_settings.h"
 #include "runtime/aten/types.h"
 
@@ -47,22 +48,43 @@ graph::MathSettings settings_for(const aten_ops::Operator& op) {
   return runtime::current_math_settings();
 }
 
+bool Trace::put_arguments(const aten_ops::Operator& op, aten_ops::Arguments arguments) {
+  return std::ranges::all_of(op.parameters, [&](const aten_ops::Parameter& parameter) {
+    return put_argument(arguments[parameter.position], parameter);
+  });
+}
+
+bool Trace::put_call(const OpCall& call) {
+  if (!put_arguments(call.op, call.arguments)) return false;
+  if (call.op.is_random) {
+    scalars_.insert(scalars_.end(),
+                    {static_cast<int64_t>(call.draw.seed), static_cast<int64_t>(call.draw.offset)});
+  }
+  put(call.results.size());
+  return std::ranges::all_of(call.results, [&](const at::Tensor& x) { return put_tensor(x); });
+}
+
+// Each item is lowered after the one before, which matters if they share memory.
+bool Trace::put_items(const OpCall& call, const aten_ops::Operator& row) {
+  put(call.results.size());
+  for (size_t item = 0; item < call.results.size(); ++item) {
+    if (!put_arguments(row, call.arguments.slice(item * row.arity, row.arity))) return false;
+    put(1);
+    if (!put_tensor(call.results[item])) return false;
+    uses_.pop_back();  // an op's results come after all its arguments
+  }
+  for (const at::Tensor& result : call.results) uses_.push_back(lazy_storage(result).slot);
+  further_items_ += call.results.size() - 1;
+  return true;
+}
+
 bool Trace::append(const OpCall& call) {
   const auto& [op, arguments, results, settings, draw] = call;
-  put(&op - aten_ops::operators().data());
+  put(reinterpret_cast<intptr_t>(&op));
   put(dtype_of(c10::get_default_dtype_as_scalartype()));
   put(settings);
-  bool fits = true;
-  for (const aten_ops::Parameter& parameter : op.parameters) {
-    fits = fits && put_argument(arguments[parameter.position], parameter);
-  }
-  if (op.is_random) {
-    scalars_.insert(scalars_.end(),
-                    {static_cast<int64_t>(draw.seed), static_cast<int64_t>(draw.offset)});
-  }
-  put(results.size());
-  const size_t argument_uses = uses_.size();
-  for (const at::Tensor& result : results) fits = fits && put_tensor(result);
+  const aten_ops::Operator* row = row_of_items(op);
+  const bool fits = row != nullptr ? put_items(call, *row) : put_call(call);
   if (!fits) {
     const End start = end_before(op_count());
     words_.resize(start.words);
@@ -73,7 +95,8 @@ bool Trace::append(const OpCall& call) {
   }
   const std::shared_ptr<Inbox>& owner = Inbox::of_this_thread();
   if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
-  end_op({.arguments = argument_uses,
+  const auto has_slot = [](const at::Tensor& result) { return result.numel() != 0; };
+  end_op({.arguments = uses_.size() - std::ranges::count_if(results, has_slot),
           .owner = static_cast<uint32_t>(owners_.size() - 1),
           .is_layer = op.is_layer,
           .is_update = std::ranges::any_of(results, is_visible)});
@@ -103,9 +126,13 @@ bool Trace::put_argument(const c10::IValue& argument, const aten_ops::Parameter&
     }
     const Tag tag =
         tensor.unsafeGetTensorImpl()->is_wrapped_number() ? Tag::Number : Tag::HostTensor;
-    put_number(tag, dtype_of(tensor.scalar_type()), at::native::_local_scalar_dense_cpu(tensor));
+    const at::Scalar number = at::native::_local_scalar_dense_cpu(tensor);
+    number.isComplex() ? put_complex_number(number.toComplexDouble())
+                       : put_number(tag, dtype_of(tensor.scalar_type()), number);
   } else if (argument.isList()) {
     return put_list(argument.toListRef(), parameter);
+  } else if (argument.isComplexDouble()) {
+    put_complex_number(argument.toComplexDouble());
   } else if (parameter.lifted) {
     const at::Scalar number = argument.toScalar();
     const Tag tag = parameter.is_fixed(number.toDouble()) ? Tag::Fixed : Tag::Number;
@@ -136,21 +163,38 @@ bool Trace::put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter
   return true;
 }
 
-bool Trace::put_tensor(const at::Tensor& tensor) {
-  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
-  const DType dtype = dtype_of(impl.dtype().toScalarType());
+inline bool Trace::put_slot_of(const c10::TensorImpl& impl, DType dtype) {
   if (impl.numel() == 0) {
     put(-1 - static_cast<int64_t>(dtype));
-  } else {
-    LazyStorage& storage = lazy_storage(impl.storage());
-    if (storage.slot == LazyStorage::kNoSlot) {
-      storage.slot = static_cast<int32_t>(slots_.size());
-      slots_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage), dtype});
-    }
-    if (slots_[storage.slot].dtype != dtype) return false;
-    put(storage.slot);
-    uses_.push_back(storage.slot);
+    return true;
   }
+  LazyStorage& storage = lazy_storage(impl.storage());
+  if (storage.slot == LazyStorage::kNoSlot) {
+    storage.slot = static_cast<int32_t>(slots_.size());
+    slots_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage), dtype});
+  }
+  put(storage.slot);
+  uses_.push_back(storage.slot);
+  return slots_[storage.slot].dtype == dtype;
+}
+
+bool Trace::put_complex_tensor(const at::Tensor& tensor) {
+  const DType part = dtype_of(c10::toRealValueType(tensor.scalar_type()));
+  if (!put_slot_of(*tensor.unsafeGetTensorImpl(), part)) return false;
+  put(tensor.dim() + 1 + kIsComplex + (tensor.is_conj() ? kIsConj : 0));
+  for (const int64_t size : tensor.sizes()) put_integer(size);
+  put_integer(2);
+  for (const int64_t stride : tensor.strides()) put_integer(2 * stride);
+  put_integer(1);
+  integers_.push_back(2 * tensor.storage_offset());
+  return true;
+}
+
+bool Trace::put_tensor(const at::Tensor& tensor) {
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  const at::ScalarType type = impl.dtype().toScalarType();
+  if (c10::isComplexType(type)) return put_complex_tensor(tensor);
+  if (!put_slot_of(impl, dtype_of(type))) return false;
   const c10::IntArrayRef sizes = impl.sizes();
   put(sizes.size());
   for (const int64_t size : sizes) put_integer(size);
@@ -165,6 +209,12 @@ void Trace::put_number(Tag tag, DType dtype, const at::Scalar& number) {
   const int64_t bits =
       graph::is_floating(dtype) ? std::bit_cast<int64_t>(number.toDouble()) : number.toLong();
   (tag == Tag::Fixed ? words_ : scalars_).push_back(bits);
+}
+
+void Trace::put_complex_number(c10::complex<double> number) {
+  put(Tag::Complex);
+  scalars_.insert(scalars_.end(),
+                  {std::bit_cast<int64_t>(number.real()), std::bit_cast<int64_t>(number.imag())});
 }
 
 void Trace::put_slot(const Slot& slot, bool is_output) {
@@ -195,7 +245,7 @@ void Trace::clear() {
   ends_.clear();
   owners_.clear();
   has_updates_ = false;
-  ops_to_last_check_ = ops_to_last_layer_ = 0;
+  further_items_ = ops_to_last_check_ = ops_to_last_layer_ = 0;
 }
 
 Trace Trace::part(std::span<const size_t> ops, const std::vector<bool>& wanted) const {

@@ -4,12 +4,15 @@
 // integers (plan_cache.h). These are both the key that finds a plan and all that lowering needs:
 //
 //   trace    = op... slot... (the number of slots)
-//   op       = (index in the op table) (default dtype) (math settings) argument...
-//              (number of results) tensor...
+//   op       = (address of its Operator) (default dtype) (math settings) call
+//              or, for an op on lists, the same three words and (number of items) call...
+//   call     = argument... (number of results) tensor...
 //   argument = Tag, then what the tag's comment says
-//   tensor   = slot rank size*... stride*... [offset], where an empty tensor has -1 - dtype as its
-//   slot slot     = dtype [number of elements] (whether it has a buffer) (whether it is an output)
+//   tensor   = slot rank size*... stride*... [offset]
+//   slot     = dtype [number of elements] (whether it has a buffer) (whether it is an output)
 //
+// An empty tensor has -1 - dtype as its slot. A complex tensor is written as its view_as_real(),
+// with kIsComplex and perhaps kIsConj added to the rank.
 // What is in square brackets is among the integers. So is what has a star, unless it is structural.
 // A slot is a storage that the trace touches. Python scalars are in neither list, nor are the seed
 // and the offset that follow the scalars of a random op.
@@ -36,7 +39,11 @@ enum class Tag : uint8_t {
   Number,      // dtype: a Python number, whose value is the next scalar
   HostTensor,  // dtype: a 0-dim cpu tensor, whose value is the next scalar
   Fixed,       // dtype, bits: a Python number that becomes a constant
+  Complex,     // a Python number, whose parts are the next two scalars
 };
+
+inline constexpr int64_t kIsComplex = 1 << 16;
+inline constexpr int64_t kIsConj = 1 << 17;
 
 inline constexpr size_t kWordsPerSlot = 3;
 
@@ -94,6 +101,8 @@ class Trace {
   bool has_one_owner() const { return owners_.size() == 1; }
 
   size_t op_count() const { return ends_.size(); }
+  // The same, with each item of an op on lists as one.
+  size_t length() const { return ends_.size() + further_items_; }
   size_t ops_to_last_check() const { return ops_to_last_check_; }
   bool has_layers() const { return ops_to_last_layer_ != 0; }
   bool ends_with_layer() const { return has_layers() && ops_to_last_layer_ == op_count(); }
@@ -128,10 +137,16 @@ class Trace {
     put(is_structural(integer) ? integer : kInteger);
     if (!is_structural(integer)) integers_.push_back(integer);
   }
+  bool put_arguments(const aten_ops::Operator& op, aten_ops::Arguments arguments);
+  bool put_call(const OpCall& call);
+  bool put_items(const OpCall& call, const aten_ops::Operator& row);
   bool put_argument(const c10::IValue& argument, const aten_ops::Parameter& parameter);
   bool put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter& parameter);
   bool put_tensor(const at::Tensor& tensor);
+  bool put_slot_of(const c10::TensorImpl& impl, graph::DType dtype);
+  bool put_complex_tensor(const at::Tensor& tensor);
   void put_number(Tag tag, graph::DType dtype, const at::Scalar& number);
+  void put_complex_number(c10::complex<double> number);
 
   std::vector<int64_t> words_;
   std::vector<int64_t> integers_;
@@ -141,6 +156,7 @@ class Trace {
   std::vector<End> ends_;
   std::vector<std::shared_ptr<Inbox>> owners_;  // one more each time the thread changes
   bool has_updates_ = false;
+  size_t further_items_ = 0;
   size_t ops_to_last_check_ = 0;
   size_t ops_to_last_layer_ = 0;
 };

@@ -1,9 +1,13 @@
 // Reads a trace (trace.h) and runs each op's rule.
 
+#include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "aten_ops/lowering.h"
+#include "backend/lazy/late_operator.h"
 #include "backend/lazy/trace.h"
+#include "runtime/graph/kernel_call.h"
 #include "runtime/graph/strided.h"
 
 namespace torch_ort::backend {
@@ -37,6 +41,7 @@ class TraceLowering {
       }
       lowered_.output_slots.push_back(index);
     }
+    for (const Value witness : witnesses_) g_.output(witness);
     g_.keep_guards();  // a bad index is reported even if its result was dropped
     lowered_.graph = std::move(g_).finish();
     return std::move(lowered_);
@@ -56,6 +61,7 @@ class TraceLowering {
     int64_t slot;
     TensorType type;
     Layout layout;
+    int64_t flags;  // kIsComplex and kIsConj
   };
 
   template <class T>
@@ -90,10 +96,11 @@ class TraceLowering {
 
   Tensor take_tensor() {
     const auto slot = take<int64_t>();
-    const auto rank = take<size_t>();
+    const auto word = take<int64_t>();
+    const size_t rank = word % kIsComplex;
     Layout layout{take_sizes(rank), take_sizes(rank), take_integer()};
     const DType dtype = slot < 0 ? static_cast<DType>(-1 - slot) : slots_[slot].dtype;
-    return {slot, {dtype, layout.sizes}, std::move(layout)};
+    return {slot, {dtype, layout.sizes}, std::move(layout), word & (kIsComplex | kIsConj)};
   }
 
   Value take_scalar() {
@@ -104,12 +111,20 @@ class TraceLowering {
   Argument take_argument() {
     switch (take<Tag>()) {
       case Tag::None: return {};
-      case Tag::Tensor: return read(take_tensor());
+      case Tag::Tensor: {
+        const Tensor tensor = take_tensor();
+        if (kernel_ != nullptr) operands_.push_back(form_of(tensor, !kernel_->takes_any_strides));
+        return read(tensor);
+      }
       case Tag::Integer: return take_size();
       case Tag::Integers: return take_sizes(take<size_t>());
       case Tag::Real: return std::bit_cast<double>(take<int64_t>());
       case Tag::Number: return PythonNumber{take_scalar()};
-      case Tag::HostTensor: return take_scalar();
+      case Tag::HostTensor:
+        if (kernel_ != nullptr) operands_.push_back({.is_on_host = true});
+        return take_scalar();
+      case Tag::Complex:
+        return OptionalValues{g_.scalar(DType::Float64), g_.scalar(DType::Float64)};
       case Tag::Text: {
         const Ints characters = take_ints(take<size_t>());
         return std::string(characters.begin(), characters.end());
@@ -156,17 +171,40 @@ class TraceLowering {
                                                            layout.strides, layout.offset);
   }
 
-  void lower_op() {
-    const Operator& op = operators()[take<size_t>()];
-    const auto default_dtype = take<DType>();
-    g_.use_settings(take<graph::MathSettings>());
-    g_.use_origin(static_cast<OpIndex>(lowered_.ops.size()));
+  static TensorForm form_of(const Tensor& tensor, bool has_order) {
+    TensorForm form{(tensor.flags & kIsComplex) != 0, (tensor.flags & kIsConj) != 0};
+    if (!has_order) return form;
+    Layout layout = tensor.layout;
+    if (form.is_complex) {
+      layout.sizes.pop_back();
+      layout.strides.pop_back();
+    }
+    form.order = layout.memory_order();
+    return form;
+  }
+
+  Values call_kernel(const Call& call, std::span<const Tensor> results) {
+    KernelCall kernel{{.name = kernel_->full_name, .default_dtype = call.default_dtype()},
+                      std::exchange(operands_, {})};
+    for (const Tensor& result : results) kernel.results.push_back(form_of(result, true));
+    Values values = add_kernel_call(g_, std::move(kernel), call.arguments(), call.results(),
+                                    kernel_->has_checks);
+    if (kernel_->has_checks) {
+      const auto kept = std::ranges::find_if(results, [](const Tensor& x) { return x.slot >= 0; });
+      const Value value = values[kept - results.begin()];
+      const Shape ones(value.rank(), 1);
+      witnesses_.push_back(slice(value, Shape(value.rank(), 0), ones, ones));
+    }
+    return values;
+  }
+
+  void lower_call(const Operator& op, DType default_dtype) {
+    kernel_ = op.rule == nullptr ? static_cast<const LateOperator*>(&op) : nullptr;
     std::vector<Argument> arguments(op.arity);
     for (const Parameter& parameter : op.parameters)
       arguments[parameter.position] = take_argument();
     if (op.is_random)
       arguments.insert(arguments.end(), {g_.scalar(DType::Int64), g_.scalar(DType::Int64)});
-    lowered_.ops.push_back(&op);
     std::vector<Tensor> results(take<size_t>());
     std::vector<TensorType> types;
     for (Tensor& result : results) {
@@ -174,11 +212,24 @@ class TraceLowering {
       types.push_back(result.type);
     }
     Call call(g_, op.name, std::move(arguments), std::move(types), default_dtype);
+    const Values values =
+        kernel_ != nullptr ? call_kernel(call, results) : aten_ops::lower(op, call);
+    for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
+  }
+
+  void lower_op() {
+    const auto& op = *reinterpret_cast<const Operator*>(take<intptr_t>());  // NOLINT(*-int-to-ptr)
+    const auto default_dtype = take<DType>();
+    g_.use_settings(take<graph::MathSettings>());
+    g_.use_origin(static_cast<OpIndex>(lowered_.ops.size()));
+    lowered_.ops.push_back(&op);
     const size_t known_checks = g_.check_count();
-    const Values values = aten_ops::lower(op, call);
+    const Operator* row = row_of_items(op);
+    for (size_t left = row != nullptr ? take<size_t>() : 1; left != 0; --left) {
+      lower_call(row != nullptr ? *row : op, default_dtype);
+    }
     ensure(op.has_checks || g_.check_count() == known_checks, "a row lacks `checks: true`");
     lowered_.check_ops.resize(g_.check_count(), lowered_.ops.size() - 1);
-    for (size_t i = 0; i < results.size(); ++i) write(results[i], values[i]);
   }
 
   std::span<const int64_t> words_;
@@ -186,6 +237,11 @@ class TraceLowering {
   std::vector<Slot> slots_;
   Builder g_;
   Lowered lowered_;
+  const LateOperator* kernel_ = nullptr;  // the op being read, if PyTorch's kernel computes it
+  std::vector<TensorForm> operands_;      // of that op
+  // An element from each kernel that can fail. As an output, it makes the kernel run even if its
+  // results were dropped.
+  Values witnesses_;
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ Origin failed_by(Fault fault);
 class Verdict {
  public:
   // `inputs` has the origin of each input of the graph. Only its first `outputs` become tensors.
+  // The thread that made the run must call this.
   Verdict(std::shared_ptr<const graph::Graph> graph, c10::Storage status,
           std::vector<Origin> inputs, size_t outputs);
   // For a run that did not take place: its one output stands for all, and has failed.
@@ -57,12 +58,15 @@ class Verdict {
   std::vector<std::pair<size_t, Fault>> take_own_faults();
 
  private:
+  void take_kernel_errors();
+  Fault own_fault_at(const graph::Node& node);
   void settle();
   void spread(std::vector<Fault>& causes);
 
   std::shared_ptr<const graph::Graph> graph_;
   c10::Storage status_;
-  std::optional<Flags> flags_;  // the status, once it is sent
+  std::optional<Flags> flags_;                           // the status, once it is sent
+  std::vector<std::pair<size_t, Fault>> kernel_faults_;  // by check: what kernels have raised
   std::vector<Origin> inputs_;
   size_t outputs_ = 0;
   int depth_ = 1;              // of the unsettled runs behind this one

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/lazy/late_operator.h"
 #include "backend/lazy/trace.h"
 
 namespace torch_ort::backend {
@@ -15,6 +16,12 @@ inline double work_of(const OpCall& call) {
     return x.isTensor() && x.toTensor().defined() ? static_cast<double>(x.toTensor().numel()) : 0;
   };
   const double result = call.results.empty() ? 0 : static_cast<double>(call.results[0].numel());
+  if (const aten_ops::Operator* row = row_of_items(call.op)) {
+    double elements = 0;
+    for (size_t i = 0; i < call.arguments.size(); i += row->arity)
+      elements += size_of(call.arguments[i]);
+    return kPerElement * elements;
+  }
   if (call.op.is_pointwise) return kPerElement * result;
   double largest = 0;
   double second = 0;

@@ -14,6 +14,8 @@
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
+#include "backend/ops/kernel_steps.h"
+#include "runtime/aten/complex.h"
 #include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
@@ -21,6 +23,9 @@ namespace {
 
 bool try_record_copy(const at::Tensor& to, const at::Tensor& from) {
   static const aten_ops::Operator& copy = *find_operator("aten::copy");
+  if (to.is_complex() && to.dtype() == from.dtype() && to.is_conj() == from.is_conj()) {
+    return try_record_copy(runtime::parts_of(to), runtime::parts_of(from));
+  }
   const std::array<c10::IValue, 3> arguments{to, from, false};
   return is_lowerable(copy, arguments) && has_distinct_elements(to) &&
          tape_of(to).record({copy, arguments, {&to, 1}, settings_for(copy)});
@@ -36,7 +41,9 @@ void copy_within_device(const at::Tensor& to, const at::Tensor& from) {
   at::assert_no_partial_overlap(to, from);
   if (try_record_copy(to, from)) return;
   check_fallback_allowed("aten::copy_");
-  copy_in_place(to, from);
+  static const c10::OperatorHandle copy = handle_of("aten::copy_");
+  torch::jit::Stack stack{to, from, false};
+  if (!try_record_kernel(copy, stack, to.device())) copy_in_place(to, from);
   count_fallback("aten::copy_");
 }
 

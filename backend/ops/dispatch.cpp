@@ -130,7 +130,7 @@ class RecordingKernel final : public c10::OperatorKernel {
       made = new_tensor(sizes, strides, dtype, {kOrt, known->device});
     }
     const at::Tensor& result = made.defined() ? made : arguments[0].toTensor();
-    if (!append(arguments, {&result, 1}, settings, known->device)) return std::nullopt;
+    if (!record_call(op_, arguments, {&result, 1}, settings, known->device)) return std::nullopt;
     return made;
   }
 
@@ -142,14 +142,6 @@ class RecordingKernel final : public c10::OperatorKernel {
     return tensors;
   }
 
-  bool append(aten_ops::Arguments arguments, at::TensorList results, graph::MathSettings settings,
-              c10::DeviceIndex device) const {
-    Tape& tape = tape_of(device);
-    if (tape.has_open_checks() || op_.has_checks || Verdict::any_has_failed()) watch_backward();
-    const Draw draw = op_.is_random ? next_draw(generator_among(arguments), device) : Draw{};
-    return tape.record({op_, arguments, {results.data(), results.size()}, settings, draw});
-  }
-
   bool record_known(const c10::FunctionSchema& schema, torch::jit::Stack& stack,
                     graph::MathSettings settings, const KnownCall& known) const {
     const aten_ops::Arguments arguments = torch::jit::last(stack, schema.arguments().size());
@@ -157,7 +149,7 @@ class RecordingKernel final : public c10::OperatorKernel {
     for (const auto& [dtype, sizes, strides] : known.results) {
       results.push_back(new_tensor(sizes, strides, dtype, {kOrt, known.device}));
     }
-    if (!append(arguments, results, settings, known.device)) return false;
+    if (!record_call(op_, arguments, results, settings, known.device)) return false;
     torch::jit::drop(stack, arguments.size());
     for (at::Tensor& result : results) stack.emplace_back(std::move(result));
     return true;
@@ -213,7 +205,7 @@ class RecordingKernel final : public c10::OperatorKernel {
     }
     auto known = describe(outputs, schema.returns().size(), device);
     if (known && signature != nullptr) signature->remember(std::move(*known));
-    if (!append(arguments, results, settings, device.index())) return false;
+    if (!record_call(op_, arguments, results, settings, device.index())) return false;
 
     torch::jit::drop(stack, arguments.size());
     for (size_t i = 0; i < schema.returns().size(); ++i) stack.emplace_back(outputs.release(i));
@@ -245,6 +237,14 @@ TORCH_LIBRARY_FRAGMENT(torch_ort, m) {
 }
 
 }  // namespace
+
+bool record_call(const aten_ops::Operator& op, aten_ops::Arguments arguments,
+                 at::TensorList results, graph::MathSettings settings, c10::DeviceIndex device) {
+  Tape& tape = tape_of(device);
+  if (tape.has_open_checks() || op.has_checks || Verdict::any_has_failed()) watch_backward();
+  const Draw draw = op.is_random ? next_draw(generator_among(arguments), device) : Draw{};
+  return tape.record({op, arguments, {results.data(), results.size()}, settings, draw});
+}
 
 c10::Device settle_device(const c10::FunctionSchema& schema, torch::jit::Stack& stack) {
   const size_t count = schema.arguments().size();

@@ -15,7 +15,13 @@ bool is_lowerable(const aten_ops::Operator& op, aten_ops::Arguments arguments);
 // Whether no two elements of the tensor share an address, so that a graph can write it.
 bool has_distinct_elements(const at::Tensor& tensor);
 
-// Runs PyTorch's cpu or cuda kernel on the memory of the "ort" arguments, and counts that.
+// Appends a call, whose results are set up, to the device's tape. Returns false if a trace cannot
+// express it.
+bool record_call(const aten_ops::Operator& op, aten_ops::Arguments arguments,
+                 at::TensorList results, graph::MathSettings settings, c10::DeviceIndex device);
+
+// Has PyTorch's cpu or cuda kernel compute the call, and counts that. The kernel becomes a step of
+// a plan if it can (kernel_steps.h), and otherwise runs now on the memory of the "ort" arguments.
 void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack);
 
 // The first "ort" device among the arguments, or the current one, and whether any tensor is

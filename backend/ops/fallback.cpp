@@ -1,4 +1,5 @@
-// Ops without a rule run PyTorch's own kernel on the buffers of their tensors, with no copy.
+// An op without a rule, which cannot be a step of a plan either, cuts the trace. PyTorch's own
+// kernel then runs on the buffers of its tensors, with no copy.
 
 #include <torch/library.h>
 
@@ -10,17 +11,13 @@
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
+#include "backend/ops/kernel_steps.h"
 #include "backend/ops/sparse.h"
+#include "runtime/aten/generators.h"
 #include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {
-
-bool is_generator(const c10::Argument& argument) {
-  const auto* optional = argument.type()->castRaw<c10::OptionalType>();
-  const c10::TypePtr& type = optional != nullptr ? optional->getElementType() : argument.type();
-  return type->kind() == c10::TypeKind::GeneratorType;
-}
 
 class Fallback {
  public:
@@ -101,9 +98,9 @@ class Fallback {
 
   c10::IValue native_argument(const c10::Argument& formal, const c10::IValue& argument) {
     if (argument.isDevice() && argument.toDevice().is_privateuseone()) return memory_;
-    if (is_generator(formal)) {
+    if (runtime::is_generator(formal)) {
       const Draw draw = next_draw(argument.toOptional<at::Generator>(), device_.index());
-      return generator_for_fallback(draw, memory_);
+      return runtime::library_generator(draw.seed, draw.offset, memory_);
     }
     return map_tensors(argument, [&](const at::Tensor& tensor) {
       if (!tensor.is_privateuseone()) return tensor;
@@ -135,8 +132,9 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
                                 " makes a kind of view that the ort device does not have");
   }
   const c10::Device device = settle_device(schema, *stack);
-  Fallback fallback(schema, device);
   check_fallback_allowed(name);
+  if (try_record_kernel(op, *stack, device)) return count_fallback(name);
+  Fallback fallback(schema, device);
   const NativeWork work(device);
 
   const size_t count = schema.arguments().size();

@@ -1,6 +1,5 @@
-// The fused optimizers and GradScaler's ops, written in ops that have rules. The _foreach_ ops need
-// nothing here: PyTorch loops over their tensors. In both cases the CUDA executor fuses each
-// tensor's ops into one kernel, and runs many tensors in one launch.
+// The fused optimizers and GradScaler's ops, written in ops that have rules. As with the _foreach_
+// ops, the planner fuses each tensor's ops into one body, and runs many tensors in one step.
 
 #include <ATen/TensorOperators.h>
 #include <ATen/ops/maximum.h>

@@ -226,10 +226,17 @@ class GeneralDryProgram final : public GeneralProgram {
   std::shared_ptr<Subgraphs> parts_;
 };
 
+// The reference, which computes the values that a program may branch on, has no kernels of
+// PyTorch's.
+Traits dry_traits(Traits traits) {
+  traits.calls_kernels = false;
+  return traits;
+}
+
 class DryExecutor final : public Executor {
  public:
   DryExecutor(std::unique_ptr<Executor> planning, std::unique_ptr<Executor> reference)
-      : Executor(planning->traits()),
+      : Executor(dry_traits(planning->traits())),
         planning_(std::move(planning)),
         reference_(std::move(reference)) {}
 

@@ -115,7 +115,8 @@ TensorTypes results_of(const Node& node) {
 }
 
 bool have_same_call(const Node& a, const Node& b) {
-  if (!a.call || !b.call) return a.call == b.call;
+  // Nothing says that a kernel with no body gives the same twice.
+  if (!a.call || !b.call || !a.call->body) return a.call == b.call;
   return a.call->name == b.call->name && a.call->slots == b.call->slots &&
          a.call->result_dtypes == b.call->result_dtypes &&
          a.call->default_dtype == b.call->default_dtype;

@@ -21,10 +21,14 @@ def _on_cpu(tree: Any) -> Any:
     )
 
 
+def _real(x: torch.Tensor) -> torch.Tensor:
+    return torch.view_as_real(x.resolve_conj()) if x.is_complex() else x
+
+
 def _difference(actual: Any, expected: Any) -> str | None:
     for ours, theirs in zip(tree_leaves(actual), tree_leaves(expected), strict=True):
         if isinstance(ours, torch.Tensor) and isinstance(theirs, torch.Tensor):
-            difference = ops.describe_difference(ours.to(theirs.device), theirs)
+            difference = ops.describe_difference(_real(ours.to(theirs.device)), _real(theirs))
             if difference is not None:
                 return str(difference)
     return None

@@ -43,7 +43,7 @@ def _compiled(
     returns: list[Any] = []
     for i in (i for i, is_wanted in enumerate((True, *wanted)) if is_wanted):
         lowering.output(handles[i], [*range(len(strides[i]) - 1)])
-        returns.append((3 + has_bias + len(returns), *types[i], strides[i], 0, strides[i]))
+        returns.append((3 + has_bias + len(returns), *types[i], strides[i], 0, strides[i], False))
     return classes.CompiledGraph(lowering, tuple(returns), device, executor, False)
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from torch_ort._fx import head_loss
-from torch_ort._fx.segment import Segment, example_of, is_view, tensors_of
+from torch_ort._fx.segment import Segment, example_of, is_mutation, is_view, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
 from torch_ort._native import ops
 from torch_ort._private import HigherOrderOperator, OpOverload, without_dispatch_modes
@@ -20,11 +20,6 @@ CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
 def note_fallback(name: str) -> None:
     ops.note_fallback(name)
-
-
-def is_mutation(node: fx.Node) -> bool:
-    """Whether the node is how a functional graph hands an input its new value."""
-    return node.target is torch.ops.aten.copy_.default
 
 
 def is_fallback(node: fx.Node) -> bool:
@@ -71,7 +66,7 @@ class Partitioner:
             else self._copies[s.placeholder]
             for s in self._symbols.sources
         ]
-        self._segment = Segment(self._symbols)
+        self._segment = Segment(self._symbols, executor)
         self._lowered: set[fx.Node] = set()
         for node in source.nodes:
             if node not in self._copies and node not in self._lowered and not self._is_size(node):
@@ -118,7 +113,7 @@ class Partitioner:
         return self._copies[node]
 
     def _close_segment(self) -> None:
-        segment, self._segment = self._segment, Segment(self._symbols)
+        segment, self._segment = self._segment, Segment(self._symbols, self._executor)
         self._lowered.update(segment.members)
         returned = [
             member
@@ -129,7 +124,9 @@ class Partitioner:
         if not returned and not segment.mutations:
             return
         inputs = [self._copies[node] for node in segment.inputs]
-        run = runner(segment.compile(returned, self._executor, self._freeze))
+        run = runner(segment.compile(returned, self._freeze))
+        for name in segment.fallbacks:
+            self.graph.call_function(note_fallback, (name,))
         results = self.graph.call_function(run, (inputs, self._symbol_values))
         for index, node in enumerate(returned):
             self._copies[node] = self.graph.call_function(operator.getitem, (results, index))
