@@ -169,6 +169,7 @@ TORCH_LIBRARY(torch_ort, m) {
       .def(torch::init<std::vector<int64_t>>())
       .def("input", &FxLowering::input)
       .def("call", &FxLowering::call)
+      .def("note_line", &FxLowering::note_line)
       .def("call_kernel", &FxLowering::call_kernel)
       .def("output", &FxLowering::output)
       .def("output_with_gaps", &FxLowering::output_with_gaps)

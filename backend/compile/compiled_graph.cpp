@@ -13,6 +13,7 @@
 #include "backend/device/generator.h"
 #include "backend/engine/early_checks.h"
 #include "backend/engine/flags.h"
+#include "backend/engine/profile.h"
 #include "runtime/aten/complex.h"
 #include "runtime/aten/memory.h"
 #include "runtime/counters.h"
@@ -89,7 +90,10 @@ Executable::Results run_or_make_room(const Engine& engine, const Executable& exe
 CompiledGraph::CompiledGraph(const c10::intrusive_ptr<FxLowering>& lowering,
                              const c10::IValue& returns, c10::Device device,
                              const std::string& executor, bool freeze)
-    : mutations_(lowering->mutations()), device_(device), engine_(choose_engine(device, executor)) {
+    : mutations_(lowering->mutations()),
+      sites_(lowering->sites()),
+      device_(device),
+      engine_(choose_engine(device, executor)) {
   graph::Graph graph = lowering->finish();
   if (freeze) stamps_.resize(graph.inputs.size());
   early_checks_ = plan_early_checks(engine_, graph);
@@ -116,7 +120,9 @@ at::Tensor CompiledGraph::in_engine_memory(const at::Tensor& input) const {
   if (x.is_complex()) x = runtime::parts_of(x.resolve_conj());
   if (Window::exists(x, engine_)) return x;
   runtime::counters().copied_bytes += static_cast<int64_t>(x.nbytes());
-  return x.clone();
+  profile::time_copy(engine_, profile::Kind::Copy, "an input of a compiled graph", x,
+                     [&] { x = x.clone(); });
+  return x;
 }
 
 // The mutated inputs that the graph may write: those that have the output's layout, and whose
@@ -216,8 +222,10 @@ std::vector<c10::Storage> CompiledGraph::compute(const std::vector<at::Tensor>& 
   }
   explanation::Preparation work;
   const auto executable = plans_->get(call, offered, stamps, work);
-  auto [outputs, status] = run_or_make_room(
-      engine_, *executable, [&] { return executable->run(addresses, draws, stamps); });
+  const RunSites sites{.ops = sites_, .symbols = symbols, .is_backward = is_in_backward()};
+  auto [outputs, status] = run_or_make_room(engine_, *executable, [&] {
+    return executable->run(addresses, draws, stamps, {}, nullptr, sites);
+  });
   if (const auto line = explanation::user_line()) {
     explanation::add_graph(*line, "torch.compile's graph ended", work, *executable);
   }

@@ -47,6 +47,7 @@ class CompiledGraph : public torch::CustomClassHolder {
 
   std::vector<Return> returns_;
   std::vector<Mutation> mutations_;
+  std::vector<OpSite> sites_;
   c10::Device device_;
   Engine& engine_;
   std::unique_ptr<GraphPlans> early_checks_;

@@ -10,16 +10,17 @@ Engine& choose_engine(c10::Device device, const std::string& requested) {
       device.is_privateuseone() ? tape_of(device.index()).engine().memory : device;
   TORCH_CHECK(memory.is_cpu() || memory.is_cuda(), "torch_ort cannot compile for tensors on ",
               device);
+  const bool wants_gpu = memory_type_of(requested) == c10::kCUDA;
   // A model on a GPU has parts on the CPU, such as the arithmetic on a changing Python float.
-  if (!requested.empty() && !(requested == "cuda" && device.is_cpu())) {
-    TORCH_CHECK_VALUE((requested == "cuda") == memory.is_cuda(), "the executor '", requested,
+  if (!requested.empty() && !(wants_gpu && device.is_cpu())) {
+    TORCH_CHECK_VALUE(wants_gpu == memory.is_cuda(), "the executor '", requested,
                       "' cannot run a graph whose tensors are in ", memory, " memory");
     return engine_for(requested, memory.index());
   }
   if (device.is_privateuseone()) return tape_of(device.index()).engine();
-  if (memory.is_cuda()) return engine_for("cuda", memory.index());
   const std::string& preferred = settings().executor;
-  return engine_for(preferred.empty() || preferred == "cuda" ? "cpu" : preferred, 0);
+  const bool fits = !preferred.empty() && memory_type_of(preferred) == memory.type();
+  return engine_for(fits ? preferred : default_executor_in(memory.type()), memory.index());
 }
 
 }  // namespace torch_ort::backend

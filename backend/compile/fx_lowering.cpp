@@ -166,6 +166,18 @@ bool FxLowering::accepts(const Operator& op, c10::ArrayRef<c10::IValue> operands
          (op.infer(examples, outputs) && outputs.tensors().size() == result_count);
 }
 
+void FxLowering::note_op(const Operator& op, const c10::IValue& operands) {
+  ops_.push_back(&op);
+  OpSite& site = sites_.emplace_back();
+  for (const c10::IValue& operand : elements(operands)) {
+    if (has_tag(operand, "value")) site.add_shape(value(operand).shape());
+  }
+}
+
+void FxLowering::note_line(const std::string& line) {
+  while (sites_with_lines_ < sites_.size()) sites_[sites_with_lines_++].line = line;
+}
+
 std::optional<int64_t> FxLowering::input(const c10::IValue& type) {
   auto parsed = parse_type(type);
   if (!parsed) return std::nullopt;
@@ -193,7 +205,7 @@ std::optional<std::vector<int64_t>> FxLowering::call(const std::string& name,
   } catch (const SymbolicSize&) {
     return std::nullopt;
   }
-  ops_.push_back(op);
+  note_op(*op, operands);
   return handles;
 }
 
@@ -222,7 +234,7 @@ std::optional<std::vector<int64_t>> FxLowering::call_kernel(const std::string& n
   if (device.is_privateuseone() && !has_complex && may_be_lowered_by_device(op->handle))
     return std::nullopt;
   g_.use_origin(static_cast<OpIndex>(ops_.size()));
-  ops_.push_back(op);
+  note_op(*op, operands);
   std::vector<int64_t> handles;
   for (const Value result :
        add_kernel_call(g_, std::move(kernel), arguments(*op, operands), types, op->has_checks)) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "aten_ops/operator.h"
+#include "backend/engine/op_sites.h"
 
 namespace torch_ort::backend {
 
@@ -42,6 +43,8 @@ class FxLowering : public torch::CustomClassHolder {
                                                   const c10::IValue& operands,
                                                   const c10::IValue& results, c10::Device device,
                                                   const std::string& executor);
+  // The user's line for the calls that the graph has taken since the last one was noted.
+  void note_line(const std::string& line);
   // The output's memory holds the value with its axes in this order.
   void output(int64_t handle, std::vector<int64_t> order);
   // The output's memory holds the value at these strides, and zeros in between.
@@ -54,7 +57,12 @@ class FxLowering : public torch::CustomClassHolder {
   graph::Graph finish() { return std::move(g_).finish(); }
   const std::vector<const aten_ops::Operator*>& ops() const { return ops_; }
 
+  const std::vector<OpSite>& sites() const { return sites_; }
+
  protected:
+  // Whether the op's row covers a call.
+  virtual bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,
+                       size_t result_count);
   // The nodes for a call that the op's row covers.
   virtual graph::Values lower(const aten_ops::Operator& op, aten_ops::Call& call);
   graph::Builder& builder() { return g_; }
@@ -71,12 +79,13 @@ class FxLowering : public torch::CustomClassHolder {
                                             const c10::IValue& operands);
   aten_ops::Argument number(const c10::IValue& operand);
   c10::IValue example(const c10::IValue& operand, const c10::TypePtr& type);
-  bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,
-               size_t result_count);
+  void note_op(const aten_ops::Operator& op, const c10::IValue& operands);
 
   std::vector<int64_t> hints_;
   graph::Builder g_;  // its only scalars are the seed and the offset of each random op
   std::vector<const aten_ops::Operator*> ops_;
+  std::vector<OpSite> sites_;  // one for each op
+  size_t sites_with_lines_ = 0;
   size_t output_count_ = 0;
   std::vector<Mutation> mutations_;
 };

@@ -11,6 +11,7 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/pinned_memory.h"
+#include "backend/engine/profile.h"
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
@@ -65,7 +66,9 @@ void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   // keeps a block until then, which the owner of other pinned memory may not.
   const bool outlasts_copy =
       non_blocking && from.has_storage() && from.storage().allocator() == pinned_allocator();
-  staged.copy_(from, /*non_blocking=*/staged.is_cuda() && (outlasts_copy || !from.is_pinned()));
+  const bool is_queued = staged.is_cuda() && (outlasts_copy || !from.is_pinned());
+  profile::time_copy(tape.engine(), profile::Kind::Transfer, "to the device", staged,
+                     [&] { staged.copy_(from, is_queued); });
   if (fills && tape.try_replace(storage, staged.storage())) return;
   const at::Tensor source =
       runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
@@ -75,7 +78,10 @@ void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (!to.is_privateuseone()) {
     const NativeWork work(from.device());
-    return to.copy_(materialize(from));
+    const at::Tensor source = materialize(from);
+    profile::time_copy(tape_of(from).engine(), profile::Kind::Transfer, "from the device", source,
+                       [&] { to.copy_(source); });
+    return to;
   }
   at::assert_no_internal_overlap(to);
   if (!aten_ops::broadcasts_to(from, to.sizes())) {

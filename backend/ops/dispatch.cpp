@@ -13,6 +13,7 @@
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
 #include "backend/device/gradients.h"
+#include "backend/engine/profile.h"
 #include "backend/on_claim.h"
 #include "backend/ops/known_calls.h"
 #include "backend/ops/unboxed.h"
@@ -110,6 +111,7 @@ class RecordingKernel final : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& handle, c10::DispatchKeySet /*keys*/,
                   torch::jit::Stack* stack) {
+    const profile::Timer timer(profile::Phase::Recording);
     const c10::FunctionSchema& schema = handle.schema();
     const graph::MathSettings settings = settings_for(op_);
     const Signature signature(entry_, torch::jit::last(*stack, schema.arguments().size()),
@@ -122,6 +124,7 @@ class RecordingKernel final : public c10::OperatorKernel {
 
   // For an op with one result, as unboxed.h describes.
   std::optional<at::Tensor> try_quickly(aten_ops::Arguments arguments) const {
+    const profile::Timer timer(profile::Phase::Recording);
     const graph::MathSettings settings = settings_for(op_);
     const KnownCall* known = Signature(entry_, arguments, settings).recall();
     if (known == nullptr) return std::nullopt;

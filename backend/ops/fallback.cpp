@@ -8,6 +8,7 @@
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
+#include "backend/engine/profile.h"
 #include "backend/engine/stats.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
@@ -140,7 +141,8 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   const size_t count = schema.arguments().size();
   torch::jit::Stack native = fallback.native_arguments(torch::jit::last(*stack, count));
   try {
-    op.callBoxed(native);
+    profile::time_fallback(tape_of(device.index()).engine(), name, native,
+                           [&] { op.callBoxed(native); });
   } catch (const std::exception& error) {
     raise_if_out_of_memory(error);
     throw;

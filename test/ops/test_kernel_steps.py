@@ -234,7 +234,9 @@ def test_random_kernels_are_not_merged(device):
 def test_a_kernel_in_python_runs_at_its_call(device):
     calls = []
 
-    @torch.library.custom_op(f"steps::logged_{device.index}", mutates_args=(), device_types=("cpu", "cuda"))
+    @torch.library.custom_op(
+        f"steps::logged_{device.index}", mutates_args=(), device_types=("cpu", "cuda")
+    )
     def logged(x: torch.Tensor) -> torch.Tensor:
         calls.append(threading.get_ident())
         return x + 1

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from torch_ort._diagnostics.explain import line_of_node
+from torch_ort._diagnostics.profile import end_fallback, start_fallback
 from torch_ort._fx import head_loss
 from torch_ort._fx.segment import Segment, example_of, is_mutation, is_view, tensors_of
 from torch_ort._fx.symbols import NotLowerable, Symbols, evaluate
@@ -18,8 +20,9 @@ DROPOUT_ATTENTION_BACKWARD = torch.ops.aten._scaled_dot_product_efficient_attent
 CONTROL_FLOW = (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop)
 
 
-def note_fallback(name: str) -> None:
+def note_fallback(name: str) -> float | None:
     ops.note_fallback(name)
+    return start_fallback()
 
 
 def is_fallback(node: fx.Node) -> bool:
@@ -100,9 +103,11 @@ class Partitioner:
             self._close_segment()
             if moves_on and self._segment.try_add(node):
                 return
-        if is_fallback(node):
-            self.graph.call_function(note_fallback, (name_of(node),))
-        self._copies[node] = self.graph.node_copy(node, self._copy_of)
+        start = is_fallback(node) and self.graph.call_function(note_fallback, (name_of(node),))
+        copy = self._copies[node] = self.graph.node_copy(node, self._copy_of)
+        if start:
+            details = name_of(node), line_of_node(node), copy.all_input_nodes
+            self.graph.call_function(end_fallback, (start, *details))
 
     def _copy_of(self, node: fx.Node) -> fx.Node | None:
         if node not in self._copies and example_of(node) is None:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 
+from torch_ort._diagnostics.explain import line_of_node
 from torch_ort._fx.complex_values import MOVES_ELEMENTS, Complex, lower
 from torch_ort._fx.symbols import NotLowerable, Symbols
 from torch_ort._native import classes, ops
@@ -192,12 +193,13 @@ class Segment:
         return 0 not in sizes and extent != math.prod(sizes)
 
     def _output(self, handle: int | Complex, tensor: torch.Tensor) -> None:
-        if isinstance(handle, Complex):
-            self.lowering.output(handle.pairs(), [*self.memory_order(tensor), tensor.dim()])
-        elif self._has_gaps(tensor):
-            self.lowering.output_with_gaps(handle, self._symbols.encode_all(tensor.stride()))
+        order, strides = self.memory_order(tensor), list(tensor.stride())
+        if tensor.is_complex():
+            order, strides = [*order, tensor.dim()], [*(2 * step for step in strides), 1]
+        if self._has_gaps(tensor):
+            self.lowering.output_with_gaps(in_pairs(handle), self._symbols.encode_all(strides))
         else:
-            self.lowering.output(handle, self.memory_order(tensor))
+            self.lowering.output(in_pairs(handle), order)
 
     def _try(self, node: fx.Node, way: Callable[[fx.Node, torch.device], list[Any]]) -> bool:
         """Adds the node, if `way` gives the handles of its results."""
@@ -206,6 +208,7 @@ class Segment:
             handles = way(node, device)
         except NotLowerable:
             return False
+        self.lowering.note_line(line_of_node(node))
         self.device = device
         if isinstance(example_of(node), torch.Tensor):
             self.members[node] = handles[0]
@@ -226,7 +229,7 @@ class Segment:
             self._symbols.encode_all([*result.stride(), result.storage_offset()])  # or raises
             if not is_view(node):
                 self.memory_order(result)
-                if self._has_gaps(result) and (result.is_complex() or can_read_gaps(node.graph)):
+                if self._has_gaps(result) and can_read_gaps(node.graph):
                     raise NotLowerable("a result with gaps in its memory")
         return device
 
