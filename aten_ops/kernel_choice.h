@@ -11,7 +11,8 @@ namespace torch_ort::aten_ops {
 enum class KernelOn : uint8_t { Cpu, Gpu, Both };
 
 // A call of the functional op `name`, such as "aten::cumprod", with all the arguments of its
-// schema. `rule` computes the same from those arguments, and may neither check nor draw.
+// schema, and then the seed and the offset if it has a generator. `rule` computes the same from
+// those arguments, and may not check.
 inline Values kernel_or_rule(const Call& call, KernelOn where, std::string_view name,
                              const std::vector<Argument>& arguments, const TensorTypes& results,
                              Rule rule) {

@@ -44,8 +44,6 @@ struct Operator {
   bool is_kernel_faster_on_cpu;  // PyTorch's own, than the nodes of the rule
   bool is_kernel_faster_on_gpu;
   Rule rule;
-  // ONNX's own ops for a call, or no values if they would differ from PyTorch's. It may be null.
-  Rule onnx;
   // Whether the rule covers these arguments. If not, PyTorch computes the op or raises its error.
   bool (*covers)(Arguments);
   // Checks the arguments and sets up the outputs, or returns false to leave the call to PyTorch.

@@ -21,9 +21,9 @@ int64_t convolved_size(int64_t size, int64_t kernel, const Convolution& convolut
   if (stride < 1 || of(convolution.dilation) < 1 || padding < 0) return 0;
   if (!convolution.transposed)
     return size + 2 * padding < reach ? 0 : (size + 2 * padding - reach) / stride + 1;
-  // With more output padding than this, it would not be the gradient of any convolution.
   const int64_t extra = of(convolution.output_padding);
-  return extra < 0 || extra >= stride ? 0 : (size - 1) * stride - 2 * padding + reach + extra;
+  if (extra < 0 || extra >= std::max(stride, of(convolution.dilation))) return 0;
+  return (size - 1) * stride - 2 * padding + reach + extra;
 }
 
 bool all_positive(at::IntArrayRef sizes) {

@@ -5,7 +5,6 @@
 
 #include "backend/bytes.h"
 #include "backend/compile/compiled_graph.h"
-#include "backend/compile/export.h"
 #include "backend/device/collectives.h"
 #include "backend/device/device.h"
 #include "backend/device/generator.h"
@@ -173,8 +172,7 @@ TORCH_LIBRARY(torch_ort, m) {
       .def("call_kernel", &FxLowering::call_kernel)
       .def("output", &FxLowering::output)
       .def("output_with_gaps", &FxLowering::output_with_gaps)
-      .def("overwrite", &FxLowering::overwrite)
-      .def("export", [](const c10::intrusive_ptr<FxLowering>& self) { return export_model(self); });
+      .def("overwrite", &FxLowering::overwrite);
   m.class_<CompiledGraph>("CompiledGraph")
       .def(torch::init<c10::intrusive_ptr<FxLowering>, c10::IValue, c10::Device, std::string,
                        bool>())

@@ -108,7 +108,7 @@ def operator_entry(row: Row) -> str:
         f"{str(row.float8 or row.function.is_view_op).lower()}, "
         f"{str('pointwise' in row.function.tags or row.name == 'copy').lower()}, "
         f"{str('cpu' in row.kernel).lower()}, {str('gpu' in row.kernel).lower()}, "
-        f"lower_{row.identifier}, nullptr, {covers}, {infer}}},\n"
+        f"lower_{row.identifier}, {covers}, {infer}}},\n"
     )
 
 

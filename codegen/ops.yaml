@@ -166,12 +166,12 @@ pointwise:
   bitwise_left_shift.Tensor:
     promote: Exact
     when: &shiftable not_bool(self) && !floating(self) && !floating(other)
-    rule: shift(self, other, true)
-  bitwise_right_shift.Tensor: {promote: Exact, when: *shiftable, rule: "shift(self, other, false)"}
+    rule: shift(call, self, other, true)
+  bitwise_right_shift.Tensor: {promote: Exact, when: *shiftable, rule: "shift(call, self, other, false)"}
   __lshift__.Tensor: &lshift
-    {promote: Exact, when: *shiftable, shape: "promoted(self, other)", rule: "shift(self, other, true)"}
+    {promote: Exact, when: *shiftable, shape: "promoted(self, other)", rule: "shift(call, self, other, true)"}
   __lshift__.Scalar: {<<: *lshift, when: &by_number not_bool(self) && !floating(self) && !other.isFloatingPoint()}
-  __rshift__.Tensor: &rshift {<<: *lshift, rule: "shift(self, other, false)"}
+  __rshift__.Tensor: &rshift {<<: *lshift, rule: "shift(call, self, other, false)"}
   __rshift__.Scalar: {<<: *rshift, when: *by_number}
   logical_not: {shape: "logical({self})", rule: ~truth(self)}
   logical_and: {shape: &logical "logical({self, other})", rule: truth(self) & truth(other)}
@@ -210,15 +210,15 @@ special:
     {promote: Float, when: not_half(x), rule: "where(abs(x) == kInfinity, 0, sine_ratio(x))"}
 
 gaussian:
-  erfc: &approximate {when: not_double(self), rule: erfc(in_float64(self))}
-  erfinv: {<<: *approximate, rule: erfinv(in_float64(self))}
+  erfc: {when: not_double(self), kernel: [cpu], rule: erfc(in_float64(self))}
+  erfinv: {when: not_double(self), kernel: [cpu], rule: erfinv(in_float64(self))}
   special_erfcx: &single {when: not_double(self) && not_half(self), rule: erfcx(in_float64(self))}
   special_log_ndtr: {<<: *single, rule: log_normal_cdf(in_float64(self))}
-  special_ndtri: {<<: *single, rule: normal_quantile(in_float64(self))}
+  special_ndtri: {<<: *single, kernel: [cpu], rule: normal_quantile(in_float64(self))}
 
 gamma:
-  lgamma: {<<: *approximate, rule: lgamma(in_float64(self))}
-  digamma: {<<: *approximate, rule: digamma(in_float64(self))}
+  lgamma: {when: not_double(self), kernel: [cpu], rule: lgamma(in_float64(self))}
+  digamma: &approximate {when: not_double(self), rule: digamma(in_float64(self))}
   polygamma: {<<: *approximate, rule: "polygamma(n, in_float64(self))"}
   special_zeta:
     promote: Float
@@ -229,7 +229,7 @@ bessel:
   i0: {<<: *approximate, rule: "bessel_i(0, in_float64(self))"}
   special_i1: {<<: *approximate, rule: "bessel_i(1, in_float64(self))"}
   special_i0e: {<<: *approximate, rule: "scaled_bessel_i(0, in_float64(self))"}
-  special_i1e: {<<: *approximate, rule: "scaled_bessel_i(1, in_float64(self))"}
+  special_i1e: {<<: *approximate, kernel: [cpu], rule: "scaled_bessel_i(1, in_float64(self))"}
   special_modified_bessel_i0: {<<: *single, rule: "bessel_i(0, in_float64(self))"}
   special_modified_bessel_i1: {<<: *single, rule: "bessel_i(1, in_float64(self))"}
   special_modified_bessel_k0: {<<: *single, rule: "bessel_k(0, in_float64(self))"}
@@ -237,10 +237,10 @@ bessel:
   special_scaled_modified_bessel_k0:
     {when: &single_x not_double(x) && not_half(x), rule: "scaled_bessel_k(0, in_float64(x))"}
   special_scaled_modified_bessel_k1: {when: *single_x, rule: "scaled_bessel_k(1, in_float64(x))"}
-  special_bessel_j0: {<<: *single, rule: "bessel_j(0, in_float64(self))"}
-  special_bessel_j1: {<<: *single, rule: "bessel_j(1, in_float64(self))"}
-  special_bessel_y0: {<<: *single, rule: "bessel_y(0, in_float64(self))"}
-  special_bessel_y1: {<<: *single, rule: "bessel_y(1, in_float64(self))"}
+  special_bessel_j0: {<<: *single, kernel: [cpu], rule: "bessel_j(0, in_float64(self))"}
+  special_bessel_j1: {<<: *single, kernel: [cpu], rule: "bessel_j(1, in_float64(self))"}
+  special_bessel_y0: {<<: *single, kernel: [cpu], rule: "bessel_y(0, in_float64(self))"}
+  special_bessel_y1: {<<: *single, kernel: [cpu], rule: "bessel_y(1, in_float64(self))"}
 
 activation:
   relu: {promote: Exact, when: not_bool(self), shape: like(self), rule: "apply(Op::Relu, {self})"}
@@ -447,13 +447,17 @@ distance:
     shape: distances(x1, x2)
     unused: [compute_mode]  # it permits a faster and less exact way
     rule: cross_distances(call, x1, x2, p)
-  _pdist_forward: {when: p >= 0, shape: distances(self), rule: "pair_distances(call, self, p)"}
+  _pdist_forward:
+    {when: p >= 0, kernel: [cpu, gpu], shape: distances(self), rule: "pair_distances(call, self, p)"}
 
 scan:
   cumsum: {when: dtype != at::kBool, rule: "running_sum(call, self, dim)"}
-  cumprod: {when: dtype != at::kBool, rule: "running_product(call, self, dim)"}
-  cummax: {shape: &scan_with_indices "with_indices(scanned(self, dim))", kernel: [cpu, gpu], rule: "running_extremum(self, dim, true)"}
-  cummin: {shape: *scan_with_indices, rule: "running_extremum(self, dim, false)"}
+  cumprod: {when: dtype != at::kBool, kernel: [cpu, gpu], rule: "running_product(call, self, dim)"}
+  cummax: &cummax
+    shape: with_indices(scanned(self, dim))
+    kernel: [cpu, gpu]
+    rule: running_extremum(self, dim, true)
+  cummin: {<<: *cummax, rule: "running_extremum(self, dim, false)"}
   logcumsumexp:
     {when: floating(self), shape: "scanned(self, dim)", rule: "running(widen(self), dim, log_add_exp)"}
 
@@ -461,15 +465,20 @@ sorting:
   sort: &sort {slow: true, rule: "in_order(call, self, dim, descending)"}
   sort.stable: {<<: *sort, unused: [stable]}  # it always is
   topk: {slow: true, when: not_bool(self), unused: [k, sorted], rule: "in_order(call, self, dim, largest)"}
-  kthvalue:
-    {slow: true, when: not_bool(self), shape: "selected(self, dim, keepdim, k)", rule: "kth_least(call, self, k, dim)"}
+  kthvalue: &selection
+    slow: true
+    when: not_bool(self)
+    shape: selected(self, dim, keepdim, k)
+    kernel: [cpu, gpu]
+    rule: kth_least(call, self, k, dim)
   median.dim: &median
-    {slow: true, when: not_bool(self), shape: "selected(self, dim, keepdim, 1)", rule: "median(call, self, dim, false)"}
+    {<<: *selection, shape: "selected(self, dim, keepdim, 1)", rule: "median(call, self, dim, false)"}
   nanmedian.dim: {<<: *median, rule: "median(call, self, dim, true)"}
   median: &median_of_all
     slow: true
     when: not_bool(self) && self.numel() > 0
     shape: reduced(self, {}, false)
+    kernel: [cpu, gpu]
     rule: median(call, flatten(self), 0, false)[0]
   nanmedian: {<<: *median_of_all, rule: "median(call, flatten(self), 0, true)[0]"}
   mode: {slow: true, shape: "selected(self, dim, keepdim, 1)", rule: "most_frequent(call, self, dim)"}
@@ -506,6 +515,9 @@ creation:
   zero: {shape: like(self), rule: "literal(call, 0)"}
   zeros: {rule: "literal(call, 0)"}
   empty.memory_format: {rule: "literal(call, 0)"}
+  empty_strided: {unused: [stride], rule: "literal(call, 0)"}
+  empty_permuted: {unused: [physical_layout], rule: "literal(call, 0)"}
+  new_empty_strided: {unused: [self, stride], rule: "literal(call, 0)"}
   ones: {rule: "literal(call, 1)"}
   full: {rule: fill_value}
   scalar_tensor: {rule: s}
@@ -1051,7 +1063,7 @@ convolution:
     when: not_double(input)
     shape: convolution_result(input, weight, bias,
                               {stride, padding, dilation, transposed, output_padding, groups})
-    rule: convolve(call, input, weight, bias, transposed,
+    rule: convolve(call, input, weight, bias, transposed, output_padding,
                    convolution_attributes(input, stride, padding, dilation, groups))
     onnx: '!transposed ? Formed() :
            transposed_convolution(call, input, weight, bias, output_padding,
@@ -1064,13 +1076,14 @@ convolution:
                                         {stride, padding, dilation, transposed, output_padding, groups}),
                   output_mask)
     unused: [bias_sizes]
-    rule: convolution_backward(grad_output, input, weight, transposed,
+    rule: convolution_backward(grad_output, input, weight, transposed, output_padding,
                                convolution_attributes(input, stride, padding, dilation, groups))
   im2col:
     shape: columns_of_image(self, {kernel_size, stride, padding, dilation})
     rule: image_to_columns(call, self, kernel_size, {2, stride, padding, dilation})
   col2im:
     shape: image_of_columns(self, output_size, {kernel_size, stride, padding, dilation})
+    kernel: [cpu, gpu]
     rule: columns_to_image(call, self, kernel_size, {2, stride, padding, dilation})
 
 pooling:
@@ -1080,12 +1093,13 @@ pooling:
                           pooling_attributes(2, kernel_size, stride, padding, dilation, ceil_mode))
   max_pool3d_with_indices:
     shape: with_indices(pooled(self, 3, {kernel_size, stride, padding, dilation}, ceil_mode))
+    kernel: [cpu]
     rule: max_pool_volumes(call, self,
                            pooling_attributes(3, kernel_size, stride, padding, dilation, ceil_mode))
   adaptive_max_pool2d:
-    {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 2)"}
+    {when: floating(self), unused: [output_size], kernel: [cpu], rule: "adaptive_max_pool(call, self, 2)"}
   adaptive_max_pool3d:
-    {when: floating(self), unused: [output_size], rule: "adaptive_max_pool(call, self, 3)"}
+    {when: floating(self), unused: [output_size], kernel: [cpu], rule: "adaptive_max_pool(call, self, 3)"}
   max_pool2d_with_indices_backward:
     checks: true
     when: floating(grad_output, self)
@@ -1229,7 +1243,7 @@ resizing:
   resize:
     schema: (Tensor self, SymInt[] size, str mode, bool align_corners, float? scales_d,
              float? scales_h, float? scales_w, bool is_channels_last) -> Tensor
-    when: floating(self)
+    shape: resized(self, size, size.size())
     rule: resize(call, self, mode, align_corners, {scales_w, scales_h, scales_d}, is_channels_last)
     onnx: resizing(call, self, mode, align_corners, {scales_w, scales_h, scales_d})
 
@@ -1246,6 +1260,7 @@ filtering:
   _upsample_bilinear2d_aa_backward: &antialiased_backward
     when: floating(grad_output)
     unused: [output_size, input_size]
+    kernel: [cpu]
     rule: filter_image_backward(call, grad_output, triangle({scales_w, scales_h}, align_corners))
   _upsample_bicubic2d_aa_backward:
     <<: *antialiased_backward
@@ -1254,6 +1269,7 @@ filtering:
     recent: true
     when: floating(self) && self.element_size() >= 4 && !align_corners
     unused: [output_size]
+    kernel: [cpu]
     rule: resize_by_filter(call, self, lanczos({scales_w, scales_h}))
   _upsample_lanczos2d_aa_backward:
     recent: true
@@ -1270,6 +1286,7 @@ grid_sampling:
   grid_sampler_3d: &grid_sampler
     when: interpolation_mode >= 0 && interpolation_mode <= 2 && padding_mode >= 0 && padding_mode <= 2
     shape: grid_samples(input, grid, 3)
+    kernel: [cpu]
     rule: grid_sample(call, input, grid, interpolation_mode, padding_mode, align_corners)
   grid_sampler_2d:
     <<: *grid_sampler

@@ -1,4 +1,6 @@
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
@@ -19,6 +21,12 @@ from torch_ort._native import ops
 from torch_ort._private import outside_device_name, register_device_module
 
 
+def _compile(module: torch.fx.GraphModule, inputs: Sequence[Any]) -> Any:
+    from torch_ort.compiler import Compiler  # which takes seconds
+
+    return Compiler()(module, inputs)
+
+
 @functools.cache
 def claim() -> None:
     """Gives PyTorch's PrivateUse1 device the name "ort", which makes it the accelerator."""
@@ -32,10 +40,10 @@ def claim() -> None:
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=True)
     training_hooks.register()
     torch.library.impl("torch_ort::adopt_autocast", "cpu", foreign_autocast.adopt)
+    pytorch.register(_compile)
+    storages.register(claim)
     for library in (
-        pytorch,
         process_groups,
-        storages,
         vision,
         hf_accelerate,
         hf_activations,

@@ -40,7 +40,6 @@ using Form = Values (*)(Call& call, const File& file);
 Form find_form(std::string_view op);
 
 // The results of an op that has no rule for these tensors, but is one of ONNX's. It may give none.
-Values form_without_rule(Builder& g, std::string_view op, const Values& tensors,
-                         const TensorTypes& results);
+Values form_without_rule(std::string_view op, const Values& tensors, const TensorTypes& results);
 
 }  // namespace torch_ort::aten_ops

@@ -128,31 +128,14 @@ inline Formed transposed_convolution(const Call& call, Value x, Value weight,
                                      std::optional<Value> bias, const Shape& output_padding,
                                      Attributes attributes) {
   if (!is_float_layer(call, x)) return {};
-  const Node window{.attributes = attributes};
-  const Ints extra = per_axis(to_ints(output_padding), x.rank() - 2);
-  const Ints& strides = window.attribute<Ints>("strides");
-  OptionalValues operands{x, weight};
-  if (std::ranges::equal(extra, strides, std::less<>())) {
-    if (bias) operands.push_back(bias);
-    attributes.emplace_back("output_padding", extra);
-    return onnx_op("ConvTranspose", operands, call.result(), std::move(attributes));
-  }
-  // ONNX Runtime refuses so much output padding, so the whole result is padded and then cut.
-  Shape starts{0, 0};
-  Shape pads(x.rank() + 2, 0);
-  TensorType whole = call.result();
-  TensorType padded = call.result();
-  for (size_t axis = 0; axis < extra.size(); ++axis) {
-    starts.emplace_back(window.attribute<Ints>("pads")[axis]);
-    pads.emplace_back(extra[axis]);
-    padded.shape[axis + 2] += starts.back() * 2;
-    whole.shape[axis + 2] = padded.shape[axis + 2] - extra[axis];
-  }
-  std::erase_if(attributes, [](const auto& entry) { return entry.first == "pads"; });
-  const Value spread = onnx_op("ConvTranspose", operands, whole, std::move(attributes));
-  const Value y = slice(onnx_op("Pad", {spread, size_vector(call.builder(), pads)}, padded), starts,
-                        call.result().shape, Shape(x.rank(), 1));
-  return bias ? y + along_axis(*bias, 1, x.rank()) : y;
+  // ONNX Runtime takes only an output padding that is less than the stride.
+  Ints extra = per_axis(to_ints(output_padding), x.rank() - 2);
+  const Ints strides = Node{.attributes = attributes}.attribute<Ints>("strides");
+  std::ranges::transform(extra, strides, extra.begin(), std::modulus<>());
+  OptionalValues operands{with_added_windows(x, output_padding, attributes), weight};
+  if (bias) operands.push_back(bias);
+  attributes.emplace_back("output_padding", extra);
+  return onnx_op("ConvTranspose", operands, call.result(), std::move(attributes));
 }
 
 inline Formed antialiased_resizing(const Call& call, const File& file, Value x, std::string mode,

@@ -35,10 +35,25 @@ inline Attributes convolution_attributes(Value input, const Shape& stride, const
   return attributes;
 }
 
-// A transposed convolution is the gradient of a plain one. Its output padding shows in its sizes.
+// A transposed convolution is the gradient of a plain one, whose input has the size of its result.
+// Each whole stride of output padding gives that convolution one more window, so `input`, which
+// stands for the gradient of the windows, gets a zero for it.
+inline Value with_added_windows(Value input, const Shape& output_padding,
+                                const Attributes& attributes) {
+  const Ints strides = Node{.attributes = attributes}.attribute<Ints>("strides");
+  const Ints extra = per_axis(to_ints(output_padding), input.rank() - 2);
+  for (int64_t axis = 2; axis < input.rank(); ++axis) {
+    TensorType zeros = input.type();
+    zeros.shape[axis] = extra[axis - 2] / strides[axis - 2];
+    if (zeros.shape[axis] != 0) input = concat({input, full(input.builder(), zeros, 0)}, axis);
+  }
+  return input;
+}
+
 inline Value convolve(const Call& call, Value input, Value weight, const std::optional<Value>& bias,
-                      bool transposed, const Attributes& attributes) {
-  Values operands{input, weight};
+                      bool transposed, const Shape& output_padding, const Attributes& attributes) {
+  Values operands{transposed ? with_added_windows(input, output_padding, attributes) : input,
+                  weight};
   if (bias && !transposed) operands.push_back(*bias);
   const Value result = call.builder().add(transposed ? Op::ConvGradInput : Op::Conv, operands,
                                           call.result(), attributes);
@@ -46,15 +61,17 @@ inline Value convolve(const Call& call, Value input, Value weight, const std::op
 }
 
 inline Values convolution_backward(Value grad, Value input, Value weight, bool transposed,
-                                   const Attributes& attributes) {
+                                   const Shape& output_padding, const Attributes& attributes) {
   Builder& g = grad.builder();
   const Value grad_bias = flatten(sum(widen(grad), all_but_channels(grad)));
   if (!transposed) {
     return {g.add(Op::ConvGradInput, {grad, weight}, input.type(), attributes),
             g.add(Op::ConvGradWeight, {grad, input}, weight.type(), attributes), grad_bias};
   }
-  return {g.add(Op::Conv, {grad, weight}, input.type(), attributes),
-          g.add(Op::ConvGradWeight, {input, grad}, weight.type(), attributes), grad_bias};
+  const Value windows = with_added_windows(input, output_padding, attributes);
+  const Value grad_windows = g.add(Op::Conv, {grad, weight}, windows.type(), attributes);
+  return {slice(grad_windows, Shape(input.rank(), 0), input.shape(), Shape(input.rank(), 1)),
+          g.add(Op::ConvGradWeight, {windows, grad}, weight.type(), attributes), grad_bias};
 }
 
 // Where each tap of each window lies in a plane, as (taps of a window, windows).

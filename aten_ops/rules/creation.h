@@ -38,18 +38,18 @@ inline Value roll(Value x, const Shape& shifts, const Ints& dims) {
   return x;
 }
 
-// How far each element of a matrix is above the diagonal.
-inline Value diagonal_of_elements(Value x) {
-  Builder& g = x.builder();
-  return coordinates(g, x.shape(), x.rank() - 1) - coordinates(g, x.shape(), x.rank() - 2);
+// The column of each element of a matrix, and the column at which its row meets a diagonal.
+inline Value columns_of(Value x) { return coordinates(x.builder(), x.shape(), x.rank() - 1); }
+inline Value crossings_of(Value x, const Dim& diagonal) {
+  return coordinates(x.builder(), x.shape(), x.rank() - 2) + x.builder().size(diagonal);
 }
 
 inline Value lower_triangle(Value x, const Dim& diagonal) {
-  return where(diagonal_of_elements(x) <= x.builder().size(diagonal), x, 0);
+  return where(columns_of(x) <= crossings_of(x, diagonal), x, 0);
 }
 
 inline Value upper_triangle(Value x, const Dim& diagonal) {
-  return where(diagonal_of_elements(x) >= x.builder().size(diagonal), x, 0);
+  return where(columns_of(x) >= crossings_of(x, diagonal), x, 0);
 }
 
 // Each half counts from its own end, so that both ends are exact.
@@ -70,7 +70,8 @@ inline Value linspace(const Call& call, Value start, Value end) {
 }
 
 inline Value identity_matrix(const Call& call) {
-  return diagonal_of_elements(full(call.builder(), call.result(), 0)) == 0;
+  const Value matrix = full(call.builder(), call.result(), 0);
+  return columns_of(matrix) == crossings_of(matrix, 0);
 }
 
 inline Value shuffle_channels(Value x, const Dim& groups) {

@@ -69,8 +69,8 @@ inline Values embedding_bag(const Call& call, Value weight, Value indices, Value
   Value vectors = widen(gather(weight, rows, 0));
   if (scales) vectors = vectors * unsqueeze(widen(*scales), 1);
   if (mode != 2) {
-    const Value sums = without_spare(scales || padding >= 0 ? collect(vectors, "add")
-                                                            : bag_sums(weight, rows, starts));
+    const Value sums = without_spare(padding >= 0 ? collect(vectors, "add")
+                                                  : bag_sums(weight, rows, starts, scales));
     return {mode == 0 ? sums : sums / cast(unsqueeze(maximum(sizes, 1), 1), sums.dtype()), bags,
             sizes, sizes};
   }

@@ -33,25 +33,53 @@ inline Value weighted(Value pixels, Value weights) {
   return where(weights == 0, 0, pixels * weights);
 }
 
-// PyTorch filters bytes in fixed point, with as many fractional bits as let each weight fit 16
-// bits.
-inline Value filter_bytes(Value pixels, Value weights, int64_t axis) {
-  const Value greatest = reduce(Op::ReduceMax, flatten(weights), {0});
-  const Value unit = pow(2, minimum(ceil(log(32767.5 / greatest) * std::numbers::log2e) - 1, 22));
-  const Value whole = odd(weights, floor(abs(weights) * unit + 0.5));
-  const Value total = floor(sum(cast(pixels, DType::Float64) * whole, {axis}) / unit + 0.5);
-  return cast(minimum(maximum(total, 0), 255), DType::UInt8);
+// A few taps are added one by one, which spares a short reduction.
+inline Value sum_footprints(Value x, const Footprints& each, int64_t axis, DType real,
+                            bool is_finite) {
+  constexpr int64_t kMostUnrolled = 8;
+  const Dim& taps = each.sources.size(1);
+  Shape shape = x.shape();
+  shape[axis] = each.sources.size(0);
+  const auto terms = [&](Value sources, Value weights) {
+    const Value pixels = cast(gather(x, sources, axis), real);
+    return is_finite ? pixels * weights : weighted(pixels, weights);
+  };
+  if (!taps.is_number() || taps.number() > kMostUnrolled)
+    return reshape(sum(terms(each.sources, each.weights), {axis + 1}), shape);
+  std::optional<Value> total;
+  for (int64_t tap = 0; tap < taps.number(); ++tap) {
+    const Value term = terms(flatten(narrow(each.sources, 1, tap, 1)),
+                             along_axis(flatten(narrow(each.weights, 1, tap, 1)), axis, 4));
+    total = total ? term + *total : term;
+  }
+  return total.value();
 }
 
+// PyTorch filters bytes in fixed point, with as many fractional bits as let each weight fit 16
+// bits.
+inline Value filter_bytes(Value x, const Footprints& each, int64_t axis) {
+  const Value greatest = reduce(Op::ReduceMax, flatten(each.weights), {0});
+  const Value unit = pow(2, minimum(ceil(log(32767.5 / greatest) * std::numbers::log2e) - 1, 22));
+  const Value whole = odd(each.weights, floor(abs(each.weights) * unit + 0.5));
+  const Value total = sum_footprints(x, {each.sources, whole / unit}, axis, DType::Float64, true);
+  return cast(minimum(maximum(floor(total + 0.5), 0), 255), DType::UInt8);
+}
+
+inline bool comes_from_bytes(Value x) {
+  while (kind_of(x.node().op) == OpKind::View || x.node().op == Op::Cast) x = x.input(0);
+  return x.dtype() == DType::UInt8;
+}
+
+// Blending whole rows is the cheaper pass, so it comes first. Bytes are rounded after each pass,
+// and must keep PyTorch's order.
 inline Value filter_image(const Call& call, Value x, const FootprintsOf& footprints_of) {
-  for (const int64_t axis : {3, 2}) {
-    Shape shape = x.shape();
-    const Dim& output = shape[axis] = call.result().shape[axis];
-    const Footprints each = footprints_along(x, axis, x.size(axis), output, footprints_of);
-    const Value pixels = gather(widen(x), each.sources, axis);
-    x = reshape(x.dtype() == DType::UInt8 ? filter_bytes(pixels, each.weights, axis + 1)
-                                          : sum(weighted(pixels, each.weights), {axis + 1}),
-                shape);
+  const bool has_bytes = x.dtype() == DType::UInt8;
+  const bool was_cast = comes_from_bytes(x);
+  for (const int64_t axis : has_bytes ? Ints{3, 2} : Ints{2, 3}) {
+    const Footprints each =
+        footprints_along(x, axis, x.size(axis), call.result().shape[axis], footprints_of);
+    x = has_bytes ? filter_bytes(x, each, axis)
+                  : sum_footprints(x, each, axis, compute_type(x.dtype()), was_cast);
   }
   return x;
 }

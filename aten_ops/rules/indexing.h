@@ -16,6 +16,14 @@ inline Value wrapped_index(Value index, const Dim& size, Check check) {
   return checked_index(where(wide < 0, wide + size_like(wide, size), wide), size, std::move(check));
 }
 
+// An index tensor without the repeats of an `expand`, so that each index is checked and read once.
+inline Value unexpanded(Value index) {
+  if (index.node().op != Op::Expand) return index;
+  Shape shape = index.input(0).shape();
+  shape.insert(shape.begin(), index.rank() - shape.size(), 1);
+  return reshape(index.input(0), shape);
+}
+
 inline Value take(const Call& call, Value x, Value index) {
   const Check check = call.check(Check::Kind::Index, "out of range: tried to access an index");
   return gather(flatten(x), wrapped_index(index, x.numel(), check), 0);
@@ -33,8 +41,9 @@ inline Value gather_along(const Call& call, Value x, int64_t dim, Value index) {
   const Value data = at_least_1d(x);
   const int64_t axis = wrap_axis(dim, x.rank());
   const Check check = call.check(Check::Kind::Runtime, "index is out of bounds for dimension");
-  const Value safe = checked_index(at_least_1d(index), data.size(axis), check);
-  return reshape(gather_elements(data, safe, axis), call.result().shape);
+  const Value safe = checked_index(unexpanded(at_least_1d(index)), data.size(axis), check);
+  return reshape(gather_elements(data, expand(safe, at_least_1d(index).shape()), axis),
+                 call.result().shape);
 }
 
 // A tensor seen through integer index tensors: its indexed axes are merged into one, and the

@@ -88,9 +88,9 @@ inline Value nll_loss_backward(Value grad, Value input, const Targets& targets, 
                                Value total_weight) {
   Value scale = reshape(widen(grad), reduction == kNoReduction ? targets.classes.shape() : Shape{});
   if (reduction == kMeanReduction) scale = scale / reshape(widen(total_weight), {});
-  const Value is_target =
-      coordinates(grad.builder(), input.shape(), targets.axis) == targets.classes;
-  return where(is_target & ~targets.ignored, -scale * targets.weights, 0);
+  const Value picked = where(targets.ignored, -1, targets.classes);
+  return where(coordinates(grad.builder(), input.shape(), targets.axis) == picked,
+               -scale * targets.weights, 0);
 }
 
 inline Value multi_margin_loss(const Call& call, Value input, Value target, Value exponent,

@@ -179,7 +179,7 @@ inline Value shift_factor(Value count, DType dtype, bool is_inverse) {
 
 // ONNX shifts only unsigned types, so this multiplies or divides. A count that is negative, or is
 // the width or more, shifts everything out.
-inline Value shift(Value x, Value count, bool left) {
+inline Value shift_by_factor(Value x, Value count, bool left) {
   const DType dtype = x.dtype();
   const int64_t width = 8 * info(dtype).bytes;
   const Value outside = (count < 0) | (count >= width);
@@ -193,6 +193,22 @@ inline Value shift(Value x, Value count, bool left) {
   const DType real = dtype == DType::Int32 ? DType::Float64 : DType::Float32;
   return cast(floor(cast(x, real) * where(outside, 0x1p-32, shift_factor(count, real, true))),
               dtype);
+}
+
+// A factor takes an op for each bit of the count, which pays only if many elements share it.
+inline Value shift(const Call& call, Value x, Value count, bool left) {
+  if (count.rank() == 0 || count.shape() != call.result().shape)
+    return shift_by_factor(x, count, left);
+  const Rule to_left = [](Call& inner) {
+    return Values{shift_by_factor(inner.get<Value>(0), inner.get<Value>(1), true)};
+  };
+  const Rule to_right = [](Call& inner) {
+    return Values{shift_by_factor(inner.get<Value>(0), inner.get<Value>(1), false)};
+  };
+  return kernel_or_rule(
+      call, KernelOn::Cpu,
+      left ? "aten::bitwise_left_shift.Tensor" : "aten::bitwise_right_shift.Tensor", {x, count},
+      {{x.dtype(), count.shape()}}, left ? to_left : to_right)[0];
 }
 
 }  // namespace torch_ort::aten_ops

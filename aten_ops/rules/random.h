@@ -96,8 +96,15 @@ inline Value checked_deviation(const Call& call, Value deviation) {
                call.check(Check::Kind::Runtime, "normal expects all elements of std >= 0.0"));
 }
 
+// On a CPU, shuffling is several times quicker than sorting random keys.
 inline Value permutation(const Call& call) {
-  return top_k(open_uniform(call), 0, call.result().shape[0], /*largest=*/false);
+  const Rule by_sorting = [](Call& inner) {
+    return Values{top_k(open_uniform(inner), 0, inner.result().shape[0], /*largest=*/false)};
+  };
+  const Shape& shape = call.result().shape;
+  return kernel_or_rule(call, KernelOn::Cpu, "aten::randperm.generator",
+                        {shape[0], {}, {}, {}, {}, {}, call.seed(), call.offset()},
+                        {{DType::Int64, shape}}, by_sorting)[0];
 }
 
 // Without replacement, the samples are the winners of a race of exponential clocks.

@@ -149,7 +149,14 @@ inline Taps cubic_taps(Value coordinate) {
 inline TapsOf linear(const Scales& scales, bool align_corners) {
   return [=](const ResampledAxis& axis) {
     if (axis.input == axis.output) return Taps{{axis.positions}};
-    return linear_taps(maximum(source_coordinate(axis, scales, align_corners), 0));
+    Value coordinate = maximum(source_coordinate(axis, scales, align_corners), 0);
+    const double scale = align_corners ? 1 : scales[axis.from_end].value_or(1);
+    if (scale > 1 && scale < 2 && !(axis.input - axis.output).is_number()) {
+      Builder& g = coordinate.builder();
+      coordinate = where(g.size(axis.input) == g.size(axis.output), cast(axis.positions, axis.real),
+                         coordinate);
+    }
+    return linear_taps(coordinate);
   };
 }
 

@@ -13,6 +13,18 @@ struct Combination {
   bool include_self = true;
 };
 
+// How many updates each element of `x` gets. Along an axis on which the indices repeat, so does
+// that.
+inline Value count_updates(Value x, Value indices, Shape updates, int64_t axis) {
+  Shape shape = x.shape();
+  for (int64_t i = 0; i < x.rank(); ++i) {
+    if (i != axis && indices.size(i) == 1 && updates[i] == shape[i]) updates[i] = shape[i] = 1;
+  }
+  Builder& g = x.builder();
+  return scatter_add(full(g, {DType::Int64, shape}, 0), indices,
+                     full(g, {DType::Int64, updates}, 1), axis);
+}
+
 inline Value combine_at(Value x, Value indices, Value updates, int64_t axis,
                         const Combination& how) {
   const std::string& name = how.name;
@@ -22,14 +34,11 @@ inline Value combine_at(Value x, Value indices, Value updates, int64_t axis,
   if (name == "prod" || name == "multiply") reduction = {"mul", 1};
   if (name == "amax" || name == "max") reduction = {"max", lowest(x.dtype())};
   if (name == "amin" || name == "min") reduction = {"min", highest(x.dtype())};
-  const auto each = [&](Number number) {
-    return full(x.builder(), {data.dtype(), updates.shape()}, number);
-  };
-  if (!how.include_self) data = scatter(data, indices, each(reduction.second), axis);
+  const auto counts = [&] { return count_updates(data, indices, updates.shape(), axis); };
+  if (!how.include_self) data = where(counts() > 0, reduction.second, data);
   const Value combined = scatter(data, indices, widen(updates), axis, reduction.first);
   if (name != "mean") return combined;
-  const Value own = full(x.builder(), data.type(), int64_t{how.include_self});
-  return combined / maximum(scatter_add(own, indices, each(1), axis), 1);
+  return combined / cast(maximum(counts() + int64_t{how.include_self}, 1), data.dtype());
 }
 
 // scatter() and its kin, with an index for each update. A source without axes stands for them all.
@@ -39,10 +48,11 @@ inline Value scatter_along(const Call& call, Value input, int64_t dim, Value ind
   const Value x = at_least_1d(input);
   const int64_t axis = wrap_axis(dim, x.rank());
   const Check check = call.check(Check::Kind::Runtime, "index is out of bounds for dimension");
-  const Value safe = checked_index(at_least_1d(index), x.size(axis), check);
+  const Value safe = checked_index(unexpanded(at_least_1d(index)), x.size(axis), check);
+  const Shape shape = at_least_1d(index).shape();
   const Value updates = source.rank() == 0
-                            ? expand(cast(source, x.dtype()), safe.shape())
-                            : slice(source, Shape(x.rank(), 0), safe.shape(), Shape(x.rank(), 1));
+                            ? expand(cast(source, x.dtype()), shape)
+                            : slice(source, Shape(x.rank(), 0), shape, Shape(x.rank(), 1));
   return reshape(combine_at(x, safe, updates, axis, how), input.shape());
 }
 

@@ -60,9 +60,6 @@ class FxLowering : public torch::CustomClassHolder {
   const std::vector<OpSite>& sites() const { return sites_; }
 
  protected:
-  // Whether the op's row covers a call.
-  virtual bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,
-                       size_t result_count);
   // The nodes for a call that the op's row covers.
   virtual graph::Values lower(const aten_ops::Operator& op, aten_ops::Call& call);
   graph::Builder& builder() { return g_; }
@@ -73,6 +70,9 @@ class FxLowering : public torch::CustomClassHolder {
   }
 
  private:
+  // Whether the op's row covers a call.
+  bool accepts(const aten_ops::Operator& op, c10::ArrayRef<c10::IValue> operands,
+               size_t result_count);
   graph::Value value(const c10::IValue& operand);
   aten_ops::Argument argument(const c10::IValue& operand, const aten_ops::Parameter& parameter);
   std::vector<aten_ops::Argument> arguments(const aten_ops::Operator& op,

@@ -8,6 +8,7 @@
 
 #include "backend/engine/profile.h"
 #include "runtime/counters.h"
+#include "runtime/graph/kernel_call.h"
 #include "runtime/graph/serialize.h"
 #include "runtime/ort/legalize.h"
 #include "runtime/support/lru_cache.h"
@@ -48,8 +49,8 @@ bool is_new_sequence(const Ops& ops) {
 }
 
 std::string model_of(const graph::Graph& graph) {
-  return graph::serialize_standalone(runtime::ort::legalize_for_export(graph),
-                                     graph::Scalars::Inputs);
+  return graph::serialize_standalone(
+      runtime::ort::legalize_for_export(graph::without_kernel_calls(graph)));
 }
 
 }  // namespace

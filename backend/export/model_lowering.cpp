@@ -70,8 +70,7 @@ std::optional<ModelLowering::Handles> ModelLowering::add_call(const std::string&
   for (const c10::IValue& operand : operands.toTupleRef().elements()) {
     if (const auto handle = handle_in(operand)) tensors.push_back(at(*handle));
   }
-  const Values results =
-      aten_ops::form_without_rule(builder(), name, tensors, parse_types(result_types));
+  const Values results = aten_ops::form_without_rule(name, tensors, parse_types(result_types));
   return results.empty() ? std::nullopt : std::optional(handles_of(results));
 }
 

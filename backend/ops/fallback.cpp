@@ -25,14 +25,14 @@ class Fallback {
   Fallback(const c10::FunctionSchema& schema, c10::Device device)
       : schema_(schema), device_(device), memory_(tape_of(device.index()).engine().memory) {}
 
-  torch::jit::Stack native_arguments(aten_ops::Arguments arguments) {
+  torch::jit::Stack native_arguments(aten_ops::Arguments arguments, const char* reason_for_cut) {
     // A flush swaps buffers, so every flush must come before the first buffer is taken.
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Access access = is_written(schema_.arguments()[i]) ? Access::Write : Access::Read;
       for_each_tensor(arguments[i], [&](const at::Tensor& tensor) {
         if (!tensor.is_privateuseone()) return;
         const auto update = [&](const at::Tensor& dense) {
-          return materialize(dense, access, "an op fell back to PyTorch");
+          return materialize(dense, access, reason_for_cut);
         };
         tensor.is_sparse() ? with_parts(tensor, update) : update(tensor);
       });
@@ -119,6 +119,44 @@ class Fallback {
   std::vector<std::pair<at::Tensor, at::Tensor>> parts_;    // of sparse tensors, likewise
 };
 
+void run_kernel_now(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device,
+                    const char* reason_for_cut) {
+  Fallback fallback(op.schema(), device);
+  const NativeWork work(device);
+  const size_t count = op.schema().arguments().size();
+  torch::jit::Stack native =
+      fallback.native_arguments(torch::jit::last(stack, count), reason_for_cut);
+  try {
+    profile::time_fallback(tape_of(device.index()).engine(), c10::toString(op.operator_name()),
+                           native, [&] { op.callBoxed(native); });
+  } catch (const std::exception& error) {
+    raise_if_out_of_memory(error);
+    throw;
+  }
+  fallback.update_written();
+  torch::jit::drop(stack, count);
+  for (c10::IValue& result : native) {
+    stack.push_back(map_tensors(std::move(result), [&](at::Tensor tensor) {
+      return fallback.ort_result(std::move(tensor));
+    }));
+  }
+}
+
+// No graph can hold an op that returns a bool, or sizes that depend on values. A rule would cut the
+// trace too, and be slower than PyTorch's kernel, so these ops are not counted as fallbacks.
+void run_on_values(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  run_kernel_now(op, *stack, settle_device(op.schema(), *stack),
+                 "an op needs its operands' values");
+}
+
+IMPL_ON_CLAIM(aten, PrivateUse1, m) {
+  for (const char* name :
+       {"nonzero", "nonzero.out", "masked_select", "masked_select.out", "_unique2", "unique_dim",
+        "unique_consecutive", "repeat_interleave.Tensor", "bincount", "equal"}) {
+    m.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_values>());
+  }
+}
+
 IMPL_ON_CLAIM(_, PrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&fall_back>());
 }
@@ -134,26 +172,8 @@ void fall_back(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
   }
   const c10::Device device = settle_device(schema, *stack);
   check_fallback_allowed(name);
-  if (try_record_kernel(op, *stack, device)) return count_fallback(name);
-  Fallback fallback(schema, device);
-  const NativeWork work(device);
-
-  const size_t count = schema.arguments().size();
-  torch::jit::Stack native = fallback.native_arguments(torch::jit::last(*stack, count));
-  try {
-    profile::time_fallback(tape_of(device.index()).engine(), name, native,
-                           [&] { op.callBoxed(native); });
-  } catch (const std::exception& error) {
-    raise_if_out_of_memory(error);
-    throw;
-  }
-  fallback.update_written();
-  torch::jit::drop(*stack, count);
-  for (c10::IValue& result : native) {
-    stack->push_back(map_tensors(std::move(result), [&](at::Tensor tensor) {
-      return fallback.ort_result(std::move(tensor));
-    }));
-  }
+  if (!try_record_kernel(op, *stack, device))
+    run_kernel_now(op, *stack, device, "an op fell back to PyTorch");
   count_fallback(name);
 }
 

@@ -33,11 +33,8 @@ struct SessionModel {
 SessionModel serialize_for_session(const Graph& graph, Sizes sizes,
                                    const std::vector<size_t>& frozen = {});
 
-// Scalars that are drawn at random on each run suit the seeds of random ops.
-enum class Scalars : uint8_t { Inputs, Random };
-
-// A model for other programs to run, with the names input_0, scalar_0, output_0 and so on. Symbolic
-// sizes become arithmetic on symbol_0 and its like, which are further inputs of one int64 each.
-std::string serialize_standalone(const Graph& graph, Scalars scalars);
+// A model for other programs to run, with the names input_0, scalar_0, output_0 and so on. The
+// graph is as serialize_for_session() takes it.
+std::string serialize_standalone(const Graph& graph);
 
 }  // namespace torch_ort::graph

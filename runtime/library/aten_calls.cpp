@@ -2,10 +2,15 @@
 
 #include <ATen/ScalarOps.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
+#include <torch/csrc/jit/runtime/operator.h>
+
+#include <unordered_map>
 
 #include "runtime/aten/complex.h"
 #include "runtime/aten/generators.h"
+#include "runtime/aten/math_settings.h"
 #include "runtime/aten/operators.h"
 #include "runtime/aten/types.h"
 #include "runtime/graph/kernel_call.h"
@@ -111,20 +116,80 @@ c10::Device memory_of(const Call& call) {
 torch::jit::Stack arguments_for(const c10::FunctionSchema& schema, const Call& call) {
   Unpacker unpacker(call, memory_of(call));
   torch::jit::Stack stack;
-  for (const c10::Argument& formal : schema.arguments())
+  for (const c10::Argument& formal : schema.arguments()) {
     stack.push_back(unpacker.next(call.node.call->slots[stack.size()], formal.type()));
+    if (!is_generator(formal)) continue;
+    stack.back() = library_generator(call.operands.end()[-2].item<int64_t>(),
+                                     call.operands.back().item<int64_t>(), memory_of(call));
+  }
   return stack;
 }
 
-// For a row of the op table, whose results are known to be as the node says.
+// The form of an op that writes its results to further arguments. Those of a factory take the place
+// of its dtype, layout, device and pinning.
+std::optional<c10::OperatorHandle> find_out_form(const c10::FunctionSchema& plain) {
+  const auto formals = std::span(plain.arguments())
+                           .first(plain.arguments().size() -
+                                  (plain.arguments().back().name() == "pin_memory" ? 4 : 0));
+  const auto symbol = c10::Symbol::fromQualString(plain.name());
+  for (const auto& candidate : torch::jit::getAllOperatorsFor(symbol)) {
+    const std::vector<c10::Argument>& own = candidate->schema().arguments();
+    if (!candidate->isC10Op() || own.size() != formals.size() + plain.returns().size()) continue;
+    const auto agree = [](const c10::Argument& a, const c10::Argument& b) {
+      return a.name() == b.name() && *a.type() == *b.type();
+    };
+    if (own[formals.size()].is_out() &&
+        std::ranges::equal(formals, std::span(own).first(formals.size()), agree)) {
+      return c10::Dispatcher::singleton().findSchema(candidate->schema().operator_name());
+    }
+  }
+  return std::nullopt;
+}
+
+// Has the kernel write the results that have a place, which saves a copy of each.
+bool try_out_form(const c10::OperatorHandle& op, const Call& call, torch::jit::Stack& stack) {
+  const auto is_plain = [](const at::Tensor& x) { return !x.defined() || x.is_contiguous(); };
+  if (call.placed.empty() || !std::ranges::all_of(call.placed, is_plain)) return false;
+  thread_local std::unordered_map<std::string, std::optional<c10::OperatorHandle>> forms;
+  const auto [entry, is_new] = forms.try_emplace(call.node.call->name);
+  if (is_new) entry->second = find_out_form(op.schema());
+  if (!entry->second) return false;
+  const TensorTypes types = results_of(call.node);
+  stack.resize(entry->second->schema().arguments().size() - types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    const bool has_place = i < call.placed.size() && call.placed[i].defined();
+    const at::TensorOptions options =
+        at::dtype(scalar_type(types[i].dtype)).device(memory_of(call));
+    stack.emplace_back(has_place ? call.placed[i].alias() : at::empty({0}, options));
+  }
+  entry->second->callBoxed(stack);
+  for (size_t i = 0; i < call.placed.size(); ++i) {
+    if (!call.placed[i].defined()) continue;
+    // Some kernels give their result the layout of their operand.
+    const at::Tensor written = stack[i].toTensor();
+    stack[i] = written.is_contiguous() ? call.placed[i] : written.clone();
+  }
+  return true;
+}
+
+// For a row of the op table, whose results are known to be as the node says. As the rule does, it
+// computes half types in float32, for which every kernel exists.
 Tensors call_in_place_of_body(const Call& call) {
   const AtenCall& aten = *call.node.call;
   const c10::OperatorHandle op = handle_of(aten.name);
   torch::jit::Stack stack = arguments_for(op.schema(), call);
-  op.callBoxed(stack);
+  const bool has_halves = std::ranges::any_of(aten.result_dtypes, is_half);
+  for (c10::IValue& argument : stack) {
+    if (has_halves && argument.isTensor() && argument.toTensor().defined() &&
+        at::isReducedFloatingType(argument.toTensor().scalar_type()))
+      argument = argument.toTensor().to(at::kFloat);
+  }
+  // The default dtype, which some results have, may have changed since the op was recorded.
+  const bool keeps_dtypes =
+      !has_halves && scalar_type(aten.default_dtype) == c10::get_default_dtype_as_scalartype();
+  if (!keeps_dtypes || !try_out_form(op, call, stack)) op.callBoxed(stack);
   Tensors results;
   for (const c10::IValue& returned : stack) {
-    // The default dtype, which some results have, may have changed since the op was recorded.
     const at::ScalarType dtype = scalar_type(aten.result_dtypes[results.size()]);
     const at::Tensor& result = returned.toTensor();
     results.push_back(result.defined() ? result.to(dtype) : result);
@@ -214,14 +279,9 @@ class KernelStep {
     torch::jit::Stack stack = arguments_for(op.schema(), call_);
     auto written = promises_.begin();
     for (size_t i = 0; i < stack.size(); ++i) {
-      const c10::Argument& formal = op.schema().arguments()[i];
-      if (is_generator(formal)) {
-        stack[i] = library_generator(call_.operands.end()[-2].item<int64_t>(),
-                                     call_.operands.back().item<int64_t>(), memory_);
-      } else if (formal.alias_info() != nullptr) {
-        const at::Tensor own = allocate(*written++);
-        stack[i] = stack[i].toTensor().defined() ? own.copy_(stack[i].toTensor()) : own;
-      }
+      if (op.schema().arguments()[i].alias_info() == nullptr) continue;
+      const at::Tensor own = allocate(*written++);
+      stack[i] = stack[i].toTensor().defined() ? own.copy_(stack[i].toTensor()) : own;
     }
     op.callBoxed(stack);
     Tensors results;
@@ -254,8 +314,10 @@ Family aten_calls(Hardware hardware) {
   const auto accept = [hardware](const Graph& /*graph*/, const Node& node,
                                  bool /*has_extras*/) -> std::optional<Attributes> {
     const AtenCall& call = *node.call;
-    const bool is_faster =
-        hardware.is_cpu ? call.is_kernel_faster_on_cpu : call.is_kernel_faster_on_gpu;
+    // Some of CUDA's kernels, such as the median's, refuse to run under deterministic algorithms.
+    const bool is_faster = hardware.is_cpu
+                               ? call.is_kernel_faster_on_cpu
+                               : call.is_kernel_faster_on_gpu && !is_deterministic(node.settings);
     if (call.body && !is_faster) return std::nullopt;
     // Any CUDA kernel may wait for the GPU, which a capture does not allow.
     Attributes attributes;

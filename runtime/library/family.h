@@ -37,6 +37,7 @@ struct Call {
   bool is_capturing = false;
   std::optional<std::pair<int64_t, int64_t>> draw;  // a seed and an offset
   std::span<const int64_t> plan_sizes;              // with which to evaluate the sizes of the node
+  Tensors placed;  // of an Aten node, by index: the results that have a place, such as outputs
 };
 
 struct Entry {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "runtime/graph/batch_norm.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/plan/splitting.h"
@@ -89,9 +90,10 @@ class Freezer {
     return input;
   }
 
-  Value norm_scale(Draft& draft, ValueId norm) const {
-    return draft.operand(norm, 1) /
-           sqrt(draft.operand(norm, 4) + graph_[norm].attribute<double>("epsilon"));
+  ChannelAffine affine(Draft& draft, ValueId norm, std::optional<Value> bias = {}) const {
+    const auto operand = [&](size_t index) { return draft.operand(norm, index); };
+    return channel_affine({operand(1), operand(2), operand(3), operand(4)},
+                          graph_[norm].attribute<double>("epsilon"), bias);
   }
 
   // A scaled weight could leave the range of a half type, and would be rounded a second time.
@@ -104,10 +106,9 @@ class Freezer {
     if (folds_norm(site)) return x;
     const ValueId norm = site.norm.value();
     const Value scale =
-        prepared(x.builder(), [&](Draft& draft) { return norm_scale(draft, norm); });
-    const Value shift = prepared(x.builder(), [&](Draft& draft) {
-      return draft.operand(norm, 2) - draft.operand(norm, 3) * norm_scale(draft, norm);
-    });
+        prepared(x.builder(), [&](Draft& draft) { return affine(draft, norm).scale; });
+    const Value shift =
+        prepared(x.builder(), [&](Draft& draft) { return affine(draft, norm).shift; });
     return x * along_axis(scale, 1, x.rank()) + along_axis(shift, 1, x.rank());
   }
 
@@ -117,7 +118,7 @@ class Freezer {
     const Ints order = site.is_channels_last ? Ints{0, 2, 3, 1} : axis_range(0, inputs[1].rank());
     const Value weight = prepared(g, [&](Draft& draft) {
       Value w = draft.operand(id, 1);
-      if (folds_norm(site)) w = w * along_axis(norm_scale(draft, site.norm.value()), 0, w.rank());
+      if (folds_norm(site)) w = w * along_axis(affine(draft, site.norm.value()).scale, 0, w.rank());
       if (site.panel_width != 0) return packed(w, site.panel_width);
       return transpose(w, order);
     });
@@ -125,9 +126,8 @@ class Freezer {
     operands[1] = site.panel_width != 0 ? weight : transpose(weight, inverse_permutation(order));
     if (!folds_norm(site)) return g.copy(graph_[id], operands);
     const Value bias = prepared(g, [&, norm = site.norm.value()](Draft& draft) {
-      const Value mean = draft.operand(norm, 3);
-      const Value shift = inputs.size() > 2 ? draft.operand(id, 2) - mean : -mean;
-      return shift * norm_scale(draft, norm) + draft.operand(norm, 2);
+      if (inputs.size() == 2) return affine(draft, norm).shift;
+      return affine(draft, norm, draft.operand(id, 2)).shift;
     });
     return g.copy(graph_[id], {operands[0], operands[1], bias});
   }

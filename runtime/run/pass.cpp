@@ -121,13 +121,20 @@ void Stepper::call(const plan::LibraryCall& call) {
     const bool wants_host = call.node.op == graph::Op::Aten && is_scalar(operand);
     made.operands.push_back(wants_host ? scalar_on_host(operand) : tensor(operand));
   }
+  for (const auto& [index, view] : call.results) {
+    if (call.node.op != graph::Op::Aten || !is_placed(view)) continue;
+    made.placed.resize(index + 1);
+    made.placed[index] = index == 0 ? target : tensor(view);
+  }
   // ATen copies the operand into the result, unless they are one tensor.
   if (call.is_in_place) made.operands[0] = target;
   if (call.draw) made.draw = {pass_.scalars[call.draw->first], pass_.scalars[call.draw->second]};
   const MathSettingsGuard settings(call.node.settings);
   const library::Tensors results = library::find_entry(call.node.op)->run(made);
   for (const auto& [index, view] : call.results) {
-    if (!results[index].is_same(target)) keep(results[index], view);
+    const bool has_place = std::cmp_less(index, made.placed.size());
+    if (!results[index].is_same(has_place ? made.placed[index] : target))
+      keep(results[index], view);
   }
 }
 

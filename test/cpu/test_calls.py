@@ -298,3 +298,51 @@ def test_results_repeat_whichever_thread_takes_a_piece():
     assert_close(results[-1], layers(*operands), rtol=1e-3, atol=1e-5)
     # The first few are from before the weight is packed.
     assert all(torch.equal(each, results[-1]) for each in results[10:])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(9, 1), (700, 23), (3, 5000), (1, 70_000)], ids=str)
+def test_sorts_are_stable_whatever_the_spread_of_the_keys(shape, dtype):
+    def sort(x):
+        return x.sort(stable=True), x.T.sort(dim=0, stable=True, descending=True)
+
+    spread = torch.randn(shape, dtype=torch.float64) * 1000
+    close = 2**52 + torch.randint(50, shape)
+    outliers = torch.where(torch.rand(shape) < 0.01, spread * 2**50, close)
+    for x in (spread, spread.round(decimals=-3), close, outliers, spread * 0):
+        assert_lowered_like_cpu(DEVICE, sort, x.to(dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+@pytest.mark.parametrize("shape", [(5, 3, 2), (300, 1, 1), (70, 9, 130), (2, 400, 50)], ids=str)
+@pytest.mark.parametrize("axis", range(3))
+def test_scatters_of_rows_and_of_elements(shape, axis, dtype):
+    def scatter(x, y, rows, order, each):
+        spread = rows.view([-1 if i == axis else 1 for i in range(3)]).expand(y.shape)
+        return (
+            x.index_add(axis, rows, y),
+            x.index_copy(axis, order, y),
+            x.index_fill(axis, rows, 7),
+            (x + 1).scatter_add_(axis, spread, y),
+            x.scatter_add(axis, each[:2], y),
+            x.scatter_reduce(axis, spread, y, "sum", include_self=False),
+            x.gather(axis, spread),
+        )
+
+    x, y = (torch.randint(-9, 9, shape).to(dtype) for _ in range(2))
+    count = shape[axis]
+    indices = torch.randint(count, (count,)), torch.randperm(count), torch.randint(count, shape)
+    assert_lowered_like_cpu(DEVICE, scatter, x, y.mT.contiguous().mT, *indices, rtol=0, atol=0)
+    assert_lowered_like_cpu(DEVICE, scatter, x, y, *indices, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("width", [5, 64, 150])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_weighted_bags(width, is_transposed):
+    def bags(table, rows, offsets, factors):
+        table = table.T.contiguous().T if is_transposed else table
+        return F.embedding_bag(rows[::2], table, offsets, mode="sum", per_sample_weights=factors)
+
+    offsets = torch.tensor([0, 0, 3, 40, 40, 99])
+    operands = torch.randn(50, width), torch.randint(50, (200,)), offsets, torch.randn(100)
+    assert_lowered_like_cpu(DEVICE, bags, *operands, rtol=1e-5, atol=1e-5)

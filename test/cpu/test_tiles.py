@@ -4,6 +4,7 @@ import itertools
 import math
 import operator
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -200,3 +201,47 @@ def test_two_ops_in_one_pass_round_as_they_do_apart(inner, outer):
     shapes = (7, 35), (35,), (7, 1)
     for chosen in itertools.product(shapes, repeat=3):
         assert_lowered_like_cpu(DEVICE, compute, *map(torch.randn, chosen), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_remainders_of_floats_are_exact(dtype):
+    b = (torch.rand(5000, dtype=dtype) + 0.1) * torch.tensor([1, -1]).repeat(2500)
+    whole = (b * torch.randint(-(2**20), 2**20, b.shape)).to(dtype)
+    a = torch.stack([whole, whole.nextafter(b * 0), b * 0, b * 1e30, torch.randn_like(b)])
+    a[4, 4000:4003] = torch.tensor([math.inf, math.nan, 5])
+    actual = a.to(DEVICE).fmod(b.to(DEVICE)).cpu()
+    expected = torch.from_numpy(np.fmod(a.numpy(), b.numpy()))
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(actual[:4].signbit(), a[:4].signbit())
+    assert_lowered_like_cpu(DEVICE, lambda x: (x.fmod(math.inf), x.fmod(0)), b)
+
+
+@pytest.mark.parametrize("bits", [30, 51, 53, 62])
+def test_quotients_of_integers_are_exact(bits):
+    def divide(a, b):
+        return a // b, a % b, a.div(b, rounding_mode="trunc"), a.fmod(7), a >> 3
+
+    b = torch.randint(1, 2 ** (bits // 2), (3000,)) * torch.tensor([1, -1]).repeat(1500)
+    a = torch.randint(-(2**bits), 2**bits, b.shape) // b * b + torch.randint(-1, 2, b.shape)
+    dtype = torch.int32 if bits < 31 else torch.int64
+    assert_lowered_like_cpu(DEVICE, divide, a.to(dtype), b.to(dtype))
+
+
+def test_powers_of_two():
+    whole = torch.arange(-160.0, 135)
+    assert_lowered_like_cpu(DEVICE, torch.exp2, whole, rtol=0, atol=0)
+    x = torch.cat([torch.rand(5000) * 250 - 125, torch.tensor([math.inf, -math.inf, math.nan])])
+    assert_lowered_like_cpu(DEVICE, torch.exp2, x, rtol=3e-7, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.uint8, torch.int8], ids=str)
+@pytest.mark.parametrize("width", [15, 16, 47, 1500])
+def test_gathers_of_near_and_far_elements(width, dtype):
+    def gather(x, *indices):
+        picked = [x.index_select(2, index) for index in indices]
+        return *picked, x.flip(1, 2), x.flip(1).float() + 1, x.flip(2).float()[:, 1:] * 2
+
+    steps = torch.arange(width)
+    indices = steps // 3, steps * 2 % width, steps * 3 % width, (steps - 9).abs(), steps ^ 1 & 7
+    x = torch.randint(-100, 100, (3, 40, width + 1)).to(dtype)
+    assert_lowered_like_cpu(DEVICE, gather, x, *indices, rtol=0, atol=0)

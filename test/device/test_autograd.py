@@ -84,6 +84,12 @@ CASES = {
         leaf(4, 3, 3, 2),
         leaf(6),
     ),
+    "output padding of more than a stride": lambda: (
+        lambda x, w, b: F.conv_transpose2d(x, w, b, (1, 2), 1, (2, 3), dilation=4),
+        leaf(2, 4, 3, 5),
+        leaf(4, 3, 3, 2),
+        leaf(3),
+    ),
     "pooling": lambda: (
         lambda x: (
             F.max_pool2d(x, 3, 2, 1),

@@ -306,7 +306,7 @@ def test_checking_finds_no_difference():
             program(x.to("ort"))[0].cpu()
             torch.compile(program, backend="ort")(x)
         print([str(each.message) for each in caught if "CHECK" in str(each.message)])
-        print(torch_ort.stats()["fallbacks"]["aten::_linalg_svd.U"])
+        print(sum(n for op, n in torch_ort.stats()["fallbacks"].items() if "_linalg_svd" in op))
         """,
         TORCH_ORT_CHECK="1",
     )

@@ -110,3 +110,14 @@ def test_more_rows_or_columns_than_a_grid_has_blocks(device, shape):
     # Sums of whole numbers are exact in any order.
     x = torch.randint(-8, 9, shape).double()
     assert_lowered_like_cpu(device, compute, x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_results_of_pytorchs_kernels_in_any_layout(device, dtype):
+    def compute(x):
+        pooled = torch.nn.functional.adaptive_max_pool2d(x, 3, return_indices=True)
+        return pooled, x.cummin(1), x.cummin(2).values * 2, x.kthvalue(2, 1).values, x.erfc()
+
+    x = (torch.randperm(200) / 64).view(2, 4, 5, 5).to(dtype)
+    for each in (x, x.contiguous(memory_format=torch.channels_last), x.mT):
+        assert_lowered_like_cpu(device, compute, each)

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 class Data:
-    """Random operands. `matrix()` has side × side elements, and most others about as many."""
+    """Random operands. `matrix()` has side * side elements, and most others about as many."""
 
     def __init__(self, side: int) -> None:
         self.side = side
@@ -401,7 +401,8 @@ UNTIMED = {
     "it only makes a view": "alias detach expand view _unsafe_view squeeze squeeze.dim "
     "squeeze.dims unsqueeze t transpose.int permute slice.Tensor select.int split.Tensor "
     "split_with_sizes unbind.int diagonal unfold conj_physical",
-    "it writes one element or none": "empty.memory_format empty_like scalar_tensor",
+    "it writes one element or none": "empty.memory_format empty_like empty_strided "
+    "empty_permuted new_empty_strided scalar_tensor",
     "PyTorch has no CPU kernel for it": "_convert_weight_to_int4pack _weight_int4pack_mm "
     "convolution_overrideable",
     "it stands for an op of Transformers, with the rule of _grouped_mm": "experts_mm "

@@ -4,6 +4,7 @@ The two sides take turns in one process. On a CPU they have one thread and are t
 time. A call on the device includes recording it, finding its plan and waiting for its result.
 """
 
+import ctypes
 import functools
 import re
 import statistics
@@ -21,13 +22,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import torch_ort
+from benchmark.job import STEADY_MALLOC
 from benchmark.op_cases import CASES, INDIRECT, UNTIMED, Case, Data
 from benchmark.report import markdown
 
 TABLE = Path(__file__).parents[2] / "codegen/ops.yaml"
 SIDES = {"small": 64, "large": 1024}
 POINTWISE_FAMILIES = "pointwise", "special", "gaussian", "gamma", "bessel", "activation"
-LAPS, LAP_SECONDS = 5, 0.002
+LAPS, LAP_SECONDS = 9, 0.002
 
 
 @dataclass(frozen=True)
@@ -200,6 +202,8 @@ def report(patterns: Sequence[str]) -> str:
     def is_wanted(name: str) -> bool:
         return not patterns or any(re.search(pattern, name) for pattern in patterns)
 
+    for option, name in (-3, "MALLOC_MMAP_THRESHOLD_"), (-1, "MALLOC_TRIM_THRESHOLD_"):
+        ctypes.CDLL(None).mallopt(option, int(STEADY_MALLOC[name]))
     torch.set_num_threads(1)
     torch.manual_seed(0)
     timings: dict[str, list[Timing]] = {}

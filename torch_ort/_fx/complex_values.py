@@ -16,6 +16,7 @@ MOVES_ELEMENTS = frozenset(
     for name in (
         *("clone", "copy", "_to_copy", "_unsafe_view", "cat", "flip", "roll", "constant_pad_nd"),
         *("slice_scatter", "select_scatter", "empty.memory_format", "empty_like"),
+        *("empty_strided", "new_empty_strided"),
         *("zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full"),
     )
 )

@@ -27,6 +27,7 @@ ABSENT = (torch.float32, ("list", 0))
 FOREIGN_OPS = {
     "transformers::grouped_mm_fallback": "torch_ort::experts_mm",
     "transformers::grouped_mm_fallback_backward": "torch_ort::experts_mm_backward",
+    "torch_ort::traced_resize": "torch_ort::resize",
 }
 
 

@@ -1,6 +1,6 @@
 """The choices that PyTorch makes from its accelerator, which a claim would change for the worse."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,16 +13,6 @@ from torch_ort._private import InductorBackend, choosing_loss_precision
 def _uses_the_device(module: fx.GraphModule) -> bool:
     values = (node.meta.get("example_value") for node in module.graph.nodes)
     return any(isinstance(x, torch.Tensor) and x.device.type == "ort" for x in values)
-
-
-def _stand_in_for_inductor(
-    inductor: Any, settings: Any, /, model_: fx.GraphModule, inputs_: Sequence[Any], **keywords: Any
-) -> Any:
-    if not _uses_the_device(model_):
-        return inductor(settings, model_, inputs_, **keywords)
-    from torch_ort.compiler import Compiler  # which takes seconds
-
-    return Compiler()(model_, inputs_)
 
 
 def _choose_as_for_the_cpu(
@@ -42,7 +32,15 @@ def _choose_as_for_the_cpu(
     return choose(options, num_batches, in_features, num_classes, dtype, device, prob_target)
 
 
-def register() -> None:
+def register(backend: Callable[[fx.GraphModule, Sequence[Any]], Any]) -> None:
+    """`backend` compiles in Inductor's place the graphs that use the device."""
     for owner, name in choosing_loss_precision():
         around(owner, name)(_choose_as_for_the_cpu)
-    around(InductorBackend, "__call__")(_stand_in_for_inductor)
+
+    @around(InductorBackend, "__call__")
+    def compile_graph(
+        inductor: Any, settings: Any, /, model_: fx.GraphModule, inputs_: Any, **keywords: Any
+    ) -> Any:
+        if _uses_the_device(model_):
+            return backend(model_, inputs_)
+        return inductor(settings, model_, inputs_, **keywords)

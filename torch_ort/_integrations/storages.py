@@ -1,5 +1,7 @@
 """The uses of a storage that would follow its address, which on the device leads to no memory."""
 
+import functools
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -25,20 +27,20 @@ def _share_memory(share: Any, storage: UntypedStorage, /, **keywords: Any) -> An
     return share(storage, **keywords)
 
 
-def _claim_and_upload(storage: UntypedStorage, device: str) -> Any:
-    import torch_ort.eager  # noqa: F401
-
+def _claim_and_upload(claim: Callable[[], None], storage: UntypedStorage, device: str) -> Any:
+    claim()
     return storage.to(device=torch.device(device))
 
 
-def _reduce_storage(storage: UntypedStorage) -> Any:
+def _reduce_storage(claim: Callable[[], None], storage: UntypedStorage) -> Any:
     """Another process gets a copy, on its own device."""
     if storage.device.type != "ort":
         return reductions.reduce_storage(storage)
-    return _claim_and_upload, (storage.cpu(), str(storage.device))
+    return _claim_and_upload, (claim, storage.cpu(), str(storage.device))
 
 
-def register() -> None:
+def register(claim: Callable[[], None]) -> None:
+    """A process that receives a storage of the device calls `claim` first."""
     around(UntypedStorage, "byteswap")(_byteswap)
     around(UntypedStorage, "share_memory_")(_share_memory)
-    ForkingPickler.register(UntypedStorage, _reduce_storage)
+    ForkingPickler.register(UntypedStorage, functools.partial(_reduce_storage, claim))

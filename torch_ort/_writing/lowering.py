@@ -13,9 +13,9 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from torch_ort._fx.segment import (
     ABSENT,
-    FOREIGN_OPS,
     example_of,
     is_random,
+    row_of,
     schema_arguments,
     tensors_of,
 )
@@ -171,9 +171,7 @@ class Lowering:
                 return [self._stored[json.loads(attributes)["index"]]]
             handles = [None if x is None else self._handles[x] for x in inputs]
             return add_node(self._native, op, handles, types, **json.loads(attributes))
-        name = {**FOREIGN_OPS, "torch_ort::traced_resize": "torch_ort::resize"}.get(
-            node.target.name(), node.target.name()
-        )
+        name = row_of(node)
         operands = tuple(map(self._operand, schema_arguments(node)))
         if (handles := self._native.add_call(name, operands, types)) is not None:
             return list(handles)

@@ -10,6 +10,8 @@
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/convolutions.h"
 #include "runtime/cpu/calls/recurrences.h"
+#include "runtime/cpu/calls/scatters.h"
+#include "runtime/cpu/calls/sorting.h"
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/kernels/step.h"
 #include "runtime/graph/recurrence.h"
@@ -57,6 +59,8 @@ bool pads_heavily(const plan::LibraryCall& call) {
 Function function_for(const plan::LibraryCall& call) {
   const graph::DType dtype = call.node.type.dtype;
   const bool is_float = dtype == graph::DType::Float32;
+  if (call.node.op == Op::ScatterElements) return is_plain_scatter(call.node) ? scatter : nullptr;
+  if (call.node.op == Op::TopK) return is_whole_sort(call) ? sort : nullptr;
   if (!multiplies_in(dtype) || pads_heavily(call)) return nullptr;
   switch (call.node.op) {
     case Op::MatMul: return multiply;

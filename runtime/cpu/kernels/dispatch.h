@@ -35,7 +35,8 @@ enum class Activation : uint8_t {
   Gelu,       // 0.5 * x * (1 + erf(x / sqrt(2)))
 };
 
-// Whether a load or a store adds an operand to its position.
+// Whether a load or a store adds its first operand to its position. With offsets per element, a
+// third operand may have more per row.
 enum class Offsets : uint8_t { None, PerRow, PerElement };
 
 // Accumulators are float64 or int64, and those of ArgMax and ArgMin have an index too.
@@ -68,8 +69,9 @@ struct TileKernels {
   Run (*convert)(graph::DType from_register, graph::DType to);
   Run (*spread)(graph::DType dtype);  // repeats one element along its row
   Run (*load)(graph::DType dtype, Offsets offsets);
-  Run (*refer)(graph::DType dtype);                   // a load that copies nothing
-  Run (*store)(graph::DType dtype, Offsets offsets);  // the value is its second operand
+  Run (*load_as_floats)(graph::DType dtype, Offsets offsets);  // null unless it has bytes
+  Run (*refer)(graph::DType dtype);                            // a load that copies nothing
+  Run (*store)(graph::DType dtype, Offsets offsets);           // the value is its second operand
   Reducer (*reduce)(const Reduction& reduction);
   Run literal;
   Run index;
@@ -108,6 +110,17 @@ struct BlockProduct {
   int64_t dot_columns;
 };
 
+// The sum of some rows of a table, each times its factor. The rows and the sum are contiguous.
+struct Bag {
+  Elements table;
+  int64_t row_step;
+  int64_t width;
+  std::span<const int64_t> rows;
+  int64_t readable;  // how many entries `rows` has with those of later bags, which are prefetched
+  const float* factors;  // may be null
+  float* sum;
+};
+
 struct MatrixKernels {
   static constexpr int64_t kRowsAtOnce = 6;
 
@@ -118,6 +131,7 @@ struct MatrixKernels {
   void (*multiply)(const BlockProduct& product);
   void (*add)(float* total, const float* part, int64_t count);
   void (*scale)(float* x, float factor, int64_t count);
+  void (*sum_bag)(const Bag& bag);
 };
 
 // The scores of some queries. A row has room for whole vectors.

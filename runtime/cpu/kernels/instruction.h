@@ -32,8 +32,9 @@ struct Instruction {
   uint64_t trigger = 0;  // it runs when one of these axes has moved
   Form form;
   int result = kNone;
-  int slot = kNone;    // the register of its result, unless that stays in memory
-  int access = kNone;  // where it loads or stores, or the position that it counts
+  int slot = kNone;         // the register of its result, unless that stays in memory
+  int access = kNone;       // where it loads or stores, or the position that it counts
+  int destination = kNone;  // the access that its result goes to, if that has no register
   Operands operands;
   int64_t bits = 0;  // of a literal
 };
@@ -78,8 +79,10 @@ struct Frame {
     return {form.has_rows ? whole.rows : 1, form.has_columns ? whole.columns : 1};
   }
 
-  Spot locate(const Instruction& instruction) const {
-    const int64_t* access = accesses + instruction.access * (rank + 2);
+  Spot locate(const Instruction& instruction) const { return locate(instruction.access); }
+
+  Spot locate(int index) const {
+    const int64_t* access = accesses + index * (rank + 2);
     int64_t first = access[1];
     for (int64_t axis = 0; axis < rank; ++axis) first += coordinates[axis] * access[axis + 2];
     return {access[0], first, access[rank], access[rank + 1]};
@@ -100,7 +103,7 @@ struct Frame {
   template <class T>
   Tile<T> result(const Instruction& instruction) const {
     if (instruction.slot == Instruction::kNone) {
-      return define(instruction, locate(instruction).tile<T>());
+      return define(instruction, locate(instruction.destination).tile<T>());
     }
     const Form form = instruction.form;
     return define<T>(instruction, {static_cast<T*>(registers[instruction.slot]),

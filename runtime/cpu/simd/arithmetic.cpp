@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <limits>
 
 #include "runtime/cpu/simd/simd.h"
 
@@ -39,6 +40,70 @@ void choose(const Instruction& instruction, Frame& frame) {
                   Operand<T, Second>(instruction, frame, 2));
 }
 
+// A division that has no vector instruction. `Way::quickly` is vectorized, and is exact for the
+// operands that `Way::fits`.
+template <class T, class Way, bool First, bool Second>
+void map_division(const Instruction& instruction, Frame& frame) {
+  const auto row = [](int64_t count, T* result, const T* x, const T* y) {
+    constexpr int64_t kChunk = 256;
+    for (int64_t start = 0; start < count; start += kChunk) {
+      const int64_t length = std::min(kChunk, count - start);
+      const auto a = reader<T, First>(First ? x : x + start);
+      const auto b = reader<T, Second>(Second ? y : y + start);
+      int32_t all_fit = 1;
+      for (int64_t i = 0; i < length; ++i) all_fit &= int32_t{Way::fits(a(i), b(i))};
+      if (all_fit != 0) {
+        fill_row(length, result + start, [](T p, T q) { return Way::quickly(p, q); }, a, b);
+      } else {
+        fill_row(length, result + start, [](T p, T q) { return Way::slowly(p, q); }, a, b);
+      }
+    }
+  };
+  for_each_row<T>(instruction, frame, row, Operand<T, First>(instruction, frame, 0),
+                  Operand<T, Second>(instruction, frame, 1));
+}
+
+template <class T, class Way>
+Run division(Repeated repeated) {
+  return std::array<Run, 3>{map_division<T, Way, false, false>, map_division<T, Way, true, false>,
+                            map_division<T, Way, false, true>}
+      .at(repeated);
+}
+
+// The float64 quotient of a dividend under 2^53 is never rounded up to an integer.
+template <std::integral T>
+struct Quotient {
+  static bool fits(T a, T /*b*/) {
+    constexpr uint64_t kLimit = uint64_t{1} << 52;
+    return sizeof(T) == 4 || static_cast<uint64_t>(a) + kLimit < 2 * kLimit;
+  }
+  static T quickly(T a, T b) {
+    return static_cast<T>(static_cast<double>(a) / static_cast<double>(b));
+  }
+  static T slowly(T a, T b) { return a / b; }
+};
+
+template <std::integral T>
+struct IntegerRemainder : Quotient<T> {
+  static T quickly(T a, T b) { return a - Quotient<T>::quickly(a, b) * b; }
+  static T slowly(T a, T b) { return a % b; }
+};
+
+// While the quotient has bits for a fraction, its whole part is right or one too large, and a fused
+// multiply-add gives what is left exactly.
+template <std::floating_point T>
+struct FloatRemainder {
+  static bool fits(T a, T b) {
+    using Limits = std::numeric_limits<T>;
+    return (std::abs(a) < std::abs(b) / Limits::epsilon()) & (std::abs(b) <= Limits::max());
+  }
+  static T quickly(T a, T b) {
+    const T left = std::fma(-std::floor(std::abs(a / b)), std::abs(b), std::abs(a));
+    return std::copysign(left < 0 ? left + std::abs(b) : left, a);
+  }
+  static T slowly(T a, T b) { return std::fmod(a, b); }
+};
+
 template <class T, class Result = T, class Function>
 Run unary(Function /*function*/) {
   return map_one<Result, T, Function>;
@@ -56,7 +121,8 @@ Run compute_particular(Op op, Repeated repeated) {
   switch (op) {
     case Op::Not: return unary<T>(std::logical_not<>());
     case Op::BitwiseNot: return unary<T>(std::bit_not<>());
-    case Op::Mod: return binary<T>(repeated, std::modulus<>());
+    case Op::Div: return division<T, Quotient<T>>(repeated);
+    case Op::Mod: return division<T, IntegerRemainder<T>>(repeated);
     case Op::And:
     case Op::BitwiseAnd: return binary<T>(repeated, std::bit_and<>());
     case Op::Or:
@@ -74,8 +140,9 @@ Run compute_particular(Op op, Repeated repeated) {
     case Op::Floor: return unary<T>([](T a) { return std::floor(a); });
     case Op::Ceil: return unary<T>([](T a) { return std::ceil(a); });
     case Op::Round: return unary<T>([](T a) { return std::nearbyint(a); });
+    case Op::Div: return binary<T>(repeated, std::divides<>());
     // ATen's vectors do not give the exact remainder of a large quotient.
-    case Op::Mod: return binary<T>(repeated, [](T a, T b) { return std::fmod(a, b); });
+    case Op::Mod: return division<T, FloatRemainder<T>>(repeated);
     default:
       return transcendental(op, sizeof(T) == 4 ? graph::DType::Float32 : graph::DType::Float64,
                             repeated);
@@ -98,7 +165,6 @@ Run compute_on(Op op, Repeated repeated) {
     case Op::Add: return binary<T>(repeated, std::plus<>());
     case Op::Sub: return binary<T>(repeated, std::minus<>());
     case Op::Mul: return binary<T>(repeated, std::multiplies<>());
-    case Op::Div: return binary<T>(repeated, std::divides<>());
     case Op::Max: return binary<T>(repeated, Greatest());
     case Op::Min: return binary<T>(repeated, Least());
     case Op::Equal: return binary<T, int32_t>(repeated, std::equal_to<>());

@@ -46,14 +46,21 @@ Floats scaled(Floats x, Floats whole) {
 #endif
 }
 
+inline Floats nearest_whole(Floats x) {
+  constexpr float kRounder = 0x1.8p23F;  // a sum with it has no bits for a fraction
+  return x + kRounder - kRounder;
+}
+
+// For an x within half of log(2) from 0.
+inline Floats small_exp(Floats x) {
+  return polynomial(x, 1, 1.0F, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F,
+                    0.00138141902F);
+}
+
 // exp(x) is the first times 2 to the power of the second.
 inline std::pair<Floats, Floats> split_exp(Floats x) {
-  constexpr float kRounder = 0x1.8p23F;  // a sum with it has no bits for a fraction
-  const Floats whole = x * 1.44269504F + kRounder - kRounder;
-  const Floats rest = x - whole * 0.693359375F + whole * 2.12194440e-4F;
-  return {polynomial(rest, 1, 1.0F, 0.49999994F, 0.166665196F, 0.0416684076F, 0.00836891402F,
-                     0.00138141902F),
-          whole};
+  const Floats whole = nearest_whole(x * 1.44269504F);
+  return {small_exp(x - whole * 0.693359375F + whole * 2.12194440e-4F), whole};
 }
 
 // Where the result is neither subnormal nor infinite.
@@ -67,6 +74,12 @@ inline Floats exp(Floats x) {
   const Words vanishes = x < -104;
   const auto [fraction, exponent] = split_exp(zero_where(vanishes, at_most(x, 89)));
   return zero_where(vanishes, scaled<2>(fraction, exponent));
+}
+
+inline Floats exp2(Floats x) {
+  const Floats bounded = at_least(at_most(x, 129), -151);
+  const Floats whole = nearest_whole(bounded);
+  return scaled<2>(small_exp((bounded - whole) * 0.693147181F), whole);
 }
 
 // For an x that is not positive. What would be subnormal is 0.

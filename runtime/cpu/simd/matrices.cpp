@@ -137,7 +137,7 @@ void scale(float* x, float factor, int64_t count) {
 }  // namespace
 
 MatrixKernels matrix_kernels() {
-  return {kLanes, kPanelWidth, kMostDotColumns, copy_grid, multiply, add, scale};
+  return {kLanes, kPanelWidth, kMostDotColumns, copy_grid, multiply, add, scale, sum_bag};
 }
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

@@ -131,6 +131,69 @@ void copy_tile(Extent extent, Strided<To> to, Strided<const From> from) {
   }
 }
 
+// Where a tile's rows start in memory, before each element's own offset.
+template <class T>
+struct RowStarts {
+  const T* at(int64_t row) const { return memory.row(row) + *offsets.row(row); }
+
+  Tile<T> memory;
+  Tile<const int64_t> offsets;
+};
+
+#ifdef __AVX512F__
+// Loads one vector of each row by two loads and a permutation. That takes offsets which all lie
+// between those of its ends, and ends that are close, as in padding, flipping and resizing.
+bool gather_nearby(Tile<float> to, RowStarts<float> from, int64_t rows, const int64_t* offsets) {
+  constexpr int64_t kFloatsAhead = 2048;  // a tile or two
+  const int64_t lowest = std::min(offsets[0], offsets[kLanes - 1]);
+  const int64_t span = std::abs(offsets[kLanes - 1] - offsets[0]) + 1;
+  if (span > 2 * kLanes) return false;
+  const __m512i first = _mm512_loadu_si512(offsets) - lowest;
+  const __m512i second = _mm512_loadu_si512(offsets + kLanes / 2) - lowest;
+  if (_mm512_cmpge_epu64_mask(_mm512_max_epu64(first, second), _mm512_set1_epi64(span)) != 0)
+    return false;
+  const auto low_halves = std::bit_cast<__m512i>(lane_numbers<int32_t>() * 2);
+  const auto places = std::bit_cast<Words>(_mm512_permutex2var_epi32(first, low_halves, second));
+  // The second load ends at the highest offset, so that it needs no mask.
+  const auto overlap = static_cast<int32_t>(2 * kLanes - span);
+  const auto lanes = std::bit_cast<__m512i>(places < int32_t{kLanes} ? places : places + overlap);
+  for (int64_t row = 0; row < rows; ++row) {
+    const float* start = from.at(row) + lowest;
+    __builtin_prefetch(start + kFloatsAhead);
+    __builtin_prefetch(start + kFloatsAhead + kLanes);
+    const Floats near = load(start, std::min(span, kLanes));
+    const Floats far = span > kLanes ? load(start + span - kLanes) : near;
+    store(to.row(row), _mm512_permutex2var_ps(near, lanes, far));
+  }
+  return true;
+}
+#endif
+
+template <class Held, class Stored>
+void gather_tile(Extent extent, Tile<Held> to, RowStarts<Stored> from, Tile<const int64_t> offsets,
+                 int64_t step) {
+  const auto one_by_one = [&](int64_t first, int64_t count) {
+    for (int64_t row = 0; row < extent.rows; ++row) {
+      const Stored* start = from.at(row);
+      for (int64_t i = first; i < first + count; ++i)
+        to.row(row)[i] = cast<Held>(start[offsets.row(row)[i] + i * step]);
+    }
+  };
+#ifdef __AVX512F__
+  if constexpr (std::is_same_v<Stored, float>) {
+    if (step == 0 && extent.columns >= kLanes && (offsets.row_step == 0 || extent.rows == 1)) {
+      for (int64_t next = 0; next < extent.columns; next += kLanes) {
+        const int64_t i = std::min(next, extent.columns - kLanes);
+        if (!gather_nearby({to.data + i, to.row_step}, from, extent.rows, offsets.data + i))
+          one_by_one(i, kLanes);
+      }
+      return;
+    }
+  }
+#endif
+  one_by_one(0, extent.columns);
+}
+
 // Moves a tile between its register and memory, in the direction that `IsLoad` says.
 template <class Stored, class Held, Offsets Kind, bool IsLoad>
 void move_tile(const Instruction& instruction, Frame& frame) {
@@ -150,30 +213,36 @@ void move_tile(const Instruction& instruction, Frame& frame) {
   };
   if constexpr (Kind == Offsets::None) return move(extent, memory.data, held.data);
   const auto offsets = frame.operand<const int64_t>(instruction, 0);
+  if constexpr (Kind == Offsets::PerElement && IsLoad) {
+    static constexpr int64_t kZero = 0;
+    const auto by_row = instruction.operands[2] == Instruction::kNone
+                            ? Tile<const int64_t>{&kZero, 0}
+                            : frame.operand<const int64_t>(instruction, 2);
+    return gather_tile<Held, Stored>(extent, held, {memory, by_row}, offsets, spot.column_step);
+  }
   for (int64_t row = 0; row < extent.rows; ++row) {
     if constexpr (Kind == Offsets::PerRow) {
       move({1, extent.columns}, memory.row(row) + *offsets.row(row), held.row(row));
       continue;
     }
-    for (int64_t i = 0; i < extent.columns; ++i) {
-      Stored& element = memory.row(row)[offsets.row(row)[i] + i * spot.column_step];
-      if constexpr (IsLoad) {
-        held.row(row)[i] = cast<Held>(element);
-      } else {
-        element = cast<Stored>(held.row(row)[i]);
-      }
-    }
+    for (int64_t i = 0; i < extent.columns; ++i)
+      memory.row(row)[offsets.row(row)[i] + i * spot.column_step] = cast<Stored>(held.row(row)[i]);
+  }
+}
+
+template <class Stored, class Held, bool IsLoad>
+Run mover_of(Offsets offsets) {
+  switch (offsets) {
+    case Offsets::None: return move_tile<Stored, Held, Offsets::None, IsLoad>;
+    case Offsets::PerRow: return move_tile<Stored, Held, Offsets::PerRow, IsLoad>;
+    default: return move_tile<Stored, Held, Offsets::PerElement, IsLoad>;
   }
 }
 
 template <bool IsLoad>
 Run mover(DType dtype, Offsets offsets) {
-  return with_types(dtype, [&]<class Stored, class Held>(std::type_identity<Stored>, Held) -> Run {
-    switch (offsets) {
-      case Offsets::None: return move_tile<Stored, Held, Offsets::None, IsLoad>;
-      case Offsets::PerRow: return move_tile<Stored, Held, Offsets::PerRow, IsLoad>;
-      default: return move_tile<Stored, Held, Offsets::PerElement, IsLoad>;
-    }
+  return with_types(dtype, [&]<class Stored, class Held>(std::type_identity<Stored>, Held) {
+    return mover_of<Stored, Held, IsLoad>(offsets);
   });
 }
 
@@ -198,6 +267,11 @@ Run convert(DType from_register, DType to) {
 
 Run load_tile(DType dtype, Offsets offsets) { return mover<true>(dtype, offsets); }
 Run store_tile(DType dtype, Offsets offsets) { return mover<false>(dtype, offsets); }
+
+Run load_as_floats(DType dtype, Offsets offsets) {
+  if (dtype == DType::UInt8) return mover_of<uint8_t, float, true>(offsets);
+  return dtype == DType::Int8 ? mover_of<int8_t, float, true>(offsets) : nullptr;
+}
 
 Run refer(DType dtype) {
   return with_types(dtype, []<class Stored, class Held>(std::type_identity<Stored>, Held) -> Run {

@@ -81,6 +81,7 @@ void check(const Instruction& instruction, Frame& frame);
 
 Run convert(graph::DType from_register, graph::DType to);
 Run load_tile(graph::DType dtype, Offsets offsets);
+Run load_as_floats(graph::DType dtype, Offsets offsets);
 Run refer(graph::DType dtype);
 Run store_tile(graph::DType dtype, Offsets offsets);
 void literal(const Instruction& instruction, Frame& frame);
@@ -92,6 +93,7 @@ void draw_along(const Instruction& instruction, Frame& frame);
 void draw_at(const Instruction& instruction, Frame& frame);
 
 void copy_grid(Grid from, Grid to, Extent extent);
+void sum_bag(const Bag& bag);
 MatrixKernels matrix_kernels();
 SoftmaxKernels softmax_kernels();
 WinogradKernels winograd_kernels();

@@ -10,6 +10,7 @@ Kernels all_kernels() {
            .convert = convert,
            .spread = spread,
            .load = load_tile,
+           .load_as_floats = load_as_floats,
            .refer = refer,
            .store = store_tile,
            .reduce = reducer,

@@ -30,6 +30,13 @@ void map_by_aten(const Instruction& instruction, Frame& frame) {
 template <class T, bool First, bool Second>
 void raise(const Instruction& instruction, Frame& frame) {
   const auto row = [](int64_t count, T* result, const T* x, const T* y) {
+    if constexpr (First && std::is_same_v<T, float>) {
+      if (*x == 2) {
+        return for_each_vector(count, [&](int64_t i, auto... lanes) {
+          store(result + i, exp2(load(y + i, lanes...)), lanes...);
+        });
+      }
+    }
     for (int64_t i = 0; i < count; i += Vectorized<T>::size()) {
       const int64_t lanes = std::min<int64_t>(Vectorized<T>::size(), count - i);
       const auto base = First ? Vectorized<T>(*x) : Vectorized<T>::loadu(x + i, lanes);

@@ -106,7 +106,8 @@ void store(T* to, Vector<T> vector, int64_t count) {
 template <class T, int64_t Lanes = kLanesOf<T>, class Combine>
 T fold_lanes(Vector<T, Lanes> vector, const Combine& combine) {
   if constexpr (Lanes == 2) {
-    return combine(T{vector[0]}, T{vector[1]});
+    // On numbers, a maximum would be a branch that cannot be predicted.
+    return combine(vector, __builtin_shufflevector(vector, vector, 1, 0))[0];
   } else {
     return [&]<size_t... Lane>(std::index_sequence<Lane...>) {
       return fold_lanes<T, Lanes / 2>(

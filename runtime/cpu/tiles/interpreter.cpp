@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "runtime/cpu/kernels/workspace.h"
 #include "runtime/cpu/tiles/program.h"
@@ -24,7 +25,7 @@ struct Job {
       std::span<const int64_t> addresses)
       : program(program) {
     for (const graph::Dim& size : program.sizes) sizes.push_back(size.evaluate(values));
-    for (const auto& [buffer, offset, steps] : program.accesses) {
+    for (const auto& [buffer, offset, steps, stream_bytes] : program.accesses) {
       accesses.push_back(buffer ? addresses[*buffer] : 0);
       accesses.push_back(offset.evaluate(values));
       for (const graph::Dim& step : steps) accesses.push_back(step.evaluate(values));
@@ -32,6 +33,7 @@ struct Job {
     for (const int64_t size : sizes) elements *= size;
     threads = threads_for(elements * (program.steps_per_element + 1) / kElementsPerCycle);
     choose_tile();
+    choose_streams();
     for (const TileProgram::Register& each : program.registers) {
       offsets.push_back(register_bytes);
       // Registers that lie whole pages apart would compete for the same lines of the cache.
@@ -55,6 +57,23 @@ struct Job {
     tile.end()[-2] = extent(sizes.end()[-2], most_rows, most_rows < 16 ? 1 : 16);
   }
 
+  // Only a job that outgrows the second-level cache has any.
+  void choose_streams() {
+    if (elements * 2 < threads * cached_floats()) return;
+    const Axes& fastest = count_tiles(program.reduced) == 1 ? program.kept : program.reduced;
+    for (const int index : program.streams) {
+      const int64_t* steps = &accesses[index * (sizes.size() + 2) + 2];
+      const auto moves = [&](size_t axis) { return steps[axis] != 0 && sizes[axis] > tile[axis]; };
+      const int64_t rows = steps[sizes.size() - 2] == 0 ? 1 : tile.end()[-2];
+      const bool is_one_piece = rows == 1 || steps[sizes.size() - 2] == tile.back();
+      if (!is_one_piece || std::ranges::none_of(fastest, moves)) continue;
+      const int64_t item_bytes = program.accesses[index].stream_bytes;
+      const int64_t lines = divide_up(rows * tile.back() * item_bytes, kCacheLine);
+      streams.push_back(
+          {steps - 2, item_bytes, lines, divide_up(lines, program.steps_per_element)});
+    }
+  }
+
   int64_t capacity(const TileProgram::Register& each) const {
     return (each.form.has_rows ? tile.end()[-2] : 1) * (each.form.has_columns ? tile.back() : 1);
   }
@@ -65,7 +84,15 @@ struct Job {
     return count;
   }
 
+  struct Stream {
+    const int64_t* access;
+    int64_t item_bytes;
+    int64_t lines;  // of the cache, in one tile
+    int64_t lines_per_instruction;
+  };
+
   const TileProgram& program;
+  c10::SmallVector<Stream, 8> streams;
   Numbers sizes;
   Numbers tile;  // its extent along each axis
   int64_t elements = 1;
@@ -80,7 +107,8 @@ struct Job {
 // One thread's way through some tiles.
 class Worker {
  public:
-  Worker(const Job& job, int64_t thread) : job_(job), coordinates_(job.sizes.size()) {
+  Worker(const Job& job, int64_t thread)
+      : job_(job), upcoming_(job.streams.size()), coordinates_(job.sizes.size()) {
     memory_ = job.memory + thread * job.worker_bytes;
     for (const int64_t offset : job.offsets) registers_.push_back(memory_ + offset);
     frame_ = {reinterpret_cast<Tile<void>*>(memory_ + job.register_bytes), registers_.data(),
@@ -97,6 +125,7 @@ class Worker {
     seek(program.kept, begin);
     uint64_t moved = kEverything;
     for (int64_t unit = begin; unit < end; ++unit) {
+      if (revisited_ == 0) locate_next_tile(program.kept);
       for (const TileProgram::Pass& pass : program.passes) {
         execute(pass.before, moved);
         // A repeat has only reduced axes as its trigger.
@@ -132,6 +161,34 @@ class Worker {
     }
   }
 
+  // Where each stream will be after advance(axes).
+  void locate_next_tile(const Axes& axes) {
+    Upcoming* upcoming = upcoming_.data();
+    for (const Job::Stream& stream : job_.streams) {
+      const int64_t* steps = stream.access + 2;
+      int64_t first =
+          std::inner_product(coordinates_.begin(), coordinates_.end(), steps, stream.access[1]);
+      for (size_t i = axes.size(); i-- > 0;) {
+        const size_t axis = axes[i];
+        const bool wraps = coordinates_[axis] + job_.tile[axis] >= job_.sizes[axis];
+        first += (wraps ? -coordinates_[axis] : job_.tile[axis]) * steps[axis];
+        if (!wraps) break;
+      }
+      upcoming->next = stream.access[0] + first * stream.item_bytes;
+      upcoming->end = upcoming->next + stream.lines * kCacheLine;
+      upcoming++->share = stream.lines_per_instruction * kCacheLine;
+    }
+  }
+
+  void prefetch_a_share() {
+    for (auto& [next, end, share] : upcoming_) {
+      const int64_t stop = std::min(end, next + share);
+      for (int64_t line = next; line < stop; line += kCacheLine)
+        __builtin_prefetch(reinterpret_cast<const void*>(line));  // NOLINT(*-no-int-to-ptr)
+      next = stop;
+    }
+  }
+
   void seek(const Axes& axes, int64_t index) {
     for (size_t i = axes.size(); i-- > 0;) {
       const int64_t count = divide_up(job_.sizes[axes[i]], job_.tile[axes[i]]);
@@ -156,6 +213,7 @@ class Worker {
 
   void run_tiles(const TileProgram::Pass& pass, int64_t count, uint64_t moved) {
     for (int64_t tile = 0; tile < count; ++tile) {
+      if (revisited_ != 0) locate_next_tile(job_.program.reduced);
       execute(pass.inside, moved);
       moved = advance(job_.program.reduced);
     }
@@ -168,11 +226,21 @@ class Worker {
     frame_.whole = {extent(coordinates_.size() - 2), extent(coordinates_.size() - 1)};
     moved |= TileProgram::kAlways;
     for (const Instruction& instruction : instructions) {
-      if ((instruction.trigger & moved) != 0) instruction.run(instruction, frame_);
+      if ((instruction.trigger & moved) == 0) continue;
+      prefetch_a_share();
+      instruction.run(instruction, frame_);
     }
   }
 
+  // What is left to prefetch of a stream's next tile, as addresses.
+  struct Upcoming {
+    int64_t next = 0;
+    int64_t end = 0;
+    int64_t share = 0;
+  };
+
   const Job& job_;
+  c10::SmallVector<Upcoming, 8> upcoming_;
   Numbers coordinates_;
   std::byte* memory_;
   c10::SmallVector<void*, 32> registers_;

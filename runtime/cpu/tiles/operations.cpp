@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 
 #include "runtime/cpu/tiles/patterns.h"
 #include "runtime/graph/ensure.h"
@@ -82,6 +83,13 @@ class Chooser {
     return id;
   }
 
+  int with_stream(int id, const Position& position, plan::BufferId buffer, DType dtype) {
+    with_access(id, position, buffer);
+    if (position.terms.empty() && position.steps.back() == 1)
+      made_.accesses.back().stream_bytes = graph::info(dtype).bytes;
+    return id;
+  }
+
   // The position without its terms.
   int count(const Position& position) {
     return with_access(add(Role::Value, kernels_.index, DType::Int64, {}, varies_of(position)),
@@ -99,7 +107,9 @@ class Chooser {
   // Gives a value an element for each column, if `varies` has those.
   int spread(int id, DType dtype, uint64_t varies) {
     if ((varies & ~at(id).varies & columns_) == 0) return id;
-    return add(Role::Value, kernels_.spread(dtype), dtype, {id}, columns_);
+    id = add(Role::Value, kernels_.spread(dtype), dtype, {id}, columns_);
+    at(id).is_elementwise = true;
+    return id;
   }
 
   uint64_t varies_in(Operands operands) {
@@ -154,13 +164,24 @@ class Chooser {
   // Rows of a narrow type are widened, unless `as_stored`.
   int load(const Statement& statement, bool as_stored = false) {
     const auto& [position, dtype] = std::tie(statement.position, statement.dtype);
-    const int offsets = offsets_of(position);
+    // The terms that are the same along a row are added once for it.
+    Position by_element = position;
+    Position by_row = position;
+    const auto has_columns = [&](const auto& term) {
+      return (at(values_[term.statement]).varies & columns_) != 0;
+    };
+    std::erase_if(by_element.terms, std::not_fn(has_columns));
+    std::erase_if(by_row.terms, has_columns);
+    const bool has_both = !by_element.terms.empty() && !by_row.terms.empty();
+    const int offsets = offsets_of(has_both ? by_element : position);
+    const int row_offsets = has_both ? offsets_of(by_row) : kNone;
     const bool is_plain =
         (as_stored || register_type(dtype) == dtype) && is_in_rows(position, offsets);
     const int id = add(is_plain ? Role::Reference : Role::Value,
                        is_plain ? kernels_.refer(dtype) : kernels_.load(dtype, kind_of(offsets)),
-                       dtype, {offsets}, varies_of(position));
-    return with_access(id, position, statement.buffer);
+                       dtype, {offsets, kNone, row_offsets}, varies_of(position));
+    at(id).is_elementwise = !is_plain;
+    return with_stream(id, position, statement.buffer, dtype);
   }
 
   int draw(const Statement& statement) {
@@ -180,6 +201,20 @@ class Chooser {
     at(id).instruction.bits =
         std::visit([](auto number) { return std::bit_cast<int64_t>(number); }, statement.number);
     return cast(id, wide, statement.dtype);
+  }
+
+  // A load of bytes that casts them on the way.
+  std::optional<int> as_load_of_floats(const Statement& statement) {
+    if (statement.op != Op::Cast || statement.dtype != DType::Float32) return std::nullopt;
+    const Statement& source = body_.statements[statement.operands[0]];
+    if (source.kind != Statement::Kind::Load) return std::nullopt;
+    Operation loading = at(values_[statement.operands[0]]);
+    Instruction& instruction = loading.instruction;
+    instruction.run = kernels_.load_as_floats(source.dtype, kind_of(instruction.operands[0]));
+    if (instruction.run == nullptr) return std::nullopt;
+    instruction.result = static_cast<int>(made_.list.size());
+    made_.list.push_back(loading);
+    return instruction.result;
   }
 
   std::optional<int> as_activation(const Statement& result) {
@@ -224,6 +259,7 @@ class Chooser {
     if (const auto id = as_activation(statement)) return *id;
     if (const auto id = as_logistic(statement)) return *id;
     if (const auto id = as_pair(statement)) return *id;
+    if (const auto id = as_load_of_floats(statement)) return *id;
     Operands operands;
     std::ranges::transform(statement.operands, operands.begin(), [&](int i) { return values_[i]; });
     const DType from = body_.statements[statement.operands.back()].dtype;
@@ -323,7 +359,7 @@ class Chooser {
     }
     const int id =
         add(Role::Store, kernels_.store(dtype, kind_of(offsets)), dtype, {offsets, value}, varies);
-    with_access(id, store.position, store.buffer);
+    with_stream(id, store.position, store.buffer, dtype);
     at(id).can_be_direct = at(value).is_elementwise && at(value).varies == varies &&
                            offsets == kNone && register_type(dtype) == dtype &&
                            store.position.steps.back() == 1;

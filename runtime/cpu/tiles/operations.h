@@ -13,6 +13,7 @@ struct Access {
   std::optional<plan::BufferId> buffer;
   graph::Dim offset;
   graph::Shape steps;
+  int64_t stream_bytes = 0;  // of an item, if a tile's rows are contiguous and no index moves them
 };
 
 struct Operation {

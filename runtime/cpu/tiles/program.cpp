@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "runtime/cpu/tiles/loops.h"
 #include "runtime/graph/size_queries.h"
@@ -92,7 +93,7 @@ class Scheduler {
       const bool is_safe = reduced_ != 0 || value.instruction.result == last;
       if (!is_safe || !is_fleeting(value) || value.role != Role::Value) return false;
       value.role = Role::Reference;
-      value.instruction.access = store.instruction.access;
+      value.instruction.destination = store.instruction.access;
       return true;
     });
   }
@@ -153,6 +154,26 @@ class Scheduler {
   std::vector<Turn> order_;
 };
 
+// Whether any instruction passes a row to another.
+bool has_intermediates(const TileProgram& program) {
+  return std::ranges::any_of(program.registers,
+                             [](const auto& each) { return each.form.has_columns; });
+}
+
+std::vector<int> find_streams(const TileProgram& program) {
+  std::set<int> streams;
+  for (const TileProgram::Pass& pass : program.passes) {
+    for (const auto* instructions : {&pass.before, &pass.inside}) {
+      for (const Instruction& each : *instructions) {
+        streams.insert({each.access, each.destination});
+      }
+    }
+  }
+  std::erase_if(
+      streams, [&](int each) { return each == kNone || program.accesses[each].stream_bytes == 0; });
+  return {streams.begin(), streams.end()};
+}
+
 // A few registers should fit the first-level cache together.
 void limit_tiles(TileProgram& program, const Nest& nest) {
   const auto is_whole = [](const TileProgram::Register& each) {
@@ -166,6 +187,8 @@ void limit_tiles(TileProgram& program, const Nest& nest) {
     limits = {axes.back().reduced ? 16384 : 1024, 16384};
   } else if (!nest.reduced.empty()) {
     limits = {axes.back().reduced ? 4096 : 1024, 2048};
+  } else if (!has_intermediates(program)) {
+    limits = {16384, 16384};
   }
   std::tie(program.most_columns, program.most_elements) = limits;
 }
@@ -182,6 +205,7 @@ TileProgram::TileProgram(const plan::Body& body, plan::BufferId status) {
   value_count = operations.list.size();
   Scheduler(std::move(operations.list), *this).schedule();
   limit_tiles(*this, nest);
+  if (!nest.transposes && has_intermediates(*this)) streams = find_streams(*this);
 }
 
 size_t TileProgram::bytes_held() const {

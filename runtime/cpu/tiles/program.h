@@ -48,6 +48,9 @@ struct TileProgram {
   std::vector<Access> accesses;
   std::vector<Register> registers;
   std::vector<Pass> passes;
+  // The accesses that are prefetched for the next tile. Otherwise the first instruction would wait
+  // for memory, and memory would be idle during the others.
+  std::vector<int> streams;
   size_t value_count = 0;
   int64_t steps_per_element = 0;  // how many instructions run on whole tiles
   int64_t most_columns = 0;       // of a tile
