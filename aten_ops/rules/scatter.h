@@ -18,7 +18,8 @@ struct Combination {
 inline Value count_updates(Value x, Value indices, Shape updates, int64_t axis) {
   Shape shape = x.shape();
   for (int64_t i = 0; i < x.rank(); ++i) {
-    if (i != axis && indices.size(i) == 1 && updates[i] == shape[i]) updates[i] = shape[i] = 1;
+    const bool repeats = i < x.rank() - indices.rank() || indices.size(i - x.rank()) == 1;
+    if (i != axis && repeats && updates[i] == shape[i]) updates[i] = shape[i] = 1;
   }
   Builder& g = x.builder();
   return scatter_add(full(g, {DType::Int64, shape}, 0), indices,

@@ -211,6 +211,7 @@ struct Operands {
         elements += std::max(x.numel(), static_cast<int64_t>(extent_in_bytes(x) / x.itemsize()) -
                                             x.storage_offset());
         has_integers = has_integers || (!is_out && at::isIntegralType(x.scalar_type(), false));
+        has_empty_out = has_empty_out || (is_out && x.numel() == 0);
         has_complex = has_complex || x.is_complex();
       });
     }
@@ -219,10 +220,13 @@ struct Operands {
   int64_t elements = 0;
   bool has_integers = false;
   bool has_complex = false;
+  bool has_empty_out = false;
 };
 
 bool trusts_meta_function(const KernelOperator& op, const Operands& operands) {
   if (!op.is_builtin()) return true;
+  // Meta functions often resize an `out` to other strides than its kernel does.
+  if (operands.has_empty_out) return false;
   // A row of the op table turns down bad indexing, which is then to raise at the call.
   if (operands.has_integers && !operands.has_complex &&
       op.handle.hasKernelForDispatchKey(c10::DispatchKey::PrivateUse1)) {

@@ -46,12 +46,13 @@ bool has_plain_arguments(const KernelOperator& op, aten_ops::Arguments arguments
 }
 
 // A step writes new memory, so it cannot show what a kernel makes of a tensor that it writes while
-// it reads another view of it.
+// it reads another view of it, or of one with gaps.
 bool writes_apart(const KernelOperator& op, aten_ops::Arguments arguments) {
   bool fits = true;
   for (const size_t written : op.written) {
     const at::Tensor& target = arguments[written].toTensor();
     if (!target.defined() || target.is_conj() || !has_distinct_elements(target)) return false;
+    if (!op.takes_any_strides && !target.is_non_overlapping_and_dense()) return false;
     for (size_t position = 0; position < arguments.size(); ++position) {
       for_each_tensor(arguments[position], [&](const at::Tensor& x) {
         if (position == written || !x.is_alias_of(target)) return;

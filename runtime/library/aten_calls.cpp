@@ -50,10 +50,11 @@ class Unpacker {
         sizes_(call.node.sizes.begin()) {}
 
   c10::IValue next(const AtenCall::Slot& slot, c10::TypePtr type) {
+    if (slot.kind == Kind::None && type == c10::TensorType::get()) return at::Tensor();
     if (const auto optional = type->cast<c10::OptionalType>()) type = optional->getElementType();
     const auto to_scalar = [](auto number) { return at::Scalar(number); };
     switch (slot.kind) {
-      case Kind::None: return type == c10::TensorType::get() ? at::Tensor() : c10::IValue();
+      case Kind::None: return {};
       case Kind::Tensor: return tensor();
       case Kind::Number: return number(operand_++->item(), slot.dtype, type);
       case Kind::Literal:
@@ -71,7 +72,7 @@ class Unpacker {
  private:
   at::Tensor tensor() {
     const at::Tensor& x = *operand_++;
-    return kernel_ != nullptr ? in_form(x, kernel_->operands[tensors_++], memory_) : x;
+    return kernel_ != nullptr ? in_form(x, kernel_->operands[tensors_++], memory_) : x.contiguous();
   }
 
   c10::IValue complex_number(const c10::TypePtr& type) {
