@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from scripts.timing import seconds
 
 from benchmark.job import Job
 from benchmark.record import LAPS, WARM_UP_STEPS
 from benchmark.report import markdown
+from benchmark.timing import seconds
 from benchmark.workloads import WORKLOADS, Setup, Size, Step
 
 # The steps whose multiplications `library_flops` counts.

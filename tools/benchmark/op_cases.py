@@ -368,8 +368,8 @@ def _head(hidden: Tensor, weight: Tensor, target: Tensor) -> Tensor:
     return F.cross_entropy(F.linear(hidden, weight), target)
 
 
-def _with_dropout(*heads: Tensor) -> Tensor:
-    return F.scaled_dot_product_attention(*heads, dropout_p=0.1)
+def _with_dropout(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    return F.scaled_dot_product_attention(query, key, value, dropout_p=0.1)
 
 
 def _three_heads(d: Data) -> tuple[Tensor, ...]:

@@ -87,7 +87,7 @@ def _call(function: Callable[..., Any], case: Case, data: Data) -> Call:
 
 class _BackwardCalls(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.calls: dict[str, Call] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -107,7 +107,8 @@ def _backward_calls(call: Call) -> dict[str, Call]:
     if not result.requires_grad:
         return {}
     gradient = torch.randn_like(result)
-    with _BackwardCalls() as seen:
+    seen = _BackwardCalls()
+    with seen:
         result.backward(gradient)
     return seen.calls
 

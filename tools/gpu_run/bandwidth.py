@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 from benchmark.contenders import Machine
-from timing import median_seconds
+from benchmark.timing import median_seconds
 
 
 def bandwidths(machine: Machine) -> Iterator[tuple[float, float]]:

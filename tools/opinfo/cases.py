@@ -1,6 +1,8 @@
 """The tests, which PyTorch's device-type machinery makes for each entry and dtype."""
 
 import unittest
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch.testing._internal.common_device_type import (
@@ -16,14 +18,14 @@ from torch.utils._pytree import tree_map_only
 import torch_ort
 from opinfo.comparison import assert_like_cpu, observe
 from opinfo.expectations import KNOWN_CPU_FAILURES, KNOWN_FAILURES, KNOWN_GPU_FAILURES
-from opinfo.samples import call_of, spread, tensors_in, with_gaps
+from opinfo.samples import Call, Function, call_of, spread, tensors_in, with_gaps
 
 # The samples on which the other forms of an op are tried, in dtypes other than float32.
 FORM_SAMPLES = 4
 
 
-def gradient_function(op, sample):
-    def gradients(*args, **kwargs):
+def gradient_function(op: Any, sample: Any) -> Function:
+    def gradients(*args: Any, **kwargs: Any) -> Sequence[Any]:
         inputs = [x for x in tensors_in((args, kwargs)) if x.requires_grad]
         outputs = tensors_in(sample.output_process_fn_grad(op(*args, **kwargs)))
         outputs = [y for y in outputs if y.requires_grad]
@@ -38,7 +40,7 @@ def gradient_function(op, sample):
     return gradients
 
 
-def out_arguments(op, call):
+def out_arguments(op: Any, call: Call) -> list[Any]:
     """One that must be resized, and one that is in use and has gaps."""
     observed = observe(op, op, call, "cpu")
     results = observed.results
@@ -51,7 +53,7 @@ def out_arguments(op, call):
     return [tree_map_only(torch.Tensor, make, template) for make in makers]
 
 
-def has_sound_error_inputs(op):
+def has_sound_error_inputs(op: Any) -> bool:
     """PyTorch itself expects some entries to miss their errors, on every device."""
     excuses = [each for each in op.decorators if isinstance(each, DecorateInfo)]
     return op.error_inputs_func is not None and not any(
@@ -59,7 +61,9 @@ def has_sound_error_inputs(op):
     )
 
 
-def make_tests(entries, dtypes, most_samples, extended):
+def make_tests(
+    entries: Sequence[Any], dtypes: Sequence[torch.dtype], most_samples: int | None, extended: bool
+) -> Any:
     """The test class for the "ort" device."""
     own = {"cpu": KNOWN_CPU_FAILURES, "cuda": KNOWN_GPU_FAILURES}
     failures = KNOWN_FAILURES + own.get(torch_ort.executor(0), [])
@@ -72,32 +76,36 @@ def make_tests(entries, dtypes, most_samples, extended):
                 for name in known.tests.split()
             )
 
-    def samples_of(op, dtype, most=None, **options):
+    def samples_of(
+        op: Any, dtype: torch.dtype, most: int | None = None, **options: Any
+    ) -> list[Any]:
         limits = [limit for limit in (most, most_samples) if limit is not None]
         inputs = op.reference_inputs if extended else op.sample_inputs
         return spread(inputs("cpu", dtype, **options), min(limits, default=None))
 
     class TestOpInfo(TestCase):
-        call = None
+        call: Call | None = None
         used_float64 = False
 
-        def describe_call(self):
-            def describe(x):
+        def describe_call(self) -> Any:
+            def describe(x: Any) -> Any:
                 return f"{x.dtype}{list(x.shape)}{x.stride() if x.layout == torch.strided else ''}"
 
             return tree_map_only(torch.Tensor, describe, self.call)
 
-        def compare(self, op, function, call, device, **options):
+        def compare(
+            self, op: Any, function: Function, call: Call, device: str, **options: Any
+        ) -> None:
             self.call = call
             assert_like_cpu(self, op, function, call, device, **options)
 
         @ops(entries, allowed_dtypes=dtypes)
-        def test_values(self, device, dtype, op):
+        def test_values(self, device: str, dtype: torch.dtype, op: Any) -> None:
             for sample in samples_of(op, dtype):
                 self.compare(op, op, call_of(sample), device)
 
         @ops(entries, allowed_dtypes=dtypes)
-        def test_forms(self, device, dtype, op):
+        def test_forms(self, device: str, dtype: torch.dtype, op: Any) -> None:
             for sample in samples_of(op, dtype, None if dtype == torch.float32 else FORM_SAMPLES):
                 args, kwargs = call = call_of(sample)
                 self.compare(op, op, with_gaps(call), device)
@@ -107,16 +115,18 @@ def make_tests(entries, dtypes, most_samples, extended):
                     self.compare(op, op, (args, {**kwargs, "out": out}), device)
 
         @ops(
-            entries, dtypes=OpDTypes.supported_backward, allowed_dtypes={torch.float32} & {*dtypes}
+            entries,
+            dtypes=OpDTypes.supported_backward,
+            allowed_dtypes=[*{torch.float32} & {*dtypes}],
         )
-        def test_gradients(self, device, dtype, op):
+        def test_gradients(self, device: str, dtype: torch.dtype, op: Any) -> None:
             for sample in samples_of(op, dtype, requires_grad=True):
                 function = gradient_function(op, sample)
                 self.compare(op, function, call_of(sample), device, check_layout=False)
 
         # Error inputs choose their own dtypes. With these two, every entry has its turn.
-        @ops(entries, allowed_dtypes={torch.float32, torch.int64} & {*dtypes})
-        def test_errors(self, device, dtype, op):
+        @ops(entries, allowed_dtypes=[*{torch.float32, torch.int64} & {*dtypes}])
+        def test_errors(self, device: str, dtype: torch.dtype, op: Any) -> None:
             if not has_sound_error_inputs(op):
                 self.skipTest("it has no error inputs")
             # Asked for the CPU, some would name errors that every accelerator finds only later.

@@ -1,14 +1,18 @@
 """Runs a call on the CPU and on the device, and compares all that a user could observe."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.testing._comparison import default_tolerances
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from opinfo.expectations import ANY_OF_EQUALS, UNINITIALIZED
-from opinfo.samples import copy_call, in_double_precision, tensors_in
+from opinfo.samples import Call, Function, copy_call, in_double_precision, tensors_in
+
+_is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 # How many times the CPU's own distance from float64 a result may be from it.
 ROUNDING_ALLOWANCE = 4
@@ -17,26 +21,26 @@ ROUNDING_ALLOWANCE = 4
 @dataclass
 class Observation:
     error: Exception | None = None
-    results: list = field(default_factory=list)  # copied to the CPU
-    arguments: list = field(default_factory=list)  # after the call
-    layouts: list = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)  # copied to the CPU
+    arguments: list[Any] = field(default_factory=list)  # after the call
+    layouts: list[Any] = field(default_factory=list)
     is_sequence: bool = False
 
 
-def layout_of(x, earlier):
+def layout_of(x: Any, earlier: list[Tensor]) -> dict[str, list[int]] | None:
     """The strides that matter, and the argument or earlier result whose memory it shares."""
     if x.layout != torch.strided or x.numel() == 0:
         return None
     strides = [stride for size, stride in zip(x.shape, x.stride(), strict=True) if size > 1]
-    aliased = [i for i, other in enumerate(earlier) if torch._C._is_alias_of(x, other)]
+    aliased = [i for i, other in enumerate(earlier) if _is_alias(x, other)]
     return {"strides": strides, "aliases": aliased}
 
 
-def observe(op, function, call, device):
+def observe(op: Any, function: Function, call: Call, device: str) -> Observation:
     args, kwargs = copy_call(op, call, device)
     arguments = tensors_in((args, kwargs))
 
-    def read(x):
+    def read(x: Any) -> Any:
         return x.detach().cpu() if isinstance(x, torch.Tensor) else x
 
     try:
@@ -55,20 +59,21 @@ class DrawWatcher(TorchDispatchMode):
 
     drew = False
 
-    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         before = torch.get_rng_state()
         result = func(*args, **(kwargs or {}))
         self.drew |= not torch.equal(torch.get_rng_state(), before)
         return result
 
 
-def draws_random_numbers(op, function, call):
-    with DrawWatcher() as watcher:
+def draws_random_numbers(op: Any, function: Function, call: Call) -> bool:
+    watcher = DrawWatcher()
+    with watcher:
         observe(op, function, call, "cpu")
     return watcher.drew
 
 
-def is_as_exact(actual, expected, exact):
+def is_as_exact(actual: Any, expected: Any, exact: Any) -> bool:
     """Whether `actual` differs from the float64 result by little more than the CPU's does."""
     if not (isinstance(actual, torch.Tensor) and exact.dtype in (torch.float64, torch.complex128)):
         return False
@@ -82,7 +87,9 @@ def is_as_exact(actual, expected, exact):
     return bool((near_exact | same | (actual == rounded)).all())
 
 
-def assert_same_values(test, op, function, call, actual, expected):
+def assert_same_values(
+    test: Any, op: Any, function: Function, call: Call, actual: Any, expected: Any
+) -> None:
     for index, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         try:
             test.assertEqual(ours, theirs, exact_dtype=True)
@@ -97,7 +104,7 @@ def assert_same_values(test, op, function, call, actual, expected):
             test.used_float64 = True
 
 
-def assert_same_elements_picked(test, op, call, actual, expected):
+def assert_same_elements_picked(test: Any, op: Any, call: Call, actual: Any, expected: Any) -> None:
     """The indices are distinct, and name elements that equal those of the CPU's indices."""
     args, kwargs = call
     position, default = ANY_OF_EQUALS[op.name]
@@ -109,7 +116,9 @@ def assert_same_elements_picked(test, op, call, actual, expected):
     test.assertTrue(bool((ours.sort(dim).values.diff(dim=dim) != 0).all()))
 
 
-def assert_like_cpu(test, op, function, call, device, *, check_layout=True):
+def assert_like_cpu(
+    test: Any, op: Any, function: Function, call: Call, device: str, *, check_layout: bool = True
+) -> None:
     expected = observe(op, function, call, "cpu")
     actual = observe(op, function, call, device)
     if expected.error is not None:
@@ -118,7 +127,7 @@ def assert_like_cpu(test, op, function, call, device, *, check_layout=True):
     if actual.error is not None:
         raise actual.error
 
-    def describe(results):
+    def describe(results: list[Any]) -> Any:
         return [(x.dtype, x.shape) if isinstance(x, torch.Tensor) else type(x) for x in results]
 
     assert describe(actual.results) == describe(expected.results), (

@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 import transformers
+from benchmark.timing import seconds
 
 import torch_ort.eager
-from scripts.timing import seconds
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 SENTENCES = [

@@ -105,7 +105,7 @@ def _interpolate(
     """PyTorch's formulas are right for whole factors, and for its CUDA kernels."""
     factors = scale_factor if isinstance(scale_factor, list | tuple) else [scale_factor]
     is_fractional = any(isinstance(x, float) and x % 1 for x in factors) and not input.is_cuda
-    arguments = input, size, scale_factor, *rest
+    arguments: Any = input, size, scale_factor, *rest
     result = as_one_op(*arguments, **options) if is_fractional else NotImplemented
     return F.interpolate(*arguments, **options) if result is NotImplemented else result
 

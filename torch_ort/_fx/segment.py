@@ -217,7 +217,8 @@ class Segment:
         # The nodes that pick out its results come along, wherever they stand.
         self.members[node] = None
         for user in node.users:
-            self.members[user] = handles[user.args[1]]
+            position: Any = user.args[1]
+            self.members[user] = handles[position]
         return True
 
     def _check_results(self, node: fx.Node) -> torch.device:
