@@ -229,7 +229,7 @@ bessel:
   i0: {<<: *approximate, rule: "bessel_i(0, in_float64(self))"}
   special_i1: {<<: *approximate, rule: "bessel_i(1, in_float64(self))"}
   special_i0e: {<<: *approximate, rule: "scaled_bessel_i(0, in_float64(self))"}
-  special_i1e: {<<: *approximate, kernel: [cpu], rule: "scaled_bessel_i(1, in_float64(self))"}
+  special_i1e: {<<: *approximate, rule: "scaled_bessel_i(1, in_float64(self))"}
   special_modified_bessel_i0: {<<: *single, rule: "bessel_i(0, in_float64(self))"}
   special_modified_bessel_i1: {<<: *single, rule: "bessel_i(1, in_float64(self))"}
   special_modified_bessel_k0: {<<: *single, rule: "bessel_k(0, in_float64(self))"}
@@ -237,10 +237,10 @@ bessel:
   special_scaled_modified_bessel_k0:
     {when: &single_x not_double(x) && not_half(x), rule: "scaled_bessel_k(0, in_float64(x))"}
   special_scaled_modified_bessel_k1: {when: *single_x, rule: "scaled_bessel_k(1, in_float64(x))"}
-  special_bessel_j0: {<<: *single, kernel: [cpu], rule: "bessel_j(0, in_float64(self))"}
-  special_bessel_j1: {<<: *single, kernel: [cpu], rule: "bessel_j(1, in_float64(self))"}
-  special_bessel_y0: {<<: *single, kernel: [cpu], rule: "bessel_y(0, in_float64(self))"}
-  special_bessel_y1: {<<: *single, kernel: [cpu], rule: "bessel_y(1, in_float64(self))"}
+  special_bessel_j0: {<<: *single, rule: "bessel_j(0, in_float64(self))"}
+  special_bessel_j1: {<<: *single, rule: "bessel_j(1, in_float64(self))"}
+  special_bessel_y0: {<<: *single, rule: "bessel_y(0, in_float64(self))"}
+  special_bessel_y1: {<<: *single, rule: "bessel_y(1, in_float64(self))"}
 
 activation:
   relu: {promote: Exact, when: not_bool(self), shape: like(self), rule: "apply(Op::Relu, {self})"}

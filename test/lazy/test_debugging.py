@@ -49,7 +49,9 @@ def test_explain_sees_compiled_graphs():
     compiled = torch.compile(lambda x: torch.linalg.matrix_exp(x + 1), backend="ort")
     with torch_ort.explain() as report:
         compiled(torch.eye(2))
-    assert [graph.ops for graph in report.graphs] == ["1 op (1 aten::add.Tensor)"]
+    assert [graph.ops for graph in report.graphs] == [
+        "2 ops (1 aten::add.Tensor, 1 aten::linalg_matrix_exp)"
+    ]
     assert [each.op for each in report.fallbacks] == ["aten::linalg_matrix_exp"]
     assert report.graphs[0].source_line.startswith(__file__)
 

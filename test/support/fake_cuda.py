@@ -52,6 +52,7 @@ def fake_cuda():
     graphs = []
     convert, partition = FakeTensorConverter.from_real_tensor, compiler.partition
     compiled_graph, engine = classes.CompiledGraph, torch.autograd._engine_run_backward
+    lowering_class = classes.Lowering
 
     def convert_to_cuda(self, mode, real, *arguments, **keywords):
         fake = convert(self, mode, real, *arguments, **keywords)
@@ -59,10 +60,21 @@ def fake_cuda():
             fake.fake_device = CUDA
         return fake
 
-    def on_the_host(lowering, returns, device, executor, freeze):
-        if device.type == "cuda":
-            device, executor = CPU, "cuda-host"
-        return compiled_graph(lowering, returns, device, executor, freeze)
+    def on_the_host(device, executor):
+        return (CPU, "cuda-host") if device.type == "cuda" else (device, executor)
+
+    class LoweringForTheHost:
+        def __init__(self, hints):
+            self.native = lowering_class(hints)
+
+        def __getattr__(self, name):
+            return getattr(self.native, name)
+
+        def call_kernel(self, *call):
+            return self.native.call_kernel(*call[:-2], *on_the_host(*call[-2:]))
+
+    def compile_for_the_host(lowering, returns, device, executor, freeze):
+        return compiled_graph(lowering.native, returns, *on_the_host(device, executor), freeze)
 
     def partition_for_the_host(module, *arguments):
         graphs.append(module.graph)
@@ -83,7 +95,8 @@ def fake_cuda():
         mock.patch.object(FakeTensorMode, "avoid_device_init", not torch.cuda.is_available()),
         # The tracer would really compute small constants, on the GPU.
         mock.patch.object(proxy_tensor, "CONSTANT_NUMEL_LIMIT", -1),
-        mock.patch.object(classes, "CompiledGraph", on_the_host, create=True),
+        mock.patch.object(classes, "Lowering", LoweringForTheHost, create=True),
+        mock.patch.object(classes, "CompiledGraph", compile_for_the_host, create=True),
         mock.patch.object(compiler, "partition", partition_for_the_host),
     ):
         yield graphs

@@ -407,6 +407,7 @@ UNTIMED = {
     "convolution_overrideable",
     "it stands for an op of Transformers, with the rule of _grouped_mm": "experts_mm "
     "experts_mm_backward",
+    "only FX graphs use it, for the upsample ops at fractional scales": "resize",
     "only FX graphs use its rule, which is that of native_batch_norm": (
         "_batch_norm_with_update_functional"
     ),
