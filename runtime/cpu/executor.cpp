@@ -95,6 +95,7 @@ class Cpu final : public run::Machine {
               .large_kernel = kLargeKernel,
               .panel_width = kernels().matrices.panel_width,
               .generate = interpret,
+              .generate_attention = adopt_few_queries,
               .adopt = adopt};
     target.library.push_back(sums_of_bags());
     allocator = c10::GetCPUAllocator();

@@ -53,7 +53,7 @@ Value in_pieces(Value x, int64_t axis, Number filling) {
 
 constexpr std::string_view kOnePass = "one_pass";
 
-bool fits_one_pass(const AttentionOperands& operands) {
+bool fits_one_pass(const AttentionOperands& operands, const Target& target) {
   constexpr int64_t kMostFeatures = 32 * kFeaturesPerThread;
   constexpr int64_t kMostKeysForFewBlocks = 4096;
   constexpr int64_t kEnoughBlocks = 128;
@@ -61,7 +61,7 @@ bool fits_one_pass(const AttentionOperands& operands) {
   const auto features = steady(query.size(3));
   return query.dtype() != DType::Float64 && features && *features % kFeaturesPerThread == 0 &&
          *features <= kMostFeatures &&
-         (guess(query.numel()) / *features >= kEnoughBlocks ||
+         (!target.splits_reductions || guess(query.numel()) / *features >= kEnoughBlocks ||
           always_at_most(operands.key.size(2), kMostKeysForFewBlocks));
 }
 
@@ -98,7 +98,7 @@ std::optional<Value> attend_to_few(const Node& node, const Values& inputs, const
     return std::nullopt;
   }
   const AttentionOperands operands = operands_of(node, inputs);
-  if (target.generate_attention != nullptr && fits_one_pass(operands)) {
+  if (target.generate_attention != nullptr && fits_one_pass(operands, target)) {
     return attend_in_one_pass(node, inputs);
   }
   const Value query = operands.query;

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <deque>
+#include <limits>
 
 #include "runtime/cpu/calls/panels.h"
 #include "runtime/cpu/kernels/dispatch.h"
@@ -196,7 +197,88 @@ class Backward : Worker {
   const Matrix to_values_ = to_keys_.from_row(x_.keys);
 };
 
+// The keys that one query sees, with what its mask adds to their scores.
+class VisibleKeys {
+ public:
+  explicit VisibleKeys(const Problem& x) : x_(x) {}
+
+  // Heads usually share a mask, so the answer for one serves the next.
+  void find(const Block& query) {
+    const Matrix mask = x_.mask != nullptr ? query.of(*x_.mask) : Matrix{};
+    if (mask.data.address == mask_ && query.keys == keys_) return;
+    mask_ = mask.data.address;
+    keys_ = query.keys;
+    biases.assign(keys_, 0);
+    if (mask.data) copy_matrix(mask, {biases.data(), keys_}, 1, keys_);
+    positions.clear();
+    for (int64_t key = 0; key < keys_; ++key) {
+      if (biases[key] == -std::numeric_limits<float>::infinity()) continue;
+      biases[positions.size()] = biases[key];
+      positions.push_back(key);
+    }
+  }
+
+  std::vector<int64_t> positions;
+  std::vector<float> biases;
+
+ private:
+  const Problem& x_;
+  const void* mask_ = nullptr;
+  int64_t keys_ = -1;
+};
+
+// `memory` has room for the features, and then for a row of scores.
+void attend_to(const Problem& x, const Block& query, const VisibleKeys& visible, float* memory,
+               const Array& output) {
+  const int64_t unit = query.sample * x.key.sizes[1] + query.head / x.group;
+  const int64_t count = std::ssize(visible.positions);
+  const Matrix row{memory, x.features};
+  float* scores = memory + x.features;
+  const auto bag_of = [&](const Array& table) {
+    const Matrix head = x.head_of(table, unit);
+    return Bag{head.data, head.row_step, x.features, visible.positions, count, scores, memory};
+  };
+  copy_matrix(query.of(x.query), row, 1, x.features);
+  kernels().matrices.scale(memory, x.scale, x.features);
+  std::copy_n(visible.biases.begin(), count, scores);
+  kernels().matrices.score_bag(bag_of(x.key), scores);
+  float peak = 0;
+  float total = 0;
+  kernels().softmax.exponentiate({scores, x.score_step, {1, count}, count}, &peak, &total);
+  kernels().matrices.sum_bag(bag_of(x.value));
+  kernels().matrices.scale(memory, total == 0 ? 0 : 1 / total, x.features);
+  copy_matrix(row, query.of(output), 1, x.features);
+}
+
 }  // namespace
+
+void attend_to_visible(const graph::Node& node, Arrays arrays) {
+  const Problem x(node, arrays);
+  if (x.key.strides[3] != 1 || x.value.strides[3] != 1) return attend(node, arrays);
+  const int64_t heads = x.query.sizes[1];
+  const int64_t queries = x.query.sizes[2];
+  const int64_t tasks = x.query.sizes[0] * queries * heads;
+  const auto query_of = [&](int64_t task) {
+    const int64_t position = task / heads % queries;
+    return Block{task / heads / queries,
+                 task % heads,
+                 {position, 1},
+                 x.is_causal ? std::min(x.keys, position + 1) : x.keys};
+  };
+  VisibleKeys first(x);
+  first.find(query_of(0));
+  const int64_t cycles = tasks * (std::ssize(first.positions) * x.features / 2 + 300);
+  share_out(tasks, threads_for(cycles), [&](int64_t begin, int64_t end) {
+    VisibleKeys visible = first;
+    auto* memory = static_cast<float*>(
+        thread_memory((x.features + x.score_step) * static_cast<int64_t>(sizeof(float))));
+    for (int64_t task = begin; task < end; ++task) {
+      const Block query = query_of(task);
+      visible.find(query);
+      attend_to(x, query, visible, memory, arrays.end()[-2]);
+    }
+  });
+}
 
 void attend(const graph::Node& node, Arrays arrays) {
   const Problem x(node, arrays);

@@ -136,6 +136,10 @@ bool multiplies_in(graph::DType dtype) {
   return !(dtype == graph::DType::BFloat16 ? has_bfloat16 : has_float16);
 }
 
+std::unique_ptr<plan::Routine> adopt_few_queries(const plan::LibraryCall& call) {
+  return std::make_unique<OwnCall>(call, attend_to_visible);
+}
+
 std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call) {
   const Function function = function_for(call);
   if (function == nullptr) return nullptr;

@@ -11,5 +11,7 @@ bool multiplies_in(graph::DType dtype);
 
 // Null if ATen is to make the call.
 std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call);
+// For attention in one pass (plan/few_queries.h).
+std::unique_ptr<plan::Routine> adopt_few_queries(const plan::LibraryCall& call);
 
 }  // namespace torch_ort::runtime::cpu

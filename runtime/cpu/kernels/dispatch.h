@@ -132,6 +132,8 @@ struct MatrixKernels {
   void (*add)(float* total, const float* part, int64_t count);
   void (*scale)(float* x, float factor, int64_t count);
   void (*sum_bag)(const Bag& bag);
+  // Adds to each of `products` that of a row of the bag and `bag.sum`, which it only reads.
+  void (*score_bag)(const Bag& bag, float* products);
 };
 
 // The scores of some queries. A row has room for whole vectors.

@@ -1,4 +1,7 @@
-// The sum of one embedding bag, which stays in registers while its rows stream past.
+// Loops over chosen rows of a table: the sum of an embedding bag, and attention for one query. The
+// other operand stays in registers while the rows stream past.
+
+#include <functional>
 
 #include "runtime/cpu/simd/narrow.h"
 #include "runtime/cpu/simd/simd.h"
@@ -27,14 +30,47 @@ void sum_columns(const Bag& bag, int64_t column, Count... count) {
   unroll<Vectors>([&](auto v) { store(bag.sum + column + v * kLanes, sums[v], count...); });
 }
 
+template <int64_t Vectors, class T, class... Count>
+void score_columns(const Bag& bag, float* products, int64_t column, Count... count) {
+  const T* table = static_cast<const T*>(bag.table.address) + column;
+  const int64_t* rows = bag.rows.data();
+  std::array<Floats, Vectors> query;
+  unroll<Vectors>([&](auto v) { query[v] = load(bag.sum + column + v * kLanes, count...); });
+  for (int64_t i = 0; i < std::ssize(bag.rows); ++i) {
+    const T* row = table + rows[i] * bag.row_step;
+    const T* upcoming = table + rows[std::min(i + kRowsAhead, bag.readable - 1)] * bag.row_step;
+    Floats sum{};
+    unroll<Vectors>([&](auto v) {
+      __builtin_prefetch(upcoming + v * kLanes);
+      sum += widened(row + v * kLanes, count...) * query[v];
+    });
+    products[i] += fold_lanes<float>(sum, std::plus<>());
+  }
+}
+
+// Calls `action` with a number of vectors, the table's type, a first column and perhaps a count.
+template <class Action>
+void for_each_group_of_columns(const Bag& bag, const Action& action) {
+  with_stored_type(bag.table.dtype, [&](auto* null) {
+    int64_t i = 0;
+    for (; i + kVectorsAtOnce * kLanes <= bag.width; i += kVectorsAtOnce * kLanes)
+      action(std::integral_constant<int64_t, kVectorsAtOnce>(), null, i);
+    for (; i < bag.width; i += kLanes)
+      action(std::integral_constant<int64_t, 1>(), null, i, std::min(kLanes, bag.width - i));
+  });
+}
+
 }  // namespace
 
 void sum_bag(const Bag& bag) {
-  with_stored_type(bag.table.dtype, [&]<class T>(T* /*null*/) {
-    int64_t i = 0;
-    for (; i + kVectorsAtOnce * kLanes <= bag.width; i += kVectorsAtOnce * kLanes)
-      sum_columns<kVectorsAtOnce, T>(bag, i);
-    for (; i < bag.width; i += kLanes) sum_columns<1, T>(bag, i, std::min(kLanes, bag.width - i));
+  for_each_group_of_columns(bag, [&]<class T>(auto vectors, T* /*null*/, auto... columns) {
+    sum_columns<vectors, T>(bag, columns...);
+  });
+}
+
+void score_bag(const Bag& bag, float* products) {
+  for_each_group_of_columns(bag, [&]<class T>(auto vectors, T* /*null*/, auto... columns) {
+    score_columns<vectors, T>(bag, products, columns...);
   });
 }
 

@@ -137,7 +137,8 @@ void scale(float* x, float factor, int64_t count) {
 }  // namespace
 
 MatrixKernels matrix_kernels() {
-  return {kLanes, kPanelWidth, kMostDotColumns, copy_grid, multiply, add, scale, sum_bag};
+  return {kLanes, kPanelWidth, kMostDotColumns, copy_grid, multiply,
+          add,    scale,       sum_bag,         score_bag};
 }
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

@@ -94,6 +94,7 @@ void draw_at(const Instruction& instruction, Frame& frame);
 
 void copy_grid(Grid from, Grid to, Extent extent);
 void sum_bag(const Bag& bag);
+void score_bag(const Bag& bag, float* products);
 MatrixKernels matrix_kernels();
 SoftmaxKernels softmax_kernels();
 WinogradKernels winograd_kernels();

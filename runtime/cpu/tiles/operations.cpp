@@ -313,6 +313,10 @@ class Chooser {
     for (size_t axis = 0; axis < body_.domain.axes.size(); ++axis) {
       if (body_.domain.axes[axis].reduced) reduced |= uint64_t{1} << axis;
     }
+    // A sum of products along its rows prefetches its terms itself, at an even pace.
+    if (factor != kNone && (reduced & columns_) != 0 && at(terms).role == Role::Reference) {
+      made_.accesses[at(terms).instruction.access].stream_bytes = 0;
+    }
     terms = spread(terms, term.dtype, reduced);
     const Reducer reducer =
         kernels_.reduce({statement.op, dtype, (reduced & columns_) != 0, factor != kNone,
