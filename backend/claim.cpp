@@ -7,6 +7,7 @@
 #include "backend/device/hooks.h"
 #include "backend/on_claim.h"
 #include "backend/ops/sparse.h"
+#include "backend/replay/accelerator_graph.h"
 #include "backend/torch_ort.h"
 
 namespace torch_ort {
@@ -25,6 +26,7 @@ void claim() {
     backend::register_collectives();
     backend::bypass_autocast();
     backend::register_sparse_kernels();
+    backend::register_graphs();
     return true;
   }();
   static_cast<void>(claimed);

@@ -8,6 +8,7 @@ namespace torch_ort::runtime {
 // What stats() reports, apart from fallbacks. docs/device.md defines each.
 struct Counters {
   std::atomic<int64_t> ops_recorded;
+  std::atomic<int64_t> calls_replayed;
   std::atomic<int64_t> graphs_run;
   std::atomic<int64_t> graphs_lowered;
   std::atomic<int64_t> graphs_bound;

@@ -8,9 +8,11 @@ import torch
 
 from torch_ort._claim import claim as _claim
 from torch_ort._diagnostics.explain import Report, explain
+from torch_ort._diagnostics.explain import not_replayed as _not_replayed
 from torch_ort._diagnostics.memory_profile import profile_memory
 from torch_ort._export import export
 from torch_ort._integrations import hf_accelerate as _hf_accelerate
+from torch_ort._jit import jit
 from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
 from torch_ort._torchscript import register_ort_as_torch_jit_executor
@@ -32,6 +34,7 @@ __all__ = [
     "explain",
     "export",
     "from_native",
+    "jit",
     "load_onnx",
     "profile_memory",
     "register_ort_as_torch_jit_executor",
@@ -54,6 +57,7 @@ def __getattr__(name: str) -> Any:
 
 class Stats(TypedDict):
     ops_recorded: int
+    calls_replayed: int
     graphs_run: int
     graphs_lowered: int
     graphs_bound: int
@@ -69,6 +73,7 @@ class Stats(TypedDict):
     library_flops: int
     copied_bytes: int
     fallbacks: dict[str, int]
+    not_replayed: dict[str, int]
 
 
 def device(index: int = 0) -> torch.device:
@@ -119,12 +124,13 @@ def load_onnx(path_or_model: "Source") -> "OnnxModule":
 def stats() -> Stats:
     """What has happened since the import or the last `reset_stats()`, on every device."""
     counters, fallbacks = _ops.stats()
-    return cast(Stats, {**counters, "fallbacks": fallbacks})
+    return cast(Stats, {**counters, "fallbacks": fallbacks, "not_replayed": dict(_not_replayed)})
 
 
 def reset_stats() -> None:
     """Sets every counter of `stats()` to zero."""
     _ops.reset_stats()
+    _not_replayed.clear()
 
 
 _hf_accelerate.offer_compile_backend()

@@ -20,6 +20,7 @@ from torch import _TorchCompileInductorWrapper as InductorBackend
 from torch._C import DisableTorchFunction, DispatchKey
 from torch._C import _dispatch_get_all_op_names as all_op_names
 from torch._C import _get_privateuse1_backend_name as outside_device_name
+from torch._C._dynamo.guards import dict_version
 from torch._decomp import _core_aten_decompositions_post_autograd as core_decompositions
 from torch._decomp import get_decompositions
 from torch._guards import TracingContext
@@ -68,18 +69,38 @@ ON_DEMAND = {
     "dynamo_errors": "torch._dynamo.exc",
     "fma": "torch._inductor.inductor_prims:fma",
     "InputMutation": "torch._functorch._aot_autograd.descriptors:InputMutationAOTOutput",
+    "inductor_config": "torch._inductor.config",
     "int_oo": "torch.utils._sympy.numbers:int_oo",
-    "make_boxed_func": "torch._functorch.aot_autograd:make_boxed_func",
     "min_cut_partition": "torch._functorch.partitioners:min_cut_rematerialization_partition",
+    "OutputCode": "torch._inductor.output_code:OutputCode",
+    "SerializableAOT": "torch._dynamo.aot_compile_types:BundledAOTAutogradSerializableCallable",
+    "SerializableCallable": "torch._dynamo.aot_compile_types:SerializableCallable",
+    "SerializableCompiler": "torch._functorch.aot_autograd:SerializableAOTDispatchCompiler",
     "size_functions": "torch.utils._sympy.functions",
     "symbolic_extreme": "torch._export.non_strict_utils:_tensor_min_max",
     "SymbolicArguments": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler",
     "ValueRanges": "torch.utils._sympy.value_ranges:ValueRanges",
 }
-# The attributes in which a module keeps its parameters, buffers and children.
 GROUP_MAKER = "_new_process_group_helper"  # a function of `distributed_c10d`
 GROUP_BATCH_END = "_end_coalescing"  # a method of `ProcessGroup`
+# The attributes in which a module keeps its parameters, buffers and children.
 MODULE_STATE = "_parameters", "_buffers", "_modules", "_non_persistent_buffers_set"
+# Those that a call does not read, or that change only together with its hooks.
+IDLE_MODULE_STATE = {
+    "_non_persistent_buffers_set",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+}
+# The dictionaries of the hooks that are called for every module.
+GLOBAL_MODULE_HOOKS = [
+    getattr(nn.modules.module, f"_global_{kind}_hooks")
+    for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
 
 
 def __getattr__(name: str) -> Any:
@@ -109,6 +130,15 @@ def op_name(function: Any) -> str | None:
 def without_device_autocast() -> Any:
     keys = torch._C.DispatchKeySet(DispatchKey.AutocastPrivateUse1)
     return torch._C._ExcludeDispatchKeyGuard(keys)
+
+
+def function_modes() -> tuple[torch.device, ...] | None:
+    """The devices of the `torch.device` contexts in force, or None if there is any other mode."""
+    if not torch._C._len_torch_function_stack():
+        return ()
+    modes = torch.overrides._get_current_function_mode_stack()
+    are_devices = all(type(x).__module__ == "torch.utils._device" for x in modes)
+    return tuple(x.device for x in modes) if are_devices else None
 
 
 def choosing_loss_precision() -> list[tuple[type, str]]:
@@ -186,6 +216,11 @@ def own_buffers(module: nn.Module) -> dict[str, Any]:
 
 def own_modules(module: nn.Module) -> dict[str, Any]:
     return module._modules
+
+
+def hooks_of(module: nn.Module) -> list[Any]:
+    kinds = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
+    return [hook for kind in kinds for hook in vars(module)[kind].values()]
 
 
 def module_of(method: Any) -> Any:
@@ -287,6 +322,22 @@ def keep_saved_tensors() -> None:
     context = TracingContext.try_get()
     if context is not None and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()
+
+
+def pickle_graph(module: fx.GraphModule) -> bytes:
+    """With the fake value and the source line of each node."""
+    from torch.fx._graph_pickler import GraphPickler, Options
+
+    options = Options(None, node_metadata_key_filter=lambda key: key in ("val", "stack_trace"))
+    return GraphPickler.dumps(module, options)
+
+
+def unpickle_graph(data: bytes) -> Any:
+    from torch.fx._graph_pickler import GraphPickler
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    with without_dispatch_modes():
+        return GraphPickler.loads(data, FakeTensorMode(shape_env=ShapeEnv()))
 
 
 def is_tangent(placeholder: fx.Node) -> bool:

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "backend/device/device.h"
+#include "backend/lazy/capture.h"
 #include "backend/torch_ort.h"
 
 namespace torch_ort {
@@ -16,7 +17,10 @@ void copy_start(LazyStorage& to, LazyStorage& from, size_t bytes) {
   TORCH_CHECK(
       to.device == from.device,
       "a copy-on-write storage can be given its own contents only while its device is current");
-  if (bytes == 0 || tape.is_blank(from)) return;
+  if (bytes == 0) return;
+  const Capture* capture = Capture::of_this_thread();
+  if (capture != nullptr && capture->find_place(from)) Capture::refuse("a storage was resized");
+  if (tape.is_blank(from)) return;
   const NativeWork work({kOrt, from.device});
   const auto count = static_cast<int64_t>(bytes);
   runtime::bytes_of(tape.materialize(to, Access::Write), count)
@@ -67,7 +71,11 @@ Allocator& allocator() {
 void register_allocator() { c10::SetAllocator(kOrt, &allocator()); }
 
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes) {
-  return {c10::Storage::use_byte_size_t(), bytes, new_data_ptr(device, bytes), &allocator(),
+  return storage_of(new_data_ptr(device, bytes), bytes);
+}
+
+c10::Storage storage_of(c10::DataPtr data, size_t bytes) {
+  return {c10::Storage::use_byte_size_t(), bytes, std::move(data), &allocator(),
           /*resizable=*/true};
 }
 

@@ -9,6 +9,8 @@ namespace torch_ort::backend {
 void register_allocator();
 
 c10::Storage new_storage(c10::DeviceIndex device, size_t bytes);
+// `data` is from new_data_ptr().
+c10::Storage storage_of(c10::DataPtr data, size_t bytes);
 // A storage whose contents are `buffer`, which nothing else may write.
 c10::Storage adopt_buffer(c10::DeviceIndex device, c10::Storage buffer);
 

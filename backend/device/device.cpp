@@ -6,6 +6,7 @@
 
 #include "backend/device/checker.h"
 #include "backend/engine/settings.h"
+#include "backend/lazy/capture.h"
 #include "backend/torch_ort.h"
 #include "runtime/aten/memory.h"
 #include "runtime/ort/executor.h"
@@ -86,6 +87,8 @@ Tape& tape_of(int64_t index) {
 }
 
 void begin_optimizer_step() {
+  const Capture* capture = Capture::of_this_thread();
+  if (capture != nullptr && capture->runs_ops()) Capture::refuse("an optimizer took a step");
   for_each_tape([](Tape& tape) { tape.begin_long_trace("an optimizer step began"); });
 }
 
@@ -112,6 +115,19 @@ at::Tensor materialize(const at::Tensor& tensor, Access access, std::string_view
   TORCH_CHECK(extent_in_bytes(tensor) <= storage.bytes, "a tensor of sizes ", tensor.sizes(),
               " is out of bounds for its storage of ", storage.bytes, " bytes");
   return runtime::tensor_on(tape_of(storage.device).materialize(storage, access, reason), tensor);
+}
+
+at::Tensor read(const at::Tensor& tensor) {
+  Capture* capture = Capture::of_this_thread();
+  if (capture == nullptr || !capture->admits_read(tensor)) return materialize(tensor);
+  try {
+    at::Tensor values = materialize(tensor, Access::Guard);
+    capture->note_read(tensor, values);
+    return values;
+  } catch (...) {
+    Capture::refuse("a read raised an error");  // which the program may catch
+    throw;
+  }
 }
 
 }  // namespace backend

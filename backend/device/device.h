@@ -49,5 +49,7 @@ void empty_caches();
 // Brings an "ort" tensor up to date, and returns a cpu or cuda tensor on the same memory.
 at::Tensor materialize(const at::Tensor& tensor, Access access = Access::Read,
                        std::string_view reason = "a value was read");
+// The same, for the program's own look at the values. A recording can repeat that as a guard.
+at::Tensor read(const at::Tensor& tensor);
 
 }  // namespace torch_ort::backend

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "backend/device/device.h"
+#include "backend/lazy/capture.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -18,9 +19,9 @@ class GeneratorImpl final : public c10::GeneratorImpl {
 
   static c10::DeviceType device_type() { return kOrt; }
 
-  void set_current_seed(uint64_t seed) override { state_ = {seed, 0}; }
+  void set_current_seed(uint64_t seed) override { restart({seed, 0}); }
   uint64_t current_seed() const override { return state_.seed; }
-  void set_offset(uint64_t offset) override { state_.offset = offset; }
+  void set_offset(uint64_t offset) override { restart({state_.seed, offset}); }
   uint64_t get_offset() const override { return state_.offset; }
 
   uint64_t seed() override {
@@ -32,7 +33,9 @@ class GeneratorImpl final : public c10::GeneratorImpl {
     at::detail::check_rng_state(state);
     TORCH_CHECK(state.numel() == sizeof(state_), "the state of an ort generator has ",
                 sizeof(state_), " bytes, but this one has ", state.numel());
-    std::memcpy(&state_, state.data(), sizeof(state_));
+    Draw next{};
+    std::memcpy(&next, state.data(), sizeof(next));
+    restart(next);
   }
 
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override {
@@ -46,7 +49,19 @@ class GeneratorImpl final : public c10::GeneratorImpl {
     return {state_.seed, state_.offset++};
   }
 
+  void give_back(Draw draw) {
+    const std::lock_guard lock(mutex_);
+    if (state_.seed == draw.seed && state_.offset == draw.offset + 1) state_ = draw;
+  }
+
  private:
+  void restart(Draw next) {
+    // Checkpointing does this in a backward pass, to repeat the draws of the forward one.
+    const Capture* capture = Capture::of_this_thread();
+    if (capture != nullptr && capture->runs_ops()) Capture::refuse("a generator's state was set");
+    state_ = next;
+  }
+
   GeneratorImpl* clone_impl() const override {
     auto* copy = new GeneratorImpl(device().index());
     copy->state_ = state_;
@@ -81,7 +96,15 @@ const at::Generator& default_generator(c10::DeviceIndex index) {
 }
 
 Draw next_draw(const std::optional<at::Generator>& generator, c10::DeviceIndex index) {
-  return at::get_generator_or_default<GeneratorImpl>(generator, default_generator(index))->next();
+  const at::Generator& chosen =
+      generator && generator->defined() ? *generator : default_generator(index);
+  const Draw draw = at::check_generator<GeneratorImpl>(chosen)->next();
+  if (Capture* capture = Capture::of_this_thread()) capture->note_draw(chosen, draw);
+  return draw;
+}
+
+void give_back(const at::Generator& generator, Draw draw) {
+  generator.get<GeneratorImpl>()->give_back(draw);
 }
 
 Draw next_draw(c10::Device device) {

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/device/device.h"
+#include "backend/lazy/capture.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -61,6 +62,8 @@ void watch_backward() {
   thread_local int watched = -1;
   const int task = torch::autograd::get_current_graph_task_id();
   if (task == -1 || std::exchange(watched, task) == task) return;
+  const Capture* capture = Capture::of_this_thread();
+  if (capture != nullptr && !capture->runs_ops()) return;
   std::vector<Leaf> leaves = find_leaves();
   if (std::ranges::any_of(leaves, &Leaf::had_gradient)) {
     verify_checks("backward() was to add to gradients");

@@ -11,6 +11,7 @@
 
 #include "backend/device/device.h"
 #include "backend/lazy/autograd_state.h"
+#include "backend/lazy/capture.h"
 #include "backend/torch_ort.h"
 
 namespace torch_ort::backend {
@@ -88,6 +89,13 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     synchronizeStream(stream);
     return true;
   }
+
+#if __has_include(<ATen/core/GraphImplInterface.h>)
+  bool isStreamCapturing(const c10::Stream& /*stream*/) const override {
+    const Capture* capture = Capture::of_this_thread();
+    return capture != nullptr && !capture->runs_ops();
+  }
+#endif
 
   void record(void** event, const c10::Stream& stream, c10::DeviceIndex /*index*/,
               c10::EventFlag flag) const override {

@@ -16,6 +16,7 @@ using runtime::Counters;
 
 constexpr std::array kCounters{
     std::pair{"ops_recorded", &Counters::ops_recorded},
+    std::pair{"calls_replayed", &Counters::calls_replayed},
     std::pair{"graphs_run", &Counters::graphs_run},
     std::pair{"graphs_lowered", &Counters::graphs_lowered},
     std::pair{"graphs_bound", &Counters::graphs_bound},

@@ -8,7 +8,6 @@
 #include <array>
 
 #include "backend/lazy/autograd_state.h"
-#include "runtime/aten/memory.h"
 
 namespace torch_ort::backend {
 namespace {
@@ -18,12 +17,11 @@ using Kind = Recipe::Step::Kind;
 constexpr int64_t kFewestLogits = int64_t{1} << 22;
 constexpr size_t kMostSteps = 16;
 
-at::Tensor tensor_on(c10::DataPtr data, size_t bytes, const Recipe::View& view) {
-  return runtime::tensor_on({c10::Storage::use_byte_size_t(), bytes, std::move(data)}, view.dtype,
-                            view.sizes, view.strides, view.offset);
+at::Tensor tensor_on(c10::DataPtr data, size_t bytes, const View& view) {
+  return view.on({c10::Storage::use_byte_size_t(), bytes, std::move(data)});
 }
 
-size_t bytes_of(const Recipe::View& dense) {
+size_t bytes_of(const View& dense) {
   return at::detail::computeStorageNbytesContiguous(dense.sizes, dense.dtype.itemsize());
 }
 
@@ -55,7 +53,7 @@ bool is_head(const OpCall& call) {
 at::Tensor private_copy(const at::Tensor& x, const Recipe::Record& record) {
   static const auto& copy =
       *std::ranges::find(aten_ops::operators(), "aten::copy", &aten_ops::Operator::name);
-  Recipe::View dense(x);
+  View dense(x);
   const std::vector<int64_t> strides = at::infer_dense_strides(x.sizes(), x.strides());
   dense.strides.assign(strides.begin(), strides.end());
   dense.offset = 0;
@@ -90,9 +88,6 @@ bool is_large_head(int64_t rows, int64_t features, int64_t classes) {
   return rows * classes >= kFewestLogits && classes >= std::max(kFewestClasses, 6 * features) &&
          rows >= features && features > 0;
 }
-
-Recipe::View::View(const at::Tensor& x)
-    : dtype(x.dtype()), sizes(x.sizes()), strides(x.strides()), offset(x.storage_offset()) {}
 
 bool Recipe::try_begin(const OpCall& call, const Record& record) {
   if (!call.op.is_layer || call.results[0].numel() < kFewestLogits || !is_head(call)) return false;

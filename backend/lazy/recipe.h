@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "backend/lazy/trace.h"
+#include "backend/lazy/view.h"
 
 namespace torch_ort::backend {
 
@@ -19,15 +20,6 @@ bool is_large_head(int64_t rows, int64_t features, int64_t classes);
 class Recipe {
  public:
   using Record = std::function<void(const OpCall&)>;
-
-  struct View {
-    explicit View(const at::Tensor& x);
-
-    caffe2::TypeMeta dtype;
-    at::DimVector sizes;
-    at::DimVector strides;
-    int64_t offset;
-  };
 
   // The first step is the product. Each other one reads whole rows of an earlier step's result.
   struct Step {

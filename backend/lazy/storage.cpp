@@ -38,16 +38,19 @@ class Referenced {
 
   // Gives it an address, from a range that no process can map and that repeats only after 4 EiB.
   void* add(LazyStorage& storage) {
-    constexpr uint64_t kFirst = uint64_t{1} << 60;
-    constexpr uint64_t kSpan = uint64_t{1} << 62;
     constexpr uint64_t kGranule = 512;
     const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
-    void* address = reinterpret_cast<void*>(kFirst + used_ % kSpan);  // NOLINT(*-no-int-to-ptr)
+    void* address = unused();
     used_ += (storage.bytes / kGranule + 1) * kGranule;
     storage.address = address;
     storage.older = std::exchange(newest_, &storage);
     if (storage.older != nullptr) storage.older->newer = &storage;
     return address;
+  }
+
+  const void* next() const {
+    const std::lock_guard lock(fork_safe_mutex<Referenced, BriefLock>());
+    return unused();
   }
 
   void remove(const LazyStorage& storage) {
@@ -68,6 +71,12 @@ class Referenced {
   }
 
  private:
+  void* unused() const {
+    constexpr uint64_t kFirst = uint64_t{1} << 60;
+    constexpr uint64_t kSpan = uint64_t{1} << 62;
+    return reinterpret_cast<void*>(kFirst + used_ % kSpan);  // NOLINT(*-no-int-to-ptr)
+  }
+
   LazyStorage* newest_ = nullptr;
   uint64_t used_ = 0;
   std::unordered_map<const void*, LazyStorage*> index_;
@@ -130,6 +139,8 @@ LazyStorage& lazy_storage(const c10::Storage& storage) {
               "torch_ort.to_native() gives a tensor whose pointer does");
   return *lazy;
 }
+
+const void* next_address() { return Referenced::get().next(); }
 
 LazyStorage* storage_at(const void* address) { return Referenced::get().find(address); }
 

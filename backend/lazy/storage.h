@@ -83,6 +83,8 @@ inline LazyStorage& lazy_storage(const at::Tensor& tensor) {
   return lazy_storage(tensor.storage());
 }
 
+// Storages that are made from now on have this address or a higher one.
+const void* next_address();
 // Null if no tensor refers to a storage with this address.
 LazyStorage* storage_at(const void* address);
 

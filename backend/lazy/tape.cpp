@@ -11,9 +11,8 @@
 #include "backend/engine/profile.h"
 #include "backend/engine/settings.h"
 #include "backend/lazy/arguments.h"
-#include "backend/lazy/autograd_state.h"
+#include "backend/lazy/capture.h"
 #include "backend/lazy/stages.h"
-#include "backend/lazy/work.h"
 #include "runtime/aten/streams.h"
 #include "runtime/counters.h"
 
@@ -52,8 +51,28 @@ Tape::Tape(Engine& engine, std::unique_ptr<TapeObserver> checker)
 bool Tape::record(const OpCall& call) {
   RECORD_FUNCTION("torch_ort::record", c10::ArrayRef<const c10::IValue>());
   const profile::Timer timer(profile::Phase::Recording);
+  const bool wants_line = guard.isActive() && profile::is_torch_profiler_on();
+  Capture* capture = Capture::of_this_thread();
+  if (capture == nullptr) return record(call, wants_line);
+  capture->expect_op();
+  if (!capture->runs_ops()) {
+    std::optional<OpSite> site;
+    if (auto line = explanation::user_line(wants_line)) {
+      site = profile::site_of(std::move(*line), call.arguments, call.results);
+    }
+    return capture->add(*this, call, CallFacts(call), std::move(site));
+  }
+  try {
+    return record(call, wants_line);
+  } catch (...) {
+    Capture::refuse("an op raised an error");  // which the program may catch
+    throw;
+  }
+}
+
+bool Tape::record(const OpCall& call, bool wants_line) {
   for (const at::Tensor& result : call.results) stop_sharing_clones(result.storage());
-  Locked locked(mutex_, guard.isActive() && profile::is_torch_profiler_on());
+  Locked locked(mutex_, wants_line);
   return ((call.op.is_layer || Recipe::any_exists()) && try_keep_as_recipe(locked, call)) ||
          append(locked, call);
 }
@@ -84,43 +103,86 @@ std::vector<Recipe::Step> Tape::recipe_of(const LazyStorage& storage) {
   return storage.recipe ? storage.recipe->steps_to(storage) : std::vector<Recipe::Step>();
 }
 
-bool Tape::append(Locked& locked, const OpCall& call) {
-  if (trace_.ends_with_layer() && trace_.op_count() >= next_cut_) cut_for_length(locked);
+void Tape::finish_recipe(LazyStorage& storage) {
+  Locked locked(mutex_);
+  Recipe::finish(storage, recorder(locked));
+}
+
+template <class Put, class Note>
+bool Tape::append(Locked& locked, const CallFacts& call, StateWatch::Results results, size_t length,
+                  const Put& put, const Note& note) {
+  if (trace_.ends_with_layer() && trace_.op_count() >= length) cut_for_length(locked);
   if (is_too_slow_for(call)) cut(locked, "the trace reached its limit of work");
-  if (has_open_checks() && state_.updates_state(call)) {
+  if (has_open_checks() && state_.updates_state(call, results)) {
     verify(locked, "an op was to update a buffer");
   }
-  const bool may_spoil_state = call.op.has_checks && state_.updates_state_at_indices(call);
+  const bool may_spoil_state =
+      call.op->has_checks && state_.updates_state_at_indices(call, results);
   size_t known_slots = trace_.slots().size();
-  if (!trace_.append(call)) {
+  if (!put()) {
     cut(locked, "a storage was used in a second dtype");
     known_slots = 0;
-    if (!trace_.append(call)) return false;
+    if (!put()) return false;
   }
-  runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
-  if (locked.user_line) {
-    sites_.resize(trace_.op_count());
-    sites_.back() = profile::site_of(*locked.user_line, call.arguments, call.results);
-  }
-  work_ += work_of(call);
+  work_ += call.work;
   note_checks(call);
-  if (checker_) checker_->check_op(call);
+  note();
   if (may_spoil_state) {
     verify(locked, "an op updated a buffer at indices");
   } else if (settings().sync) {
     cut(locked, "TORCH_ORT_SYNC is set");
-    for (const at::Tensor& result : call.results) raise_fault(lazy_storage(result));
+    for (const LazyStorage* result : results) raise_fault(*result);
   } else if (any_is_shared(std::span(trace_.slots()).subspan(known_slots))) {
     restart(locked, "an op used memory that is shared with a cpu or cuda tensor");
-    for (const at::Tensor& result : call.results) raise_fault(lazy_storage(result));
-  } else if (trace_.op_count() >= next_cut_ + (trace_.has_layers() ? kLongestWait : 0)) {
+    for (const LazyStorage* result : results) raise_fault(*result);
+  } else if (trace_.op_count() >= length + (trace_.has_layers() ? kLongestWait : 0)) {
     cut_for_length(locked);
   }
   return true;
 }
 
-void Tape::note_checks(const OpCall& call) {
-  if (call.op.has_checks && !is_in_built_in_derivative()) {
+bool Tape::append(Locked& locked, const OpCall& call) {
+  const CallFacts facts(call);
+  std::optional<OpSite> site;
+  if (locked.user_line) site = profile::site_of(*locked.user_line, call.arguments, call.results);
+  if (Capture* capture = Capture::of_this_thread()) capture->add(*this, call, facts, site);
+  c10::SmallVector<LazyStorage*, 4> results;
+  for (const at::Tensor& result : call.results) results.push_back(&lazy_storage(result));
+  const auto note = [&] {
+    runtime::counters().ops_recorded.fetch_add(1, std::memory_order_relaxed);
+    if (site) note_site(std::move(*site));
+    if (checker_) checker_->check_op(call);
+  };
+  return append(locked, facts, results, next_cut_, [&] { return trace_.append(call); }, note);
+}
+
+void Tape::replay(const Script::Step& step, std::span<const PlaceBinding> places, Draw draw,
+                  bool wants_line) {
+  Locked locked(mutex_, wants_line);
+  c10::SmallVector<LazyStorage*, 4> results;
+  for (const StoredOp::Mention& mention : step.op.mentions) {
+    LazyStorage* storage = places[mention.place].storage;
+    if (storage->recipe) Recipe::finish(*storage, recorder(locked));
+    if (mention.is_result) results.push_back(storage);
+  }
+  const auto note = [&] {
+    if (!locked.user_line) return;
+    note_site(step.site.value_or(OpSite{*locked.user_line, step.facts.is_differentiating}));
+  };
+  // A replay is over before an early cut could give a GPU a head start.
+  const size_t length = std::max(next_cut_, kLongestTrace);
+  const auto put = [&] { return trace_.append(step.op, places, draw); };
+  TORCH_CHECK(append(locked, step.facts, results, length, put, note), step.op.op->name,
+              " was recorded on separate tensors, but now gets one memory in two dtypes");
+}
+
+void Tape::note_site(OpSite site) {
+  sites_.resize(trace_.op_count());
+  sites_.back() = std::move(site);
+}
+
+void Tape::note_checks(const CallFacts& call) {
+  if (call.has_new_checks) {
     trace_.note_checks();
     has_open_checks_ = true;
     state_.note_checks(trace_);
@@ -180,6 +242,7 @@ void Tape::begin_long_trace(std::string_view reason) {
 }
 
 c10::Storage Tape::materialize(LazyStorage& storage, Access access, std::string_view reason) {
+  if (access != Access::Guard) Capture::refuse(reason);
   Locked locked(mutex_);
   if (storage.recipe) Recipe::finish(storage, recorder(locked));
   if (storage.slot != LazyStorage::kNoSlot &&
@@ -221,12 +284,12 @@ void Tape::note_held(size_t bytes) {
   if (held_bytes_ > kMaxHeldBytes) cut(locked, "pending ops held too much memory");
 }
 
-bool Tape::is_too_slow_for(const OpCall& call) const {
+bool Tape::is_too_slow_for(const CallFacts& call) const {
   if (work_ < kMostWorkPerThread || next_cut_ == kLongestOptimizerTrace) return false;
   const double most =
       engine_.traits().is_asynchronous ? kMostGpuWork : kMostWorkPerThread * at::get_num_threads();
   return work_ >= most &&
-         (call.op.is_layer || call.op.is_slow || trace_.op_count() >= kFewestFusedOps);
+         (call.op->is_layer || call.op->is_slow || trace_.op_count() >= kFewestFusedOps);
 }
 
 void Tape::cut_for_length(Locked& locked) {

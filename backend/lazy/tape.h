@@ -7,12 +7,17 @@
 
 #include "backend/lazy/open_checks.h"
 #include "backend/lazy/recipe.h"
+#include "backend/lazy/script.h"
 #include "backend/lazy/state_watch.h"
 #include "backend/lazy/trace_runner.h"
 
 namespace torch_ort::backend {
 
-enum class Access : uint8_t { Read, Write };
+enum class Access : uint8_t {
+  Read,
+  Write,
+  Guard,  // a read that a replay can repeat
+};
 
 // Follows what a tape does. The tape calls it under its lock.
 class TapeObserver {
@@ -36,6 +41,9 @@ class Tape {
 
   // Returns false if a trace cannot express the call.
   bool record(const OpCall& call);
+  // Appends a step of a script. With `wants_line`, a profiler is told where the replay was called.
+  void replay(const Script::Step& step, std::span<const PlaceBinding> places, Draw draw,
+              bool wants_line);
   // Runs what is pending, and starts counting toward the next cut afresh.
   void flush(std::string_view reason);
   // Verifies and flushes. The next trace may be as long as a whole optimizer step, and is not
@@ -64,6 +72,8 @@ class Tape {
   void wait_before_use(LazyStorage& storage, std::function<void()> wait);
   // The steps to the storage's contents, if those are still a recipe.
   std::vector<Recipe::Step> recipe_of(const LazyStorage& storage);
+  // Records those steps, if there are any.
+  void finish_recipe(LazyStorage& storage);
   // Whether the storage has never held anything.
   bool is_blank(LazyStorage& storage);
   // Counts memory that pending ops may keep alive, and cuts the trace if there is too much.
@@ -81,13 +91,20 @@ class Tape {
     std::lock_guard<std::mutex> lock;
   };
 
+  bool record(const OpCall& call, bool wants_line);
   bool append(Locked& locked, const OpCall& call);
+  // `put` appends the op to the trace, and `note` follows it. The trace is cut from `length` ops
+  // on.
+  template <class Put, class Note>
+  bool append(Locked& locked, const CallFacts& call, StateWatch::Results results, size_t length,
+              const Put& put, const Note& note);
+  void note_site(OpSite site);
   bool try_keep_as_recipe(Locked& locked, const OpCall& call);
   Recipe::Record recorder(Locked& locked);
-  void note_checks(const OpCall& call);
+  void note_checks(const CallFacts& call);
   void verify(Locked& locked, std::string_view reason);
   void raise_fault(const LazyStorage& storage);
-  bool is_too_slow_for(const OpCall& call) const;
+  bool is_too_slow_for(const CallFacts& call) const;
   void cut_for_length(Locked& locked);
   void restart(Locked& locked, std::string_view reason);
   void cut(Locked& locked, std::string_view reason);

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "backend/lazy/late_operator.h"
 #include "runtime/aten/math_settings.h"
@@ -67,13 +68,15 @@ bool Trace::put_call(const OpCall& call) {
 // Each item is lowered after the one before, which matters if they share memory.
 bool Trace::put_items(const OpCall& call, const aten_ops::Operator& row) {
   put(call.results.size());
+  std::vector<int32_t> results;
   for (size_t item = 0; item < call.results.size(); ++item) {
     if (!put_arguments(row, call.arguments.slice(item * row.arity, row.arity))) return false;
     put(1);
     if (!put_tensor(call.results[item])) return false;
+    results.push_back(uses_.back());
     uses_.pop_back();  // an op's results come after all its arguments
   }
-  for (const at::Tensor& result : call.results) uses_.push_back(lazy_storage(result).slot);
+  uses_.insert(uses_.end(), results.begin(), results.end());
   further_items_ += call.results.size() - 1;
   return true;
 }
@@ -85,6 +88,67 @@ bool Trace::append(const OpCall& call) {
   put(settings);
   const aten_ops::Operator* row = row_of_items(op);
   const bool fits = row != nullptr ? put_items(call, *row) : put_call(call);
+  const auto has_slot = [](const at::Tensor& result) { return result.numel() != 0; };
+  return finish_op(fits, {.arguments = uses_.size() - std::ranges::count_if(results, has_slot),
+                          .is_layer = op.is_layer,
+                          .is_update = std::ranges::any_of(results, is_visible)});
+}
+
+bool Trace::append(const StoredOp& op, std::span<const PlaceBinding> places, Draw draw) {
+  const End start = end_before(op_count());
+  words_.insert(words_.end(), op.words.begin(), op.words.end());
+  integers_.insert(integers_.end(), op.integers.begin(), op.integers.end());
+  scalars_.insert(scalars_.end(), op.scalars.begin(), op.scalars.end());
+  if (op.op->is_random) {
+    scalars_.end()[-2] = static_cast<int64_t>(draw.seed);
+    scalars_.end()[-1] = static_cast<int64_t>(draw.offset);
+  }
+  bool fits = true;
+  for (const StoredOp::Mention& mention : op.mentions) {
+    const auto& [storage, shift] = places[mention.place];
+    const int32_t slot = slot_of(*storage, mention.dtype);
+    fits = fits && slots_[slot].dtype == mention.dtype;
+    words_[start.words + mention.word] = slot;
+    if (shift != 0) {
+      integers_[start.integers + mention.offset] += shift / graph::info(mention.dtype).bytes;
+    }
+    if (!mention.is_result) uses_.push_back(slot);
+  }
+  End end{.arguments = uses_.size(), .is_layer = op.op->is_layer, .is_update = op.is_update};
+  for (const StoredOp::Mention& mention : op.mentions) {
+    if (!mention.is_result) continue;
+    const LazyStorage& storage = *places[mention.place].storage;
+    uses_.push_back(storage.slot);
+    end.is_update = end.is_update || storage.buffer();
+  }
+  if (fits) further_items_ += op.further_items;
+  return finish_op(fits, end);
+}
+
+std::optional<StoredOp> Trace::store(const OpCall& call,
+                                     c10::function_ref<uint32_t(LazyStorage&)> place_of) {
+  StoredOp stored{&call.op};
+  Trace trace;
+  trace.mentions_ = &stored.mentions;
+  trace.append({call.op, call.arguments, call.results, call.settings});
+  for (const int32_t slot : trace.results_of(0)) stored.mentions[slot].is_result = true;
+  std::map<uint32_t, DType> dtypes;
+  for (StoredOp::Mention& mention : stored.mentions) {
+    mention.place = place_of(*trace.slots_[mention.place].storage);
+    if (dtypes.emplace(mention.place, mention.dtype).first->second != mention.dtype) {
+      return std::nullopt;
+    }
+  }
+  stored.words = trace.words_;
+  stored.integers = trace.integers_;
+  stored.scalars = trace.scalars_;
+  stored.further_items = trace.further_items_;
+  stored.is_update = trace.has_updates_;
+  return stored;
+}
+
+// Takes the op back unless it `fits`.
+bool Trace::finish_op(bool fits, End end) {
   if (!fits) {
     const End start = end_before(op_count());
     words_.resize(start.words);
@@ -95,11 +159,8 @@ bool Trace::append(const OpCall& call) {
   }
   const std::shared_ptr<Inbox>& owner = Inbox::of_this_thread();
   if (owners_.empty() || owners_.back() != owner) owners_.push_back(owner);
-  const auto has_slot = [](const at::Tensor& result) { return result.numel() != 0; };
-  end_op({.arguments = uses_.size() - std::ranges::count_if(results, has_slot),
-          .owner = static_cast<uint32_t>(owners_.size() - 1),
-          .is_layer = op.is_layer,
-          .is_update = std::ranges::any_of(results, is_visible)});
+  end.owner = static_cast<uint32_t>(owners_.size() - 1);
+  end_op(end);
   return true;
 }
 
@@ -163,19 +224,37 @@ bool Trace::put_list(c10::ArrayRef<c10::IValue> items, const aten_ops::Parameter
   return true;
 }
 
+inline int32_t Trace::slot_of(LazyStorage& storage, DType dtype) {
+  if (storage.slot == LazyStorage::kNoSlot) {
+    storage.slot = static_cast<int32_t>(slots_.size());
+    slots_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage), dtype});
+  }
+  return storage.slot;
+}
+
+inline void Trace::put_offset(const c10::TensorImpl& impl, int64_t offset) {
+  if (mentions_ != nullptr && impl.numel() != 0) mentions_->back().offset = integers_.size();
+  integers_.push_back(offset);
+}
+
 inline bool Trace::put_slot_of(const c10::TensorImpl& impl, DType dtype) {
   if (impl.numel() == 0) {
     put(-1 - static_cast<int64_t>(dtype));
     return true;
   }
   LazyStorage& storage = lazy_storage(impl.storage());
-  if (storage.slot == LazyStorage::kNoSlot) {
-    storage.slot = static_cast<int32_t>(slots_.size());
+  if (mentions_ != nullptr) [[unlikely]] {
+    const auto own = static_cast<uint32_t>(slots_.size());
+    mentions_->push_back({own, static_cast<uint32_t>(words_.size()), 0, dtype, false});
     slots_.push_back({c10::intrusive_ptr<LazyStorage>::reclaim_copy(&storage), dtype});
+    put(0);
+    uses_.push_back(static_cast<int32_t>(own));
+    return true;
   }
-  put(storage.slot);
-  uses_.push_back(storage.slot);
-  return slots_[storage.slot].dtype == dtype;
+  const int32_t slot = slot_of(storage, dtype);
+  put(slot);
+  uses_.push_back(slot);
+  return slots_[slot].dtype == dtype;
 }
 
 bool Trace::put_complex_tensor(const at::Tensor& tensor) {
@@ -186,7 +265,7 @@ bool Trace::put_complex_tensor(const at::Tensor& tensor) {
   put_integer(2);
   for (const int64_t stride : tensor.strides()) put_integer(2 * stride);
   put_integer(1);
-  integers_.push_back(2 * tensor.storage_offset());
+  put_offset(*tensor.unsafeGetTensorImpl(), 2 * tensor.storage_offset());
   return true;
 }
 
@@ -199,7 +278,7 @@ bool Trace::put_tensor(const at::Tensor& tensor) {
   put(sizes.size());
   for (const int64_t size : sizes) put_integer(size);
   for (const int64_t stride : impl.strides()) put_integer(stride);
-  integers_.push_back(impl.storage_offset());
+  put_offset(impl, impl.storage_offset());
   return true;
 }
 

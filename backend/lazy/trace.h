@@ -17,7 +17,10 @@
 // A slot is a storage that the trace touches. Python scalars are in neither list, nor are the seed
 // and the offset that follow the scalars of a random op.
 
+#include <c10/util/FunctionRef.h>
+
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -65,6 +68,34 @@ struct OpCall {
 // Those to note for a call that is made now. Only a library call has a use for most of them.
 graph::MathSettings settings_for(const aten_ops::Operator& op);
 
+// One op as a trace writes it, apart from any storages. A replay appends it with others.
+struct StoredOp {
+  // A tensor that has elements.
+  struct Mention {
+    uint32_t place;   // stands for its storage
+    uint32_t word;    // the position of its slot in `words`
+    uint32_t offset;  // the position of its offset in `integers`
+    graph::DType dtype;
+    bool is_result;
+
+    bool operator==(const Mention&) const = default;
+  };
+
+  const aten_ops::Operator* op = nullptr;
+  std::vector<int64_t> words;
+  std::vector<int64_t> integers;
+  std::vector<int64_t> scalars;  // with zeros for a draw
+  std::vector<Mention> mentions;
+  size_t further_items = 0;
+  bool is_update = false;
+};
+
+// The storage that a place has in one replay, and the bytes by which its tensors have moved.
+struct PlaceBinding {
+  LazyStorage* storage = nullptr;
+  int64_t shift = 0;
+};
+
 class Trace {
  public:
   struct Slot {
@@ -75,6 +106,10 @@ class Trace {
 
   // Returns false, and adds no op, if that would show one storage in two dtypes.
   bool append(const OpCall& call);
+  bool append(const StoredOp& op, std::span<const PlaceBinding> places, Draw draw);
+  // Nothing if the call shows one storage in two dtypes. It leaves the storages as they are.
+  static std::optional<StoredOp> store(const OpCall& call,
+                                       c10::function_ref<uint32_t(LazyStorage&)> place_of);
   // Ends the list of words, and releases the storages for the next trace. Returns whether any
   // result is still referenced, or any op has checks.
   bool close();
@@ -127,7 +162,10 @@ class Trace {
   };
 
   End end_before(size_t op) const { return op == 0 ? End() : ends_[op - 1]; }
+  bool finish_op(bool fits, End end);
   void end_op(End end);
+  int32_t slot_of(LazyStorage& storage, graph::DType dtype);
+  void put_offset(const c10::TensorImpl& impl, int64_t offset);
   void put_slot(const Slot& slot, bool is_output);
   template <class T>
   [[gnu::always_inline]] void put(T word) {
@@ -155,6 +193,8 @@ class Trace {
   std::vector<int32_t> uses_;  // the slot of each tensor
   std::vector<End> ends_;
   std::vector<std::shared_ptr<Inbox>> owners_;  // one more each time the thread changes
+  // Only in store(), where each tensor gets a slot of its own.
+  std::vector<StoredOp::Mention>* mentions_ = nullptr;
   bool has_updates_ = false;
   size_t further_items_ = 0;
   size_t ops_to_last_check_ = 0;

@@ -13,6 +13,7 @@
 #include "backend/device/pinned_memory.h"
 #include "backend/engine/profile.h"
 #include "backend/engine/stats.h"
+#include "backend/lazy/capture.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 #include "backend/ops/kernel_steps.h"
@@ -69,16 +70,19 @@ void upload(const at::Tensor& to, const at::Tensor& from, bool non_blocking) {
   const bool is_queued = staged.is_cuda() && (outlasts_copy || !from.is_pinned());
   profile::time_copy(tape.engine(), profile::Kind::Transfer, "to the device", staged,
                      [&] { staged.copy_(from, is_queued); });
-  if (fills && tape.try_replace(storage, staged.storage())) return;
+  // A recording keeps the uploaded bytes, so they must be in a storage that no op writes.
+  Capture* capture = Capture::of_this_thread();
+  if (fills && capture == nullptr && tape.try_replace(storage, staged.storage())) return;
   const at::Tensor source =
       runtime::tensor_on(adopt_buffer(storage.device, staged.storage()), staged);
+  if (capture != nullptr) capture->note_constant(source.storage());
   if (!try_record_copy(to, source)) copy_in_place(to, staged);
 }
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (!to.is_privateuseone()) {
     const NativeWork work(from.device());
-    const at::Tensor source = materialize(from);
+    const at::Tensor source = read(from);
     profile::time_copy(tape_of(from).engine(), profile::Kind::Transfer, "from the device", source,
                        [&] { to.copy_(source); });
     return to;
@@ -101,7 +105,7 @@ at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_bloc
 
 at::Scalar read_scalar(const at::Tensor& self) {
   const NativeWork work(self.device());
-  return at::_local_scalar_dense(materialize(self));
+  return at::_local_scalar_dense(read(self));
 }
 
 IMPL_ON_CLAIM(aten, PrivateUse1, m) {

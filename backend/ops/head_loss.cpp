@@ -15,6 +15,7 @@
 #include <set>
 
 #include "backend/device/device.h"
+#include "backend/lazy/capture.h"
 #include "backend/lazy/recipe.h"
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
@@ -103,7 +104,7 @@ std::optional<Transform> transform_of(const Steps& steps) {
 }
 
 // The targets of a step's rows, given those of a view of them. The other rows are ignored.
-Tensor targets_of_step(const Tensor& targets, const Recipe::View& view, const Recipe::Step& step,
+Tensor targets_of_step(const Tensor& targets, const View& view, const Recipe::Step& step,
                        int64_t ignore_index) {
   const int64_t classes = view.sizes.back();
   const at::IntArrayRef sizes = at::IntArrayRef(view.sizes).slice(0, view.sizes.size() - 1);
@@ -117,7 +118,7 @@ Tensor targets_of_step(const Tensor& targets, const Recipe::View& view, const Re
 struct Request : torch::CustomClassHolder {
   Steps steps;
   Transform transform;
-  Recipe::View view;
+  View view;
   int64_t reduction;
   int64_t ignore_index;
   double smoothing;
@@ -148,13 +149,15 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
     const int64_t ignored = request->ignore_index;
     Tensor targets = target;
     for (size_t step = steps.size(); step-- > 0;) {
-      const Recipe::View& view =
-          step + 1 == steps.size() ? request->view : steps[step + 1].read.value();
+      const View& view = step + 1 == steps.size() ? request->view : steps[step + 1].read.value();
       targets = targets_of_step(targets, view, steps[step], ignored);
     }
-    const auto live_rows = targets.ne(ignored).sum().item<int64_t>();
+    const Tensor live_rows = targets.ne(ignored).sum();
+    // A recording must serve any number of ignored rows.
+    const bool counts_rows = Capture::of_this_thread() == nullptr;
     const auto [blocks, block_rows] =
-        choose_head_blocks(live_rows, hidden.size(1), hidden.element_size());
+        choose_head_blocks(counts_rows ? live_rows.item<int64_t>() : targets.numel(),
+                           hidden.size(1), hidden.element_size());
     torch::jit::Stack results{hidden,
                               columns.t(),
                               bias,
@@ -177,12 +180,13 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
       if (argument.isTensor()) saved.push_back(std::exchange(argument, {}).toTensor());
     }
     context->save_for_backward(std::move(saved));
-    const int64_t divisor = request->reduction == at::Reduction::Mean ? live_rows : 1;
+    const Tensor divisor =
+        request->reduction == at::Reduction::Mean ? live_rows : live_rows.new_ones({});
     context->saved_data = {{"request", c10::IValue::make_capsule(request)}, {"divisor", divisor}};
-    const Tensor loss = results[0].toTensor().div(static_cast<double>(divisor)).to(request->dtype);
+    const Tensor loss = results[0].toTensor().div(divisor).to(request->dtype);
     results.clear();
     // The read has left a GPU idle.
-    tape_of(target).flush("a loss was computed by blocks");
+    if (counts_rows) tape_of(target).flush("a loss was computed by blocks");
     return loss;
   }
 
@@ -198,8 +202,8 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
       results[0] = gradient_of_logits(*request, edge, saved, gradients[0]);
       return results;
     }
-    const int64_t divisor = std::max<int64_t>(context->saved_data["divisor"].toInt(), 1);
-    const Tensor factor = gradients[0].to(at::kFloat).div(static_cast<double>(divisor));
+    const Tensor divisor = context->saved_data["divisor"].toTensor().clamp_min(1);
+    const Tensor factor = gradients[0].to(at::kFloat).div(divisor);
     for (size_t i = 1; i < kFirstOperand; ++i) {
       if (saved[i].defined()) results[i] = saved[i].mul(factor);
     }
@@ -214,10 +218,8 @@ struct HeadLoss : torch::autograd::Function<HeadLoss> {
     std::copy(saved.begin() + kFirstOperand, saved.end(), steps[0].arguments.begin());
     const bool creates_graph = at::GradMode::is_enabled();
     const at::AutoGradMode differentiating(true);
-    const auto& [dtype, sizes, strides, offset] = request.view;
     const Tensor logits =
-        runtime::tensor_on(Recipe::make_again(std::move(steps), target.device().index()), dtype,
-                           sizes, strides, offset);
+        request.view.on(Recipe::make_again(std::move(steps), target.device().index()));
     if (creates_graph) {
       torch::autograd::impl::set_gradient_edge(logits, edge);
     } else {

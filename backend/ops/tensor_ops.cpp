@@ -16,6 +16,7 @@
 
 #include "backend/device/allocator.h"
 #include "backend/device/device.h"
+#include "backend/lazy/capture.h"
 #include "backend/on_claim.h"
 
 namespace torch_ort::backend {
@@ -91,7 +92,8 @@ at::Tensor& set_empty(at::Tensor& self) {
 }
 
 at::Tensor lazy_clone(const at::Tensor& self) {
-  if (lazy_storage(self).is_shared()) return self.clone();  // writes to it may go unseen
+  // Writes to shared memory may go unseen, and a recording would take the clone for a view.
+  if (lazy_storage(self).is_shared() || Capture::of_this_thread() != nullptr) return self.clone();
   allow_clones(self.storage());
   return at::native::_lazy_clone(self);
 }

@@ -10,6 +10,7 @@ LAYERS = [
     "_private",
     "_device",
     "_diagnostics",
+    "_jit",
     "_integrations",
     "_fx",
     "_tracing",

@@ -31,6 +31,7 @@ LAYERS = [
     "backend/lazy",
     "backend/device",
     "backend/ops",
+    "backend/replay",
     "backend/compile",
     "backend/export",
     "backend",

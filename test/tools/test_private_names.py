@@ -12,6 +12,8 @@ import sympy
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from torch_ort import _private as p
@@ -26,6 +28,7 @@ NOT_PYTORCHS = {
     "device_plugin.py": {"_internal"},
     "lightning.py": {"_accelerator_connector", "_parallel_devices", "_root_device"},
     "hf_accelerate.py": {"_name_", "_value_", "_value2member_map_"},
+    "hf_generation.py": {"_compile_all_devices"},
     "hf_trainer.py": {"_n_gpu"},
 }
 
@@ -51,6 +54,7 @@ def test_no_other_module_has_a_private_name():
     ours |= {x.target.id for x in nodes if isinstance(getattr(x, "target", None), ast.Name)}
     stores = (x for x in nodes if isinstance(x, ast.Attribute) and isinstance(x.ctx, ast.Store))
     ours |= {x.attr for x in stores if ast.unparse(x.value) == "self"}
+    ours |= {"_jit_forward", "_jit_original"}  # the slots of a jitted module
     ours |= {"_asdict", "_replace", "_getframe"}  # of Python itself
     found = {
         (path.name, name)
@@ -316,11 +320,11 @@ def test_what_aot_autograd_hands_to_a_compiler(partition):
     def forward(module, _inputs):
         p.keep_saved_tensors()
         assert not p.TracingContext.get().fw_metadata.bw_donated_idxs
-        return p.make_boxed_func(module)
+        return make_boxed_func(module)
 
     def backward(module, _inputs):
         seen["tangents"] = sum(map(p.is_tangent, module.graph.find_nodes(op="placeholder")))
-        return p.make_boxed_func(module)
+        return make_boxed_func(module)
 
     torch.compiler.reset()
     backend = p.aot_autograd(fw_compiler=forward, bw_compiler=backward, partition_fn=split)
@@ -332,7 +336,7 @@ def test_what_aot_autograd_hands_to_a_compiler(partition):
     for _ in range(2):
         y.sum().backward(retain_graph=True)
     assert (sum(seen["written"]), seen["tangents"], seen["code"]) == (1, 1, ["function"])
-    assert p.aot_function(torch.neg, lambda module, _: p.make_boxed_func(module))(y.detach()).equal(
+    assert p.aot_function(torch.neg, lambda module, _: make_boxed_func(module))(y.detach()).equal(
         -y
     )
 
@@ -379,3 +383,42 @@ def test_the_names_of_process_groups():
     finally:
         c10d.destroy_process_group()
     assert isinstance(p.dynamo_config.ignore_logging_functions, set)
+
+
+def test_a_change_of_a_module_shows_in_the_version_of_a_dict():
+    module = nn.Linear(1, 1)
+    for owner, change in [
+        (vars(module), module.eval),
+        (p.own_parameters(module), lambda: setattr(module, "bias", None)),
+        (module._forward_hooks, lambda: module.register_forward_hook(print)),
+    ]:
+        before = p.dict_version(owner)
+        assert p.dict_version(owner) == before
+        change()
+        assert p.dict_version(owner) != before
+    assert p.hooks_of(module) == [print] and vars(module).keys() > p.IDLE_MODULE_STATE
+
+
+def test_modes_and_hooks_that_see_every_call_are_found():
+    assert p.function_modes() == () and not any(p.GLOBAL_MODULE_HOOKS)
+    with torch.device("meta"), nn.modules.module.register_module_forward_hook(print):
+        assert p.function_modes() == (torch.device("meta"),) and any(p.GLOBAL_MODULE_HOOKS)
+        with torch.overrides.BaseTorchFunctionMode():
+            assert p.function_modes() is None
+
+
+def test_a_pickled_graph_keeps_its_symbolic_values():
+    traced = make_fx(lambda x: x.t()[1:], tracing_mode="symbolic")(torch.ones(3, 4))
+    values = [
+        graph.output_node().args[0].meta["val"]
+        for graph in (traced.graph, p.unpickle_graph(p.pickle_graph(traced)).graph)
+    ]
+    assert len({str((x.shape, x.stride(), x.storage_offset())) for x in values}) == 1
+    assert isinstance(values[1].size(0), torch.SymInt)
+
+
+def test_what_a_backend_with_stored_graphs_provides():
+    assert {"prepare_for_serialization", "post_compile"} < vars(p.OutputCode).keys()
+    assert p.SerializableCompiler(p.OutputCode, max)(1, 2) == 2
+    assert issubclass(p.SerializableAOT, p.SerializableCallable)
+    assert isinstance(p.inductor_config.unsafe_marked_cacheable_functions, dict)

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import traceback
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,27 +25,27 @@ _LIBRARIES = tuple(
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_library_file(name: str) -> bool:
+def is_library_file(name: str) -> bool:
     is_generated = name.startswith(("<eval_with_key>", "<frozen"))
     in_standard_library = name.startswith(_LIBRARIES[2]) and "site-packages" not in name
     return is_generated or in_standard_library or name.startswith(_LIBRARIES[:2])
 
 
 def is_library(frame: FrameType) -> bool:
-    return _is_library_file(frame.f_code.co_filename)
+    return is_library_file(frame.f_code.co_filename)
 
 
 def line_of_node(node: fx.Node) -> str:
     """The user's innermost line in the stack that was traced, or nothing if there is none."""
     for file, number in reversed(_FRAME.findall(node.meta.get("stack_trace") or "")):
-        if not _is_library_file(file):
+        if not is_library_file(file):
             return f"{file}:{number}"
     return ""
 
 
 def user_line() -> str:
     frame: FrameType | None = sys._getframe()
-    while frame is not None and _is_library_file(frame.f_code.co_filename):
+    while frame is not None and is_library_file(frame.f_code.co_filename):
         frame = frame.f_back
     if frame is None:
         return "a thread with no code of yours"
@@ -97,17 +98,34 @@ class Fallback:
     op: str
 
 
+@dataclass(frozen=True)
+class Call:
+    """One call of a function that `jit` may replay."""
+
+    source_line: str
+    function: str
+    why_not_replayed: str  # empty if it was
+
+    def __str__(self) -> str:
+        how = (
+            f"not replayed, since {self.why_not_replayed}" if self.why_not_replayed else "replayed"
+        )
+        return f"{self.function}, {how}\n  at {self.source_line}"
+
+
 @dataclass
 class Report:
     """What ran inside `explain()`. It is filled in when the block ends."""
 
     graphs: list[Graph] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
 
     def __str__(self) -> str:
         lines = [f"graphs: {len(self.graphs)}, fallbacks: {len(self.fallbacks)}"]
         lines += [f"graph {number}: {graph}" for number, graph in enumerate(self.graphs)]
         lines += [f"fallback: {each.op}\n  at {each.source_line}" for each in self.fallbacks]
+        lines += [f"call: {each}" for each in self.calls]
         return "\n".join(lines)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -118,6 +136,17 @@ class Report:
             replace_file(target / f"graph_{number}.onnx", graph.model)
             for index, source in enumerate(graph.kernels):
                 replace_file(target / f"graph_{number}_kernel_{index}.cu", source.encode())
+
+
+open_reports: dict[int, Report] = {}
+not_replayed = Counter[str]()
+
+
+def note_call(function: str, why_not_replayed: str) -> None:
+    if why_not_replayed:
+        not_replayed[why_not_replayed] += 1
+    for report in list(open_reports.values()):
+        report.calls.append(Call(user_line(), function, why_not_replayed))
 
 
 def _fill(report: Report, started: int) -> None:
@@ -132,11 +161,13 @@ def _fill(report: Report, started: int) -> None:
 
 @contextlib.contextmanager
 def explain() -> Iterator[Report]:
-    """Collects each graph that runs and each fallback, in all threads. It cuts no trace itself."""
+    """Collects each graph, fallback and jitted call, in all threads. It cuts no trace itself."""
     report = Report()
     started = ops.start_explaining()
+    open_reports[id(report)] = report
     try:
         yield report
     finally:
+        del open_reports[id(report)]
         with without_dispatch_modes():
             _fill(report, started)

@@ -106,17 +106,19 @@ def _refusing_derivatives(gradients: Sequence[Any]) -> list[Any]:
 
 
 def pruning(
-    module: fx.GraphModule, compile_module: Callable[[fx.GraphModule], Callable[..., Any]]
+    graph: Callable[[], fx.GraphModule],
+    compile_module: Callable[[fx.GraphModule], Callable[..., Any]],
 ) -> Callable[..., Any]:
-    """Runs a backward graph whose output gradients may be None."""
-    positions = list(_tangents(module))
+    """Runs a backward graph whose output gradients may be None. Its first call asks for it."""
+    module = functools.cache(graph)
+    positions = functools.cache(lambda: list(_tangents(module())))
 
     @functools.lru_cache(maxsize=64)
     def compiled(missing: tuple[int, ...]) -> Callable[..., Any]:
-        return compile_module(_pruned(module, missing) if missing else module)
+        return compile_module(_pruned(module(), missing) if missing else module())
 
     def run(*inputs: Any) -> Any:
-        gradients = compiled(tuple(i for i in positions if inputs[i] is None))(*inputs)
+        gradients = compiled(tuple(i for i in positions() if inputs[i] is None))(*inputs)
         return _refusing_derivatives(gradients) if torch.is_grad_enabled() else gradients
 
     return run

@@ -1,15 +1,15 @@
-#pragma once
+#include "backend/lazy/call_facts.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "backend/lazy/autograd_state.h"
 #include "backend/lazy/late_operator.h"
-#include "backend/lazy/trace.h"
 
 namespace torch_ort::backend {
+namespace {
 
-// A rough count of the multiply-adds that take as long as the call does.
-inline double work_of(const OpCall& call) {
+double work_of(const OpCall& call) {
   constexpr double kPerElement = 32;
   constexpr double kPerSortedElement = 4096;
   const auto size_of = [](const c10::IValue& x) {
@@ -34,5 +34,15 @@ inline double work_of(const OpCall& call) {
   if (call.op.is_slow) return kPerSortedElement * std::max(largest, result);
   return kPerElement * (call.op.has_checks ? result : std::max(largest, result));
 }
+
+}  // namespace
+
+CallFacts::CallFacts(const OpCall& call)
+    : op(&call.op),
+      work(work_of(call)),
+      has_new_checks(call.op.has_checks && !is_in_built_in_derivative()),
+      has_statistics(call.results.size() > 1 && call.op.rule != nullptr),
+      is_differentiated(backend::is_differentiated(call)),
+      is_differentiating(backend::is_differentiating()) {}
 
 }  // namespace torch_ort::backend
