@@ -9,6 +9,7 @@ from torch_ort._device import module as device_module
 from torch_ort._integrations import (
     hf_accelerate,
     hf_activations,
+    hf_generation,
     hf_safetensors,
     hf_trainer,
     hub_kernels,
@@ -47,6 +48,7 @@ def claim() -> None:
         vision,
         hf_accelerate,
         hf_activations,
+        hf_generation,
         hf_safetensors,
         hf_trainer,
         hub_kernels,

@@ -91,33 +91,38 @@ def runs(monkeypatch):
     return found
 
 
-def test_a_third_call_is_replayed_on_its_own_values(runs):
+def test_a_third_call_is_replayed_on_its_own_values(runs, device):
     body = "s = Shape(x) n = Cast<to=1>(s) a = Mul(x, n) b = Sub(a, z) y = Concat<axis=0>(b, x)"
     module = torch_ort.load_onnx(model_of("(float[n] x, float[n] z) => (float[m] y)", body))
     for size in (3, 3, 2, 3, 3):
-        x, z = randn(size, requires_grad=True), randn(size)
+        x, z = randn(size).to(device).requires_grad_(), randn(size).to(device)
         y = module(x, z)
-        assert_close(y, torch.cat([size * x - z, x]))
+        assert_close(to_cpu(y), to_cpu(torch.cat([size * x - z, x])))
         assert torch.autograd.grad(y.sum(), x)[0].tolist() == [size + 1] * size
-    assert len(runs) == 3
-    for a, b in (x[:2], x[1:]), *[(z[:1],) * 2] * 2, (z[:1], z[1:2]):
-        assert_close(module(a, b), torch.cat([len(a) * a - b, a]))
+    assert (len(runs), count("calls_replayed")) == (3, 2)
+    for a, b in (x[:2], x[1:]), *[(z[:1],) * 2] * 3, (z[:1], z[1:2]):
+        assert_close(to_cpu(module(a, b)), to_cpu(torch.cat([len(a) * a - b, a])))
 
 
-def test_a_model_that_reads_a_tensor_is_never_replayed(runs):
+def test_a_model_that_reads_a_tensor_is_replayed_only_for_the_same_answer(runs, device):
     module = torch_ort.load_onnx(model_of("(int64[1] n) => (float[m] y)", "y = ConstantOfShape(n)"))
-    assert [len(module(tensor([size]))) for size in range(4)] == [0, 1, 2, 3]
-    assert len(runs) == 4
+    sizes = [0, 1, 2, 2, 2, 3, 2]
+    assert [len(module(tensor([size], device=device))) for size in sizes] == sizes
+    assert len(runs) == 5
 
 
-def test_a_replay_follows_the_mode_and_names_a_node_that_fails():
+def test_a_replay_follows_the_mode_and_reports_a_bad_index(device):
     body = "g = Gather(w, i) y = Dropout(g, p, on)"
     weights = {"w": torch.ones(2, 100), "p": tensor(0.5), "on": tensor(True)}
     module = torch_ort.load_onnx(model_of("(int64 i) => (float[100] y)", body, **weights))
-    assert len({tuple(module(tensor(0)).tolist()) for _ in range(4)}) == 4
-    assert all(module.eval()(tensor(1)).tolist() == [1] * 100 for _ in range(3))
     with pytest.raises(ValueError, match="in the Gather node 'g': index out of range"):
         module(tensor(2))
+    module.to(device)
+    assert len({tuple(module(tensor(0, device=device)).tolist()) for _ in range(4)}) == 4
+    assert all(module.eval()(tensor(1, device=device)).tolist() == [1] * 100 for _ in range(3))
+    with pytest.raises(IndexError):
+        module(tensor(2, device=device)).cpu()
+    assert count("calls_replayed") == 4
 
 
 @torch.no_grad()

@@ -34,7 +34,6 @@ class Frame:
     device: torch.device
     training: bool
     guarded: bool
-    recorder: Any
     run: Any = None
 
 
@@ -52,14 +51,12 @@ class Interpreter:
         device: torch.device,
         training: bool = True,
         guarded: bool = False,
-        recorder: Any = None,
     ) -> tuple[list[Value], dict[str, Value]]:
         """From the inputs and the stored tensors, the outputs, and batch norm's new statistics.
 
         `guarded` says that the caller traces again wherever sizes would compare otherwise.
-        A `recorder` is given the description of each node that starts.
         """
-        frame = Frame({**given, "": None}, device, training, guarded, recorder)
+        frame = Frame({**given, "": None}, device, training, guarded)
         for name, kind in self._carried.items():
             frame.values[name] = _carry(given[name], kind, device)
         frame.run = functools.partial(self._run_graph, frame)
@@ -83,8 +80,6 @@ class Interpreter:
         values.update(graph.constants)
         values.update(zip(graph.inputs, inputs, strict=True))
         for node, last_reads in graph.steps:
-            if frame.recorder is not None:
-                frame.recorder.description = node.description
             try:
                 results = self.run_node(node, [values[name] for name in node.inputs], frame)
                 if any(node.outputs[len(results) :]):

@@ -21,7 +21,6 @@ Value = Tensor | Known | Carried | list[Any] | None
 MOST_ELEMENTS = 64
 _PLAIN = "bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"
 _DTYPES = {np.dtype(name): getattr(torch, name) for name in _PLAIN}
-_reads = 0
 
 
 class NeedsValues(NotImplementedError):
@@ -71,14 +70,7 @@ def to_typed(value: Value, device: torch.device) -> Tensor | Carried:
     return value if isinstance(value, Carried) else to_tensor(value, device)
 
 
-def read_count() -> int:
-    """It stays the same through a run in which nothing but sizes decided what is known."""
-    return _reads
-
-
 def require_values(tensor: Tensor, purpose: str) -> None:
-    global _reads
-    _reads += 1
     if is_fake(tensor):
         raise NeedsValues(
             f"{purpose} must follow from sizes and from initializers that stay in the model, "

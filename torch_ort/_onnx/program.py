@@ -3,26 +3,24 @@
 import uuid
 import weakref
 from collections.abc import Collection, Mapping, Sequence
-from operator import attrgetter
 from typing import Any
 
 import onnx
 import torch
 from torch import Tensor
 
+from torch_ort._jit.replayer import Replayer
+from torch_ort._jit.values import Opaque
 from torch_ort._onnx import idioms, known
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.known import Known, Value
 from torch_ort._onnx.model import Model
-from torch_ort._onnx.replay import Recorder, Replay
 from torch_ort._private import DisableTorchFunction, base_of
 
 PROGRAMS = weakref.WeakValueDictionary[str, "Program"]()
-_MOST_REPLAYS = 256
-_SHAPE, _DTYPE = attrgetter("shape"), attrgetter("dtype")
 
 
-class Program:
+class Program(Opaque):
     """`names` are those of the stored tensors that a call is given. The others are `constants`."""
 
     def __init__(
@@ -30,7 +28,7 @@ class Program:
     ) -> None:
         self.interpreter, self.constants, self.names = interpreter, constants, names
         interpreter.graph = idioms.fuse(interpreter.graph, constants, interpreter.model.stored)
-        self._replays: dict[Any, Replay | None] = {}
+        self._replayer = Replayer(self._run, "an ONNX model", is_unasked=True)
         self.key = uuid.uuid4().hex
         PROGRAMS[self.key] = self
 
@@ -43,21 +41,8 @@ class Program:
         guarded: bool = False,
     ) -> tuple[list[Any], list[Tensor]]:
         """The outputs, and the new values of the statistics in the graph's `updates`."""
-        arguments = [*tensors, *inputs]
-        signature = None if guarded else _signature(arguments, device, training)
-        if (replay := self._replays.get(signature)) is not None:
-            return replay(arguments)  # type: ignore[no-any-return]
-        if signature not in self._replays:
-            reads, results = known.read_count(), self._run(arguments, device, training, guarded)
-            if signature is not None and reads == known.read_count():
-                if len(self._replays) >= _MOST_REPLAYS:
-                    self._replays.clear()
-                self._replays[signature] = None  # recording is slow, so it waits for a second call
-            return results
-        with Recorder(arguments) as recorder:
-            results = self._run(arguments, device, training, guarded, recorder)
-        self._replays[signature] = recorder.replay(results)
-        return results
+        run = self._replayer if device.type == "ort" and not guarded else self._run
+        return run((*tensors, *inputs), device, training, guarded)
 
     def _run(
         self, arguments: Sequence[Any], device: torch.device, *how: Any
@@ -79,16 +64,6 @@ def _restored(
     skeleton: onnx.ModelProto, constants: Mapping[str, Known], names: Sequence[str]
 ) -> Program:
     return Program(Interpreter(Model(skeleton)), constants, names)
-
-
-def _signature(arguments: Sequence[Any], device: torch.device, training: bool) -> Any:
-    """All that an op may branch on. None for a trace, a list, or a tensor that is given twice."""
-    kinds = tuple(map(type, arguments))
-    if not {*kinds} <= {Tensor, torch.nn.Parameter} or len({*map(id, arguments)}) < len(kinds):
-        return None
-    casts = device.type != "meta" and torch.is_autocast_enabled(device.type)
-    modes = training, torch.is_grad_enabled(), casts and torch.get_autocast_dtype(device.type)
-    return device, modes, kinds, tuple(map(_SHAPE, arguments)), tuple(map(_DTYPE, arguments))
 
 
 def _memory_of(x: Tensor) -> int:

@@ -1,72 +1,135 @@
-"""The updates that PyTorch has no optimizer for. Their state is named as Adam's is."""
+"""The trainer's optimizers. Their state is named as that of PyTorch's Adam is.
+
+The numbers that change with each step, such as the rate, go to the device as one tensor. So each
+update records the same ops, and is replayed.
+"""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from torch_ort._jit.replayer import Replayer
 from torch_ort.training.optim.config import AdamConfig, LambConfig, SGDConfig, _OptimizerConfig
 
 Group = dict[str, Any]
 
 
-class _WithMoments(torch.optim.Optimizer):
+def _widened(x: Tensor) -> Tensor:
+    """In a half type, a small rate would lose its digits."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def _update_all(kind: Any, tensors: Sequence[Any], numbers: Tensor, settings: Group) -> None:
+    each = numbers.unbind()
+    for weight, *rest in zip(*tensors, strict=True):
+        real = [torch.view_as_real(x) if x.is_complex() else x for x in (weight, *rest)]
+        kind.update(*real, each, settings)
+
+
+class _Replayed(torch.optim.Optimizer):
+    MOMENTS: tuple[str, ...] = ()
+
     def __init__(self, params: Iterable[Any]) -> None:
         super().__init__(params, {})
+        self._replayer = Replayer(_update_all, "the trainer's update", is_unasked=True)
+
+    @staticmethod
+    def numbers(group: Group, step: int) -> list[float]:
+        raise NotImplementedError
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
-            alpha, beta = group["betas"]
-            for weight in group["params"]:
-                if weight.grad is None:
-                    continue
-                state = self.state[weight]
-                if not state:
-                    state.update(
-                        step=torch.zeros((), device="cpu"),
-                        exp_avg=torch.zeros_like(weight),
-                        exp_avg_sq=torch.zeros_like(weight),
-                    )
-                step = state["step"].add_(1).item()
-                m = state["exp_avg"].lerp_(weight.grad, 1 - alpha)
-                v = (
-                    state["exp_avg_sq"]
-                    .mul_(beta)
-                    .addcmul_(weight.grad, weight.grad, value=1 - beta)
-                )
-                a, b = (1 - alpha**step, 1 - beta**step) if group["do_bias_correction"] else (1, 1)
-                self.update(weight, m, v, a, b, group)
+            settings = {name: x for name, x in group.items() if name not in ("params", "lr")}
+            trained = [x for x in group["params"] if x.grad is not None]
+            for step, weights in self._count_steps(trained).items():
+                states = [self.state[x] for x in weights]
+                moments = [tuple(state[name] for state in states) for name in self.MOMENTS]
+                tensors = tuple(weights), tuple(x.grad for x in weights), *moments
+                numbers = torch.tensor(self.numbers(group, step), dtype=torch.float64, device="cpu")
+                self._replayer(type(self), tensors, numbers.to(weights[0].device), settings)
 
-    def update(
-        self, weight: Tensor, m: Tensor, v: Tensor, a: float, b: float, group: Group
-    ) -> None:
-        raise NotImplementedError
+    def _count_steps(self, weights: list[Tensor]) -> dict[int, list[Tensor]]:
+        """The weights by the number that this update has for them. Some may have missed others."""
+        by_step: dict[int, list[Tensor]] = {}
+        for weight in weights:
+            state = self.state[weight]
+            if not state:
+                state.update({name: torch.zeros_like(weight) for name in self.MOMENTS}, step=0)
+            state["step"] += bool(self.MOMENTS)
+            by_step.setdefault(state["step"], []).append(weight)
+        return by_step
+
+
+class SGD(_Replayed):
+    @staticmethod
+    def numbers(group: Group, step: int) -> list[float]:
+        return [-group["lr"]]
+
+    @staticmethod
+    def update(weight: Tensor, grad: Tensor, numbers: Sequence[Tensor], settings: Group) -> None:
+        weight.add_(_widened(grad) * numbers[0])
+
+
+class _WithMoments(_Replayed):
+    MOMENTS = "exp_avg", "exp_avg_sq"
+
+    @staticmethod
+    def corrections(group: Group, step: int) -> tuple[float, float]:
+        alpha, beta = group["betas"]
+        return (1 - alpha**step, 1 - beta**step) if group["do_bias_correction"] else (1, 1)
+
+    @staticmethod
+    def advance(grad: Tensor, m: Tensor, v: Tensor, settings: Group) -> tuple[Tensor, Tensor]:
+        alpha, beta = settings["betas"]
+        m.lerp_(grad, 1 - alpha)
+        v.mul_(beta).addcmul_(grad, grad, value=1 - beta)
+        return _widened(m), _widened(v)
+
+
+def _decays_first(group: Group) -> bool:
+    return bool(group["weight_decay_mode"] == AdamConfig.DecayMode.BEFORE_WEIGHT_UPDATE)
 
 
 class Adam(_WithMoments):
+    @staticmethod
+    def numbers(group: Group, step: int) -> list[float]:
+        (a, b), rate = Adam.corrections(group, step), group["lr"]
+        kept = 1 - rate * group["weight_decay"]
+        if _decays_first(group):
+            return [kept, -rate / a, math.sqrt(b)]
+        return [kept, -rate * math.sqrt(b) / a, 1]
+
+    @staticmethod
     def update(
-        self, weight: Tensor, m: Tensor, v: Tensor, a: float, b: float, group: Group
+        weight: Tensor, grad: Tensor, m: Tensor, v: Tensor, numbers: Any, settings: Group
     ) -> None:
-        rate, kept = group["lr"], 1 - group["lr"] * group["weight_decay"]
-        if group["weight_decay_mode"] == AdamConfig.DecayMode.BEFORE_WEIGHT_UPDATE:
-            weight.mul_(kept).addcdiv_(m, v.sqrt() / math.sqrt(b) + group["eps"], value=-rate / a)
-        else:
-            weight.addcdiv_(m, v.sqrt() + group["eps"], value=-rate * math.sqrt(b) / a).mul_(kept)
+        (m, v), (kept, factor, root), old = (
+            Adam.advance(grad, m, v, settings),
+            numbers,
+            _widened(weight),
+        )
+        change = m * factor / (v.sqrt() / root + settings["eps"])
+        weight.copy_(old * kept + change if _decays_first(settings) else (old + change) * kept)
 
 
 class Lamb(_WithMoments):
+    @staticmethod
+    def numbers(group: Group, step: int) -> list[float]:
+        return [-group["lr"], *Lamb.corrections(group, step)]
+
+    @staticmethod
     def update(
-        self, weight: Tensor, m: Tensor, v: Tensor, a: float, b: float, group: Group
+        weight: Tensor, grad: Tensor, m: Tensor, v: Tensor, numbers: Any, settings: Group
     ) -> None:
-        direction = m / a / ((v / b).sqrt() + group["eps"]) + group["weight_decay"] * weight
-        size, length = torch.linalg.vector_norm(weight), torch.linalg.vector_norm(direction)
-        ratio = (size / length).clamp(group["ratio_min"], group["ratio_max"])
-        weight.addcmul_(
-            torch.where((size == 0) | (length == 0), 1.0, ratio), direction, value=-group["lr"]
-        )
+        (m, v), (factor, a, b), old = Lamb.advance(grad, m, v, settings), numbers, _widened(weight)
+        direction = m / a / ((v / b).sqrt() + settings["eps"]) + settings["weight_decay"] * old
+        size, length = torch.linalg.vector_norm(old), torch.linalg.vector_norm(direction)
+        ratio = (size / length).clamp(settings["ratio_min"], settings["ratio_max"])
+        weight.add_(direction * factor * torch.where((size == 0) | (length == 0), 1.0, ratio))
 
 
 def in_pytorch_terms(settings: dict[str, Any]) -> Group:
@@ -78,13 +141,6 @@ def in_pytorch_terms(settings: dict[str, Any]) -> Group:
 
 
 def class_for(config: _OptimizerConfig) -> type[torch.optim.Optimizer]:
-    if isinstance(config, SGDConfig):
-        return torch.optim.SGD
-    if isinstance(config, LambConfig):
-        return Lamb
-    is_adamw = all(
-        each["do_bias_correction"]
-        and each["weight_decay_mode"] == AdamConfig.DecayMode.BEFORE_WEIGHT_UPDATE
-        for each in map(config.settings_of, [{}, *config.params])
+    return (
+        SGD if isinstance(config, SGDConfig) else Lamb if isinstance(config, LambConfig) else Adam
     )
-    return torch.optim.AdamW if is_adamw else Adam

@@ -8,6 +8,7 @@ import onnx
 import torch
 from torch import Tensor
 
+from torch_ort._jit.replayer import Replayer
 from torch_ort._onnx.module import OnnxModule
 from torch_ort._private import NormWithStatistics, tree_leaves
 from torch_ort._tracing.tracer import Tracer, attributes_restored
@@ -57,9 +58,10 @@ class Objective(torch.nn.Module):
         self._takes_names = all(
             name in parameters and parameters[name].kind not in _UNNAMED for name in self._inputs
         )
+        self._replayer = Replayer(Objective._evaluate, "the trainer's model", is_unasked=True)
 
-    def forward(self, *inputs: Tensor) -> dict[str, Tensor]:
-        return self._evaluate(inputs)
+    def forward(self, *inputs: Tensor) -> Any:
+        return self._replayer(self, inputs)
 
     def tensors(self) -> dict[str, Tensor]:
         """The model's parameters and buffers, each under its first name."""

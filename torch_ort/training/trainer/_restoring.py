@@ -136,7 +136,7 @@ def _moment_changes(state: State, contents: Contents, strict: bool) -> Iterator[
             states[weight] = {
                 key: _assign(torch.empty_like(weight), x) for key, x in moments.items()
             }
-            states[weight]["step"] = torch.tensor(float(step), device="cpu")
+            states[weight]["step"] = step
 
     for name, weight in state.shard().items():
         counter = contents.tensors.get(f"Step/{name}")

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_ort._jit.replayer import Replayer
 from torch_ort.training._checks import require_known, require_number
 from torch_ort.training.optim._updates import class_for, in_pytorch_terms
 from torch_ort.training.optim.config import _OptimizerConfig
@@ -34,6 +35,20 @@ def group_weights(
     ]
 
 
+def _scale_and_clip(groups: Any, factor: float, limits: Any, needs_norm: bool) -> Tensor | None:
+    """Returns the norm of all groups' gradients before they are clipped, if it is needed."""
+    gradients = [x for group in groups for x in group]
+    if gradients and factor != 1:
+        torch.ops.aten._foreach_mul_.Scalar(gradients, factor)
+    if not gradients or not needs_norm:
+        return None
+    norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+    for group, limit in zip(groups, limits, strict=False):
+        if group:  # with the formula of `clip_grad_norm_`
+            torch.ops.aten._foreach_mul_.Tensor(list(group), (limit / (norm + 1e-6)).clamp(max=1.0))
+    return norm
+
+
 class Updater:
     def __init__(
         self,
@@ -47,20 +62,21 @@ class Updater:
         self.weights = [x for _, weights in groups for x in weights]
         self.accumulated = 0  # the batches whose gradients the weights hold
         self.scale = 1.0  # of those gradients
+        self._scale_and_clip = Replayer(_scale_and_clip, "the trainer's clipping", is_unasked=True)
         settings = [
             {"params": weights, **in_pytorch_terms(config.settings_of(group))}
             for group, weights in groups
             if weights
         ]
-        self._class, distributed = class_for(config), options.distributed
+        kind, distributed = class_for(config), options.distributed
         self._optimizer: Any
         if distributed.deepspeed_zero_optimization.stage == 1 and distributed.world_size > 1:
             from torch.distributed.optim import ZeroRedundancyOptimizer  # which takes a second
 
-            self._optimizer = ZeroRedundancyOptimizer(settings, self._class)
+            self._optimizer = ZeroRedundancyOptimizer(settings, kind)
             self.shard: torch.optim.Optimizer = self._optimizer.optim
         else:
-            self._optimizer = self.shard = self._class(settings)  # type: ignore[call-arg]
+            self._optimizer = self.shard = kind(settings)  # type: ignore[call-arg]
 
     @property
     def is_due(self) -> bool:
@@ -116,8 +132,6 @@ class Updater:
 
     def _configure(self, info: TrainStepInfo) -> None:
         """The configuration is read each time, so a program may change it between steps."""
-        if class_for(self._config) is not self._class and self._class is torch.optim.AdamW:
-            raise ValueError("do_bias_correction and weight_decay_mode cannot change during a run")
         if [list(group["params"]) for group in self._config.params] != self._members:
             raise ValueError("which parameters are in which group cannot change during a run")
         groups, (default, *rates) = [*self._config.params, {}], self._rates(info)
@@ -128,14 +142,12 @@ class Updater:
 
     def _prepare_gradients(self) -> Tensor | None:
         """Makes them the clipped mean. Returns their norm before that, if anything needs it."""
-        gradients = [x.grad for x in self.weights if x.grad is not None]
-        if gradients and self.scale * self.accumulated != 1:
-            torch.ops.aten._foreach_mul_(gradients, 1 / (self.scale * self.accumulated))
-        clips = self._options.utils.grad_norm_clip
-        if not gradients or not (clips or self._options.mixed_precision.enabled):
-            return None
-        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
-        for group in self._optimizer.param_groups if clips else ():
-            limit = group.get("max_norm_clip", SGD_MAX_NORM)
-            torch.nn.utils.clip_grads_with_norm_(group["params"], limit, norm, foreach=True)
+        groups, clips = self._optimizer.param_groups, self._options.utils.grad_norm_clip
+        gradients = ((x.grad for x in group["params"]) for group in groups)
+        norm: Tensor | None = self._scale_and_clip(
+            tuple(tuple(x for x in each if x is not None) for each in gradients),
+            1 / (self.scale * self.accumulated),
+            tuple(group.get("max_norm_clip", SGD_MAX_NORM) for group in groups if clips),
+            clips or self._options.mixed_precision.enabled,
+        )
         return norm
