@@ -8,7 +8,7 @@ from benchmark.precisions import PRECISIONS
 from benchmark.ratios import AGAINST_THE_BEST
 from benchmark.results import Row, in_order
 
-BAR_HEIGHT = 0.4
+BAR_HEIGHT = 0.28
 
 
 def draw_chart(rows: Iterable[Row], path: Path) -> None:
@@ -20,12 +20,12 @@ def draw_chart(rows: Iterable[Row], path: Path) -> None:
     rows = [row for row in in_order(rows) if CATALOG[row.workload].group]
     names = list(dict.fromkeys(row.workload for row in rows))
     precisions = [each for each in PRECISIONS if any(row.precision == each for row in rows)]
-    figure = Figure(figsize=(11, 1.3 + 0.3 * len(names)), layout="constrained")
+    figure = Figure(figsize=(11, 1.3 + 0.42 * len(names)), layout="constrained")
     [panels] = figure.subplots(1, len(precisions) or 1, sharex=True, sharey=True, squeeze=False)
     for row in rows:
         panel = panels[precisions.index(row.precision)]
         for slot, ratio in enumerate(AGAINST_THE_BEST.values()):
-            y, speed = names.index(row.workload) + (slot - 0.5) * BAR_HEIGHT, ratio.of(row)
+            y, speed = names.index(row.workload) + (slot - 1) * BAR_HEIGHT, ratio.of(row)
             if isinstance(speed, str):
                 panel.text(1.05, y, speed, fontsize=7, verticalalignment="center")
             else:

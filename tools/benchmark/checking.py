@@ -57,11 +57,13 @@ def judge(reference: Reference, check: Check, machine: Machine) -> Verdict:
     stats, wrong = torch_ort.stats(), comparison.wrong
     if stats["fallbacks"]:
         wrong.insert(0, f"it fell back: {stats['fallbacks']}")
-    is_ours = check.contender in ("device", *OTHER_SIDES) or (
+    is_ours = check.contender in ("device", "jit", *OTHER_SIDES) or (
         check.contender == "compile" and reference.workload.compiles
     )
     if is_ours and stats["graphs_run"] == 0:
         wrong.insert(0, "it ran no graph")
+    if check.contender == "jit" and stats["calls_replayed"] == 0:
+        wrong.insert(0, f"it replayed no call: {stats['not_replayed']}")
     # Rounding in bfloat16 swamps many gradients of a deep network, so there it is only reported.
     if not check.half and comparison.undecided >= MOST_UNDECIDED * comparison.tensors:
         wrong.append(f"zeros would pass for {comparison.undecided} of {comparison.tensors} tensors")

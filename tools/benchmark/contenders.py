@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from benchmark.generation import TransformersGenerator
 from benchmark.peers.exported import Exported, Runner, Runtime
 from benchmark.precisions import FLOATS, GROUP_SIZE, Precision
 from benchmark.workloads import Inputs, Setup, Size, Workload
@@ -25,8 +26,9 @@ LABELS = {
     "compile": 'backend="ort"',
     "load_onnx": "load_onnx",
     "device": '"ort" device',
+    "jit": "jit",
 }
-OURS = ("compile", "load_onnx", "device")
+OURS = ("compile", "load_onnx", "device", "jit")
 PEERS = tuple(name for name in LABELS if name not in OURS)
 INDUCTOR = ("inductor", "inductor-graphs")
 COMPILERS = (*INDUCTOR, "zentorch", "compile")
@@ -124,6 +126,14 @@ def _compiled(model: Any, workload: Workload, **settings: Any) -> Any:
     return model
 
 
+def _jitted(model: Any, workload: Workload) -> Any:
+    """With a static cache, `generate` replays its decoding step by itself."""
+    import torch_ort
+
+    jitted = torch_ort.jit(model)
+    return TransformersGenerator(jitted, is_static=True) if workload.generates else jitted
+
+
 @contextlib.contextmanager
 def set_up(
     contender: str, workload: Workload, machine: Machine, precision: Precision
@@ -136,7 +146,7 @@ def set_up(
         option, value = contender.split("=")
         contender, choice = "device", {option: value}
     # In a dry run, the ops around a compiled graph must not compute either.
-    if contender in ("device", "load_onnx") or machine.is_dry:
+    if contender in ("device", "jit", "load_onnx") or machine.is_dry:
         import torch_ort.eager
 
         torch_ort.set_device(0, machine.executor, choice)
@@ -155,6 +165,8 @@ def set_up(
             return _converted(model, contender, workload, precision)
         if precision not in FLOATS:
             _quantize_weights(model, precision)
+        if contender == "jit":
+            return _jitted(model, workload)
         if contender in compilers:
             return _compiled(model, workload, **compilers[contender])
         return model

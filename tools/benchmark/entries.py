@@ -41,6 +41,7 @@ def enters(contender: str, name: str, precision: Precision, machine: Machine) ->
         "openvino": is_cpu and workload.exports,
         "llama.cpp": is_cpu and workload.generates,
         "load_onnx": is_cpu and workload.exports and precision not in FLOATS,
+        "jit": workload.repeats_sizes,
     }.get(contender, True)
 
 
@@ -61,7 +62,7 @@ def absence(contender: str, name: str, precision: Precision) -> Absence | None:
         return Absence("no build for this PyTorch")
     if not all(map(installed, PACKAGES.get(contender, []))):
         return Absence("not installed")
-    uses_torchao = precision not in FLOATS and contender in ("eager", *COMPILERS, "device")
+    uses_torchao = precision not in FLOATS and contender in ("eager", *COMPILERS, "device", "jit")
     if uses_torchao and CATALOG[name].is_convolutional:
         return Absence("missing")
     return None

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 import transformers as hf
 
+CONTEXT_TOKENS = 256  # the tokens that a cache of fixed size has room for
+
 
 class TextGenerator(abc.ABC):
     """In both methods, the first `cached` tokens of `prompt` are those of an earlier call, and
@@ -22,14 +24,21 @@ class TextGenerator(abc.ABC):
 
 
 class TransformersGenerator(TextGenerator):
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._cache = hf.DynamicCache()
+    def __init__(self, model: Any, is_static: bool = False) -> None:
+        self._model, self._is_static = model, is_static
+        self._cache = self._new_cache()
+
+    def _new_cache(self) -> Any:
+        return (
+            hf.StaticCache(self._model.config, CONTEXT_TOKENS)
+            if self._is_static
+            else hf.DynamicCache()
+        )
 
     def _generate(self, prompt: Sequence[int], cached: int, count: int, **options: Any) -> Any:
         if not cached:
-            self._cache = hf.DynamicCache()
-        elif surplus := self._cache.get_seq_length() - cached:
+            self._cache = self._new_cache()
+        elif surplus := int(self._cache.get_seq_length()) - cached:
             self._cache.crop(-surplus)
         ids = torch.tensor([prompt]).to(self._model.device)
         return self._model.generate(

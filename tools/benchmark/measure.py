@@ -26,6 +26,7 @@ def counters() -> dict[str, int]:
     if "torch_ort" not in sys.modules:
         return {}
     stats = sys.modules["torch_ort"].stats()
+    del stats["not_replayed"]
     return {
         **stats,
         **torch.ops.torch_ort.dry_totals(),

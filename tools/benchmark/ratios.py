@@ -60,8 +60,13 @@ class Speed:
 
 
 BEST = Speed(OURS, PEERS)
-AGAINST_THE_BEST = {"our best / best peer": BEST, "device / best peer": Speed(["device"], PEERS)}
+AGAINST_THE_BEST = {
+    "our best / best peer": BEST,
+    "jit / best peer": Speed(["jit"], PEERS),
+    "device / best peer": Speed(["device"], PEERS),
+}
 AGAINST_PYTORCH = {
+    "jit / eager": Speed(["jit"], ["eager"]),
     "device / eager": Speed(["device"], ["eager"]),
     "compiled / Inductor": Speed(["compile"], INDUCTOR),
 }

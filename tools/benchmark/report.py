@@ -62,14 +62,14 @@ def headline(rows: Sequence[Row]) -> str:
             chosen = [r for r in members if r.precision == precision and CATALOG[r.workload].counts]
             if not chosen:
                 continue
-            best, device = (speed.mean(chosen) for speed in AGAINST_THE_BEST.values())
+            best, *ours = (speed.mean(chosen) for speed in AGAINST_THE_BEST.values())
             known = BEST.known(chosen)
             extremes = f"{known[0]:.2f} to {known[-1]:.2f}" if known else ""
             losses = f"{sum(speed < 1 for speed in known)} of {len(known)}" if known else ""
             others = (speed.mean(chosen) for speed in AGAINST_PYTORCH.values())
-            lines.append([label, precision, best, extremes, losses, device, *others])
-    best, device = AGAINST_THE_BEST
-    head = "workloads", "precision", best, "range", "losses", device, *AGAINST_PYTORCH
+            lines.append([label, precision, best, extremes, losses, *ours, *others])
+    best, *ours = AGAINST_THE_BEST
+    head = "workloads", "precision", best, "range", "losses", *ours, *AGAINST_PYTORCH
     caption = "Speed as a geometric mean, with the mean without the best row in brackets."
     return f"{caption} Below 1, we are slower.\n\n{markdown(head, lines)}" if lines else ""
 

@@ -330,6 +330,7 @@ class Workload:
     precisions: tuple[Precision, ...] = FLOATS  # random weights are not worth quantizing
     calibration: Callable[[], list[Inputs]] = list  # gives inputs for a static quantizer
     is_convolutional: bool = False  # which decides how it is optimized and quantized
+    repeats_sizes: bool = True  # without which there is nothing for `jit` to replay
     generates: bool = False  # whether it calls the model's `generate`
     streams_weights: bool = False  # whether it multiplies single rows, so that memory bounds it
 
@@ -345,13 +346,15 @@ class Workload:
 WORKLOADS = {
     "add_div_argmax": Workload(add_div_argmax, None, 3, exports=True),
     "bert_infer": Workload(bert_infer, "inference", 1, exports=True),
-    "bert_ragged": Workload(bert_ragged, "inference", 1.5, new_steps=4, exports=True),
+    "bert_ragged": Workload(
+        bert_ragged, "inference", 1.5, new_steps=4, exports=True, repeats_sizes=False
+    ),
     "vit_infer": Workload(vit_infer, "inference", 1.5, exports=True),
     "resnet_infer": Workload(resnet_infer, "inference", 1, exports=True, is_convolutional=True),
     "efficientnet_infer": Workload(
         efficientnet_infer, "inference", 1.5, exports=True, is_convolutional=True
     ),
-    "llama_chat": Workload(llama_chat, "inference", 4, new_steps=1),
+    "llama_chat": Workload(llama_chat, "inference", 4, new_steps=1, repeats_sizes=False),
     "llama_chat_static": Workload(
         functools.partial(llama_chat, static_cache=True), "inference", 4, new_steps=1
     ),

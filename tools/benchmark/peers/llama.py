@@ -11,10 +11,9 @@ import numpy as np
 import torch
 
 from benchmark.cache import cached, fingerprint
-from benchmark.generation import TextGenerator
+from benchmark.generation import CONTEXT_TOKENS, TextGenerator
 from benchmark.precisions import Precision
 
-CONTEXT_TOKENS = 256
 FILE_TYPES = {
     "bfloat16": llama_cpp.LLAMA_FTYPE_MOSTLY_BF16,
     "int8": llama_cpp.LLAMA_FTYPE_MOSTLY_Q8_0,
