@@ -159,6 +159,11 @@ def write_count(x: Tensor) -> int:
     return x._version
 
 
+def gradient_hooks(x: Any) -> tuple[Any, ...]:
+    """It changes when `x` gets a hook, or is told to retain its gradient."""
+    return x.retains_grad, *(x._backward_hooks or ()), *(x._post_accumulate_grad_hooks or ())
+
+
 def keep_hooks_in(x: Tensor, hooks: dict[int, Any]) -> None:
     """`x.register_hook` will put them there. `x` must be no leaf, and have no hooks yet."""
     tensor: Any = x

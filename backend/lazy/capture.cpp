@@ -32,6 +32,7 @@ void Capture::start(Mode mode) {
   TORCH_CHECK(current_ == nullptr, "this thread is already capturing ops");
   current_ = this;
   mode_ = mode;
+  graph_task_ = -1;
 }
 
 void Capture::stop() {
@@ -79,7 +80,8 @@ PlacedView Capture::locate(const at::Tensor& tensor) {
   if (is_new && place.kind == Place::Kind::Outside) {
     const at::Tensor root(tensor.is_view() ? tensor._base() : tensor);
     const bool is_on_place = root.has_storage() && root.is_alias_of(tensor);
-    sightings.push_back({number, is_on_place ? root : tensor, version_of(tensor)});
+    const WeakTensor weak((is_on_place ? root : tensor).getIntrusivePtr());
+    sightings.push_back({number, tensor.storage(), weak, version_of(tensor)});
   } else if (is_new && storage.recipe) {
     note_recipe(number, storage);
   }

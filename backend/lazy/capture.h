@@ -8,6 +8,8 @@
 
 namespace torch_ort::backend {
 
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
+
 // Writes a script of what one thread does on the device, between start() and stop().
 class Capture {
  public:
@@ -20,7 +22,8 @@ class Capture {
   // The tensor through which an op first used an outside storage, and its version at that time.
   struct Sighting {
     uint32_t place;
-    at::Tensor tensor;
+    c10::Storage storage;
+    WeakTensor tensor;
     int64_t version;
   };
 

@@ -26,10 +26,6 @@ class AcceleratorGraph final : public at::GraphImplInterface {
     TORCH_CHECK(capture_ && capture_.get() == Capture::of_this_thread(),
                 "capture_end() needs a capture_begin() on the same thread");
     capture_->stop();
-    // A sighting keeps its tensor's graph alive, and may be given other memory.
-    for (const Capture::Sighting& sighting : std::exchange(capture_->sightings, {})) {
-      outside_.emplace_back(sighting.place, sighting.tensor.storage());
-    }
     for (const Capture::NotedDraw& noted : capture_->draws) generators_.push_back(noted.generator);
     for (uint32_t place = 0; place < capture_->places.size(); ++place) {
       LazyStorage* storage = storage_at(capture_->places[place].address);
@@ -45,7 +41,7 @@ class AcceleratorGraph final : public at::GraphImplInterface {
     TORCH_CHECK(capture_, "replay() needs a captured graph");
     Capture::refuse("a graph was replayed");
     Frame frame(capture_->places);
-    for (const auto& [place, storage] : outside_) {
+    for (const auto& [place, storage, tensor, version] : capture_->sightings) {
       TORCH_CHECK(storage.nbytes() == capture_->places[place].bytes,
                   "a tensor that the graph uses has been resized");
       frame.bind(place, storage);
@@ -60,7 +56,6 @@ class AcceleratorGraph final : public at::GraphImplInterface {
 
   void reset() override {
     capture_.reset();
-    outside_.clear();
     results_.clear();
     generators_.clear();
   }
@@ -79,7 +74,6 @@ class AcceleratorGraph final : public at::GraphImplInterface {
 
  private:
   std::unique_ptr<Capture> capture_;
-  std::vector<std::pair<uint32_t, c10::Storage>> outside_;
   // What the capture made, and the program still held at its end.
   std::vector<std::pair<uint32_t, c10::intrusive_ptr<LazyStorage>>> results_;
   std::vector<at::Generator> generators_;

@@ -38,17 +38,21 @@ struct Sink final : Node {
   variable_list apply(variable_list&& /*gradients*/) override { return {}; }
 };
 
+bool has_hooks(Node& node) {
+  return !node.tensor_pre_hooks().empty() || !node.retains_grad_hooks().empty() ||
+         !node.pre_hooks().empty() || !node.post_hooks().empty();
+}
+
 // The call's nodes, each with the results that it is reached from.
-std::map<Node*, ResultSet> find_nodes(const edge_list& roots, const CallNodes& nodes) {
+std::map<Node*, ResultSet> find_nodes(at::TensorList results, const CallNodes& nodes) {
+  TORCH_CHECK(results.size() <= ResultSet().size(), "too many results require gradients");
   std::map<Node*, ResultSet> found;
-  for (size_t i = 0; i < roots.size(); ++i) {
-    for (std::vector<Node*> waiting{roots[i].function.get()}; !waiting.empty();) {
+  for (size_t i = 0; i < results.size(); ++i) {
+    for (std::vector<Node*> waiting{results[i].grad_fn().get()}; !waiting.empty();) {
       Node* node = waiting.back();
       waiting.pop_back();
       if (node == nullptr || !is_among(*node, nodes) || found[node][i]) continue;
-      TORCH_CHECK(node->tensor_pre_hooks().empty() && node->retains_grad_hooks().empty() &&
-                      node->pre_hooks().empty() && node->post_hooks().empty(),
-                  "a backward hook was registered inside the call");
+      TORCH_CHECK(!has_hooks(*node), "a backward hook was registered inside the call");
       found[node][i] = true;
       for (const Edge& edge : node->next_edges()) waiting.push_back(edge.function.get());
     }
@@ -128,12 +132,33 @@ bool CallNodes::include_grad_fn_of(const at::Tensor& tensor) const {
   return tensor.grad_fn() && is_among(*tensor.grad_fn(), *this);
 }
 
+std::vector<std::vector<size_t>> CallNodes::group(at::TensorList results) const {
+  std::vector<ResultSet> sets;
+  for (const auto& [node, sources] : find_nodes(results, *this)) {
+    ResultSet joined = sources;
+    std::erase_if(sets, [&](const ResultSet& set) {
+      if ((set & joined).none()) return false;
+      joined |= set;
+      return true;
+    });
+    sets.push_back(joined);
+  }
+  std::vector<std::vector<size_t>> groups;
+  for (const ResultSet& set : sets) {
+    std::vector<size_t>& group = groups.emplace_back();
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (set[i]) group.push_back(i);
+    }
+  }
+  std::ranges::sort(groups);
+  return groups;
+}
+
 Derivative CallNodes::capture_backward(Capture& capture, at::TensorList results,
                                        at::TensorList anchors) const {
-  TORCH_CHECK(results.size() <= ResultSet().size(), "too many results require gradients");
   edge_list roots;
   for (const at::Tensor& result : results) roots.push_back(gradient_edge(result));
-  const std::map<Node*, ResultSet> nodes = find_nodes(roots, *this);
+  const std::map<Node*, ResultSet> nodes = find_nodes(results, *this);
   Boundary boundary(anchors);
   for (const auto& [node, sources] : nodes) {
     for (Edge& edge : node->next_edges()) {
@@ -171,8 +196,8 @@ Derivative CallNodes::capture_backward(Capture& capture, at::TensorList results,
   const auto stop = c10::make_scope_exit([&] {
     capture.stop();
     capture.sources_of_node = nullptr;
-    for (size_t i = capture.draws.size(); i-- > forward_draws;) {
-      give_back(capture.draws[i].generator, capture.draws[i].draw);
+    for (; capture.draws.size() > forward_draws; capture.draws.pop_back()) {
+      give_back(capture.draws.back().generator, capture.draws.back().draw);
     }
   });
   const c10::AutoGradMode without_gradients(false);
@@ -198,7 +223,8 @@ bool is_plain_view_of(const at::Tensor& view, const at::Tensor& base) {
   }
   const Edge end = gradient_edge(base);
   for (Edge edge = gradient_edge(view); edge != end; edge = Edge(edge.function->next_edge(0))) {
-    if (!edge.is_valid() || edge.function->num_outputs() != 1) return false;
+    if (!edge.is_valid() || edge.function->num_outputs() != 1 || has_hooks(*edge.function))
+      return false;
   }
   return true;
 }

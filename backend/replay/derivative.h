@@ -35,6 +35,8 @@ class CallNodes {
   CallNodes();
 
   bool include_grad_fn_of(const at::Tensor& tensor) const;
+  // The positions of the results, in groups that share none of the call's nodes.
+  std::vector<std::vector<size_t>> group(at::TensorList results) const;
   // Captures the backward pass from `results` to `anchors`, and leaves the graph as it was. It
   // raises if a replay could not do the same.
   Derivative capture_backward(Capture& capture, at::TensorList results,

@@ -22,6 +22,10 @@ std::optional<size_t> index_of(at::TensorList tensors, const at::Tensor& x) {
   return found == tensors.end() ? std::nullopt : std::optional<size_t>(found - tensors.begin());
 }
 
+const c10::TensorImpl* root_of(const at::Tensor& x) {
+  return x.is_view() ? x._base().unsafeGetTensorImpl() : x.unsafeGetTensorImpl();
+}
+
 const c10::TensorImpl* gradient_of(const at::Tensor& x) {
   return x.unsafeGetTensorImpl()->grad().unsafeGetTensorImpl();
 }
@@ -70,32 +74,47 @@ void Recorder::check_unchanged(const Before& before) const {
   TORCH_CHECK(gradient_of(x) == before.gradient, "the call set the `grad` of a tensor");
 }
 
-void Recorder::add_anchor(const at::Tensor& tensor, uint32_t place, int64_t version, bool is_held) {
+Anchor& Recorder::add_anchor(const at::Tensor& tensor, uint32_t place, int64_t version) {
   TORCH_CHECK(capture_.find_place(lazy_storage(tensor)) == place,
               "the call changed the memory of an outside tensor");
   Anchor anchor(tensor, place);
-  anchor.argument = anchors_.size();
-  if (is_held) {
-    const std::optional<size_t> earlier = index_of(anchors_, tensor);
-    if (earlier >= arguments_.size()) return;  // it is held already
-    anchor.held = tensor;
-    anchor.argument = earlier.value_or(Anchor::kNoArgument);
-  }
   anchor.is_written = version_of(tensor) != version;
   TORCH_CHECK(!anchor.is_written || !nodes_.include_grad_fn_of(tensor),
               "an outside tensor was changed in place by an op that has a gradient");
-  recording_->anchors.push_back(std::move(anchor));
   anchors_.push_back(tensor);
+  return recording_->anchors.emplace_back(std::move(anchor));
 }
 
-void Recorder::add_held_anchors() {
-  for (const auto& [place, tensor, version] : capture_.sightings) {
-    add_anchor(tensor, place, version, true);
-  }
+void Recorder::add_outside_anchors() {
+  std::set<uint32_t> anchored;
   for (const Before& before : known_) {
     const std::optional<uint32_t> place = capture_.find_place(lazy_storage(before.tensor));
-    if (place) add_anchor(before.tensor, *place, before.version, true);
+    const std::optional<size_t> earlier = index_of(anchors_, before.tensor);
+    if (!place || earlier >= arguments_.size()) continue;
+    Anchor& anchor = add_anchor(before.tensor, *place, before.version);
+    anchor.outside.emplace(before.tensor.getIntrusivePtr());
+    anchor.held = before.tensor;
+    anchor.argument = earlier.value_or(Anchor::kNoArgument);
+    anchored.insert(*place);
   }
+  for (const auto& [place, storage, weak, version] : capture_.sightings) {
+    if (anchored.contains(place)) continue;
+    const at::Tensor tensor(weak.lock());
+    if (tensor.defined()) add_anchor(tensor, place, version).outside = weak;
+    // One that autograd computed may live on in its graph, after something else has replaced it.
+    has_passing_tensor_ = has_passing_tensor_ || !tensor.defined() || tensor.grad_fn();
+  }
+}
+
+// A replay would go on with the old gradient once `zero_grad()` has dropped it.
+void Recorder::check_gradient_unused(const Before& before) const {
+  const at::Tensor& gradient = before.tensor.unsafeGetTensorImpl()->grad();
+  if (!gradient.defined() || !is_plain(gradient)) return;
+  const auto is_gradient = [&](const Capture::Sighting& sighting) {
+    return sighting.storage.is_alias_of(gradient.storage());
+  };
+  TORCH_CHECK(std::ranges::none_of(capture_.sightings, is_gradient),
+              "it uses the `grad` of a tensor; pass gradients as arguments");
 }
 
 size_t Recorder::source_for(const at::Tensor& tensor, bool is_differentiable) {
@@ -115,30 +134,29 @@ size_t Recorder::source_for(const at::Tensor& tensor, bool is_differentiable) {
   return anchors_.size() + made_.size() - 1;
 }
 
-// Differentiable tensors that share memory must be views of one, or autograd would not know that a
-// write to one changes the others.
+// Tensors that share memory must be views of one, or autograd would not know that a write to one
+// changes the others.
 Recording::Result Recorder::describe(const at::Tensor& result, at::TensorList all) {
+  if (index_of(anchors_, result)) return {source_for(result, false)};
   const bool is_differentiable = result.grad_fn() != nullptr;
-  const auto is_other_alias = [&](const at::Tensor& x) {
-    return !x.is_same(result) && x.requires_grad() && x.is_alias_of(result);
+  TORCH_CHECK(is_differentiable || !result.requires_grad() || result.is_view(),
+              "a result is a new leaf of autograd's graph");
+  const auto is_relative = [&](const at::Tensor& x) {
+    return !x.is_same(result) && x.is_alias_of(result) && x.requires_grad() == is_differentiable &&
+           (is_differentiable || root_of(x) == root_of(result));
   };
-  if (index_of(anchors_, result) || !is_differentiable) {
-    TORCH_CHECK(index_of(anchors_, result) || !result.requires_grad() || result.is_view(),
-                "a result is a new leaf of autograd's graph");
-    return {source_for(result, false)};
-  }
   std::vector<at::Tensor> bases;
-  std::ranges::copy_if(anchors_, std::back_inserter(bases), is_other_alias);
-  if (bases.empty()) {
-    if (!result.is_view() || std::ranges::none_of(all, is_other_alias)) {
-      return {source_for(result, true)};
-    }
+  std::ranges::copy_if(anchors_, std::back_inserter(bases), is_relative);
+  if (bases.empty() && result.is_view() && std::ranges::any_of(all, is_relative)) {
     bases.emplace_back(result._base());
   }
-  const auto base =
-      std::ranges::find_if(bases, [&](const at::Tensor& x) { return is_plain_view_of(result, x); });
-  TORCH_CHECK(base != bases.end(), "a result is a view with a derivative of its own");
-  return {source_for(*base, true), capture_.locate(result)};
+  const auto base = std::ranges::find_if(bases, [&](const at::Tensor& x) {
+    return is_differentiable ? is_plain_view_of(result, x) : x.dtype() == result.dtype();
+  });
+  if (base != bases.end()) return {source_for(*base, is_differentiable), capture_.locate(result)};
+  TORCH_CHECK(!is_differentiable || bases.empty(),
+              "a result is a view with a derivative or a hook of its own");
+  return {source_for(result, is_differentiable)};
 }
 
 c10::intrusive_ptr<Recording> Recorder::finish(const std::vector<at::Tensor>& results) {
@@ -147,14 +165,16 @@ c10::intrusive_ptr<Recording> Recorder::finish(const std::vector<at::Tensor>& re
   for (const Before& before : known_) check_unchanged(before);
   for (const Before& before : arguments_) {
     check_unchanged(before);
-    add_anchor(before.tensor, capture_.place_of_argument(before.tensor), before.version, false);
+    const size_t position = anchors_.size();
+    add_anchor(before.tensor, capture_.place_of_argument(before.tensor), before.version).argument =
+        position;
   }
   for (const at::Tensor& x : results) {
     TORCH_CHECK(is_plain(x) && !x.is_conj() && !x.is_neg(), "a result is a ", x.toString(), " on ",
                 x.device(), ", and no dense tensor on the ort device");
     capture_.locate(x);
   }
-  add_held_anchors();
+  add_outside_anchors();
   for (const at::Tensor& x : results) recording_->results.push_back(describe(x, results));
   recording_->script = std::exchange(capture_.script, {});
   recording_->places = capture_.places;
@@ -185,7 +205,9 @@ void Recorder::find_saved(Derivative& derivative, size_t forward_places) const {
   }
 }
 
-void Recorder::limit_moves() {
+// An offset that the function takes for granted, as in `as_strided`, shows only if it differs.
+void Recorder::allow_moves(const Recording& earlier) {
+  const std::vector<int64_t> shifts = recording_->shifts_to(earlier);
   std::vector<std::pair<int64_t, int64_t>> covered(capture_.places.size(), {INT64_MAX, 0});
   for (const Anchor& anchor : recording_->anchors) {
     auto& [first, end] = covered[anchor.placed.place];
@@ -196,21 +218,16 @@ void Recorder::limit_moves() {
   for (Anchor& anchor : recording_->anchors) {
     const Place& place = capture_.places[anchor.placed.place];
     const auto [first, end] = covered[anchor.placed.place];
-    anchor.can_move = first <= place.first && place.end <= end;
+    anchor.is_bounded = first <= place.first && place.end <= end;
+    anchor.can_move = shifts[anchor.placed.place] != 0;
   }
 }
 
-// Null if no result is differentiable.
-std::shared_ptr<const Derivative> Recorder::differentiate() {
+// `outputs` are sources.
+std::shared_ptr<const Derivative> Recorder::differentiate(std::vector<size_t> outputs) {
   std::vector<at::Tensor> results;
-  std::vector<size_t> outputs;
-  for (size_t i = 0; i < made_.size(); ++i) {
-    if (!recording_->made[i].is_differentiable) continue;
-    results.push_back(made_[i]);
-    outputs.push_back(anchors_.size() + i);
-  }
-  if (results.empty()) return nullptr;
-  const size_t forward_places = capture_.places.size();
+  results.reserve(outputs.size());
+  for (const size_t output : outputs) results.push_back(made_[output - anchors_.size()]);
   const size_t sightings = capture_.sightings.size();
   Derivative derivative = nodes_.capture_backward(capture_, results, anchors_);
   TORCH_CHECK(sightings == capture_.sightings.size(),
@@ -218,7 +235,7 @@ std::shared_ptr<const Derivative> Recorder::differentiate() {
   derivative.places = capture_.places;
   derivative.outputs = std::move(outputs);
   derivative.is_differentiated_twice = recording_->is_differentiated_twice;
-  find_saved(derivative, forward_places);
+  find_saved(derivative, recording_->places.size());
   std::vector<bool> is_gradient(capture_.places.size());
   for (const std::optional<PlacedView>& gradient : derivative.gradients) {
     if (gradient) is_gradient[gradient->place] = true;
@@ -231,14 +248,28 @@ void Recorder::complete(const c10::intrusive_ptr<Recording>& earlier) {
   Recording& recording = *recording_;
   recording.is_differentiated_twice = earlier->is_differentiated_twice;
   TORCH_CHECK(!*recording.is_differentiated_twice, "its gradients are differentiated again");
-  recording.derivative = differentiate();
-  limit_moves();
+  TORCH_CHECK(!has_passing_tensor_,
+              "it uses a temporary tensor that is no argument, and that no module or variable has");
+  for (const Before& before : known_) check_gradient_unused(before);
+  for (const Before& before : arguments_) check_gradient_unused(before);
+  std::vector<at::Tensor> results;
+  std::vector<size_t> sources;
+  for (size_t i = 0; i < made_.size(); ++i) {
+    if (!recording.made[i].is_differentiable) continue;
+    results.push_back(made_[i]);
+    sources.push_back(anchors_.size() + i);
+  }
+  for (std::vector<size_t>& group : nodes_.group(results)) {
+    for (size_t& member : group) member = sources[member];
+    recording.derivatives.push_back(differentiate(std::move(group)));
+  }
+  allow_moves(*earlier);
   recording.places = capture_.places;
   recording.recipes = capture_.recipes;
 
   std::vector<bool> kept(recording.places.size());
-  if (recording.derivative) {
-    for (const uint32_t place : recording.derivative->saved) kept[place] = true;
+  for (const auto& derivative : recording.derivatives) {
+    for (const uint32_t place : derivative->saved) kept[place] = true;
   }
   for (const Recording::Made& made : recording.made) kept[made.placed.place] = true;
   for (const PlacedRecipe& recipe : recording.recipes) {

@@ -42,14 +42,15 @@ class Recorder : public torch::CustomClassHolder {
     const c10::TensorImpl* gradient;
   };
 
-  void add_anchor(const at::Tensor& tensor, uint32_t place, int64_t version, bool is_held);
-  void add_held_anchors();
+  Anchor& add_anchor(const at::Tensor& tensor, uint32_t place, int64_t version);
+  void add_outside_anchors();
+  void check_gradient_unused(const Before& before) const;
   void check_unchanged(const Before& before) const;
   size_t source_for(const at::Tensor& tensor, bool is_differentiable);
   Recording::Result describe(const at::Tensor& result, at::TensorList all);
   void find_saved(Derivative& derivative, size_t forward_places) const;
-  std::shared_ptr<const Derivative> differentiate();
-  void limit_moves();
+  std::shared_ptr<const Derivative> differentiate(std::vector<size_t> outputs);
+  void allow_moves(const Recording& earlier);
 
   std::vector<Before> arguments_;
   std::vector<Before> known_;
@@ -59,6 +60,7 @@ class Recorder : public torch::CustomClassHolder {
   c10::intrusive_ptr<Recording> recording_ = c10::make_intrusive<Recording>();
   std::vector<at::Tensor> anchors_;  // the tensors of the recording's anchors
   std::vector<at::Tensor> made_;     // and of those that a replay makes
+  bool has_passing_tensor_ = false;  // from outside, which a replay could not find again
 };
 
 }  // namespace torch_ort::backend

@@ -56,27 +56,37 @@ bool Anchor::fits(const at::Tensor& tensor) const {
          impl.strides().equals(view.strides) && impl.requires_grad() == requires_grad;
 }
 
+bool Anchor::bind(const at::Tensor& tensor, const Place& place, Frame& frame) const {
+  if (!fits(tensor)) return false;
+  const LazyStorage& storage = lazy_storage(tensor);
+  const auto bytes = static_cast<int64_t>(storage.bytes);
+  const int64_t start = tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
+  const int64_t shift = start - placed.view.offset_in_bytes();
+  const bool is_within =
+      is_bounded ? span == 0 || start + span <= bytes : shift == 0 && storage.bytes == place.bytes;
+  const bool is_aligned = ((shift | bytes) & (place.alignment - 1)) == 0;
+  return storage.device == place.device && is_within && is_aligned && (can_move || shift == 0) &&
+         frame.bind(placed.place, tensor.storage(), shift);
+}
+
+// `locked` keeps the tensors alive that the recording does not hold.
 bool Recording::bind(const std::vector<at::Tensor>& arguments, Frame& frame,
-                     std::vector<const at::Tensor*>& sources) const {
+                     std::vector<const at::Tensor*>& sources,
+                     std::deque<at::Tensor>& locked) const {
   for (const Anchor& anchor : anchors) {
-    const bool is_argument = anchor.argument != Anchor::kNoArgument;
-    const at::Tensor& tensor = is_argument ? arguments.at(anchor.argument) : anchor.held;
-    if ((anchor.held.defined() && !anchor.held.is_same(tensor)) || !anchor.fits(tensor)) {
+    const at::Tensor* tensor = &anchor.held;
+    if (!anchor.outside) {
+      tensor = &arguments.at(anchor.argument);
+    } else if (!anchor.held.defined()) {
+      tensor = &locked.emplace_back(anchor.outside->lock());
+    }
+    const bool is_as_passed =
+        anchor.argument == Anchor::kNoArgument || arguments.at(anchor.argument).is_same(*tensor);
+    if (!tensor->defined() || !is_as_passed ||
+        !anchor.bind(*tensor, places[anchor.placed.place], frame)) {
       return false;
     }
-    const Place& place = places[anchor.placed.place];
-    const LazyStorage& storage = lazy_storage(tensor);
-    const auto bytes = static_cast<int64_t>(storage.bytes);
-    const int64_t start = tensor.storage_offset() * static_cast<int64_t>(tensor.itemsize());
-    const int64_t shift = start - anchor.placed.view.offset_in_bytes();
-    const bool is_in_place = anchor.can_move ? anchor.span == 0 || start + anchor.span <= bytes
-                                             : shift == 0 && storage.bytes == place.bytes;
-    const bool is_aligned = ((shift | bytes) & (place.alignment - 1)) == 0;
-    if (storage.device != place.device || !is_in_place || !is_aligned ||
-        !frame.bind(anchor.placed.place, tensor.storage(), shift)) {
-      return false;
-    }
-    sources.push_back(&tensor);
+    sources.push_back(tensor);
   }
   return true;
 }
@@ -86,7 +96,8 @@ std::optional<std::vector<at::Tensor>> Recording::replay(const std::vector<at::T
   Frame frame(places);
   std::vector<const at::Tensor*> sources;
   sources.reserve(anchors.size() + made.size());
-  if (!bind(arguments, frame, sources)) return std::nullopt;
+  std::deque<at::Tensor> locked;
+  if (!bind(arguments, frame, sources, locked)) return std::nullopt;
   frame.take_draws(generators);
   if (!frame.play(script)) {
     frame.give_draws_back(generators);
@@ -107,7 +118,7 @@ std::optional<std::vector<at::Tensor>> Recording::replay(const std::vector<at::T
     }
     sources.push_back(&tensor);
   }
-  if (derivative) attach_node(derivative, frame, sources);
+  for (const auto& derivative : derivatives) attach_node(derivative, frame, sources);
 
   std::vector<at::Tensor> returned;
   returned.reserve(results.size());
@@ -124,11 +135,10 @@ std::optional<std::vector<at::Tensor>> Recording::replay(const std::vector<at::T
   return returned;
 }
 
-// For each place, the bytes from this call's argument to the other's.
 std::vector<int64_t> Recording::shifts_to(const Recording& other) const {
   std::vector<int64_t> shifts(places.size());
   for (size_t i = 0; i < std::min(anchors.size(), other.anchors.size()); ++i) {
-    if (anchors[i].held.defined()) break;
+    if (anchors[i].outside) break;
     const auto& [place, view] = anchors[i].placed;
     shifts[place] = other.anchors[i].placed.view.offset_in_bytes() - view.offset_in_bytes();
   }
@@ -146,7 +156,7 @@ bool Recording::has_same_storage(uint32_t place, const Recording& other) const {
   const auto on_place = [&](const Anchor& anchor) { return anchor.placed.place == place; };
   const auto a = std::ranges::find_if(anchors, on_place);
   const auto b = std::ranges::find_if(other.anchors, on_place);
-  return a != anchors.end() && b != other.anchors.end() && a->held.is_same(b->held);
+  return a != anchors.end() && b != other.anchors.end() && a->outside == b->outside;
 }
 
 int64_t Recording::difference(const c10::intrusive_ptr<Recording>& other) const {
@@ -193,7 +203,10 @@ int64_t Recording::answers() const {
 int64_t Recording::bytes() const {
   size_t bytes = bytes_of(script) + anchors.size() * sizeof(Anchor);
   for (const Place& place : places) bytes += sizeof(place) + (place.constant ? place.bytes : 0);
-  return static_cast<int64_t>(bytes + (derivative ? bytes_of(derivative->script) : 0));
+  for (const auto& derivative : derivatives) {
+    bytes += bytes_of(derivative->script) + derivative->places.size() * sizeof(Place);
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 }  // namespace torch_ort::backend

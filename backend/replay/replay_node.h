@@ -1,6 +1,7 @@
 #pragma once
 
-// A replay that needs gradients is one node of autograd's graph.
+// A replay that needs gradients is one node of autograd's graph, or one for each group of results
+// that have nothing in common.
 
 #include "backend/replay/derivative.h"
 #include "backend/replay/frame.h"

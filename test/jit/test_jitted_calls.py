@@ -107,6 +107,13 @@ def test_slices_of_one_tensor_share_a_recording(device):
             assert_close(to_cpu(jitted(moved[rows])), jitted.__wrapped__(data[rows]))
 
 
+def test_an_offset_that_the_function_names_does_not_move_with_a_slice(device):
+    data = torch.arange(8.0).to(device)
+    jitted = torch_ort.jit(lambda x: x.as_strided([2], [1], 0) + 1)
+    with replaying(1):
+        assert [jitted(data[i : i + 4]).tolist() for i in (0, 0, 0, 4)] == [[1, 2]] * 4
+
+
 def test_arguments_that_share_memory(device):
     def function(a, b):
         a.add_(1)

@@ -61,6 +61,7 @@ CHANGES = {
     "no hooks": lambda m: m.body._forward_hooks.clear(),
     "forward": lambda m: setattr(m.body[2], "forward", torch.sin),
     "dtype": lambda m: m.to(torch.float64 if m.head.bias.dtype == torch.float32 else torch.float32),
+    "class": lambda m: setattr(m.body[2], "__class__", nn.Softsign),
     "freeze": lambda m: m.body.requires_grad_(not m.body[0].bias.requires_grad),
 }
 ONCE = {
@@ -138,6 +139,23 @@ def test_a_jitted_module_shares_the_originals_state_and_names(device):
         other.head.bias.data.add_(1)
         with replaying(1):
             assert_close([other(x) for _ in range(3)][-1].cpu(), model(x).cpu() + 1)
+
+
+@torch.no_grad()
+def test_a_jitted_module_follows_a_change_of_class(device):
+    x = torch.ones(2, device=device)
+    lazy = torch_ort.jit(nn.LazyLinear(3, device=device))
+    normed = parametrizations.weight_norm(torch_ort.jit(nn.Linear(2, 3, device=device)))
+    for jitted in lazy, normed:
+        results = [jitted(x) for _ in range(4)]
+        with replaying(1):
+            results.append(jitted(x))
+        assert_close(to_cpu(results), [(jitted.weight @ x + jitted.bias).cpu()] * 5)
+
+
+def test_a_slice_of_a_jitted_sequential_runs_its_own_layers(device):
+    jitted = torch_ort.jit(nn.Sequential(nn.ReLU(), nn.Threshold(5, 7)))
+    assert jitted[:1](-torch.ones((), device=device)).item() == 0
 
 
 def test_the_jitted_modules_own_hooks_still_run(device):

@@ -95,6 +95,27 @@ def test_a_result_without_a_gradient_costs_nothing_and_gives_none(device):
     assert_close(actual[0].cpu(), torch.autograd.grad(function(x)[0].sum(), a)[0].cpu())
 
 
+def test_independent_results_have_their_own_backward_passes(device):
+    a, b = (torch.zeros(2, device=device, requires_grad=True) for _ in range(2))
+    jitted = torch_ort.jit(lambda x: ((a * x).exp(), (b * x).sin()))
+    with replaying(2):
+        for _ in range(4):
+            for result in jitted(torch.ones(2, device=device)):
+                result.sum().backward()
+    assert a.grad.tolist() == b.grad.tolist() == [4, 4]
+
+
+def test_a_write_to_a_result_that_views_an_argument_has_its_gradient(device):
+    def run(function, where):
+        x, weight = torch.ones(4, device=where), torch.ones(2, device=where, requires_grad=True)
+        function(x).mul_(weight)
+        return torch.autograd.grad(x.sum(), weight)[0].tolist()
+
+    jitted = torch_ort.jit(lambda x: x[:2])
+    with replaying(2):
+        assert [run(jitted, device) for _ in range(4)] == [run(jitted.__wrapped__, "cpu")] * 4
+
+
 def test_gradients_accumulate_apart_and_hooks_fire_once(device):
     a, b = (torch.zeros(3, device=device, requires_grad=True) for _ in range(2))
     fired = []
@@ -145,7 +166,7 @@ def test_a_custom_function_keeps_its_derivative(device):
 
     with replaying(2):
         run(torch_ort.jit(lambda x: Reversed.apply(x) + 1))
-    with refusing("a view with a derivative of its own"):
+    with refusing("a view with a derivative or a hook of its own"):
         run(torch_ort.jit(Reversed.apply))
 
 

@@ -36,6 +36,48 @@ def differentiating(device):
     return lambda x: (x * weight).sum().backward() or weight.grad + 0
 
 
+def descending(device):
+    weight = torch.ones(4, device=device, requires_grad=True)
+    weight.grad = torch.ones_like(weight)
+    return lambda x: x - weight.grad
+
+
+def drawing(generator, draw):
+    def make(_device):
+        own = generator(0)
+        return lambda x: x * bool(draw(own) < 0.99)
+
+    return make
+
+
+class Balancing(nn.Module):
+    loss = None
+
+    def forward(self, x):
+        Balancing.loss = x.square().mean()
+        return x + 1
+
+
+class Tabulated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = np.ones(1 << 18)
+
+    def forward(self, x):
+        return x * float(self.table[5])
+
+
+def labelling(x):
+    y = x + 1
+    y.label = "sum"
+    return y
+
+
+def hooking_a_weight(device):
+    weight = torch.ones(4, device=device, requires_grad=True)
+    return lambda x: weight.register_hook(torch.neg) and x * weight
+
+
 def collecting(device):
     features, model = [], nn.Sequential(nn.Linear(4, 4), nn.Tanh()).to(device)
     model[0].register_forward_hook(lambda _m, _x, y: features.append(y.detach()))
@@ -104,6 +146,16 @@ CASES = {
     "a result is a ndarray": lambda _: lambda x: np.zeros(2),
     "the shape": lambda _: lambda x: x.unsqueeze_(0) + 1,
     "checkpoint": reentrant,
+    "the `grad` of a tensor": descending,
+    "random numbers": drawing(random.Random, random.Random.random),
+    "random numbers were": drawing(np.random.default_rng, np.random.Generator.random),
+    "on the host": drawing(
+        lambda seed: torch.Generator().manual_seed(seed), lambda own: torch.rand([], generator=own)
+    ),
+    "it stored a tensor": lambda _: Balancing(),
+    "`Tabulated.table` is large": lambda _: Tabulated(),
+    "has attributes": lambda _: labelling,
+    "hook was registered": hooking_a_weight,
 }
 
 
@@ -135,6 +187,17 @@ def test_a_growing_cache(device):
     with refusing("changed a DynamicCache"):
         actual = torch_ort.jit(model).generate(ids, max_new_tokens=6)
     assert actual.tolist() == model.generate(ids, max_new_tokens=6).tolist()
+
+
+def test_a_cached_parametrization_is_not_kept_past_its_block(device):
+    layer = nn.utils.parametrizations.weight_norm(nn.Linear(4, 4)).to(device)
+    jitted, x = torch_ort.jit(layer), torch.ones(4, device=device)
+    with refusing("a temporary tensor"):
+        for _ in range(2):
+            with nn.utils.parametrize.cached():
+                results = [jitted(x) for _ in range(5)]
+            assert_close(results[-1].cpu(), layer(x).cpu())
+            layer.parametrizations.weight.original0.data.mul_(2)
 
 
 def test_reads_that_keep_changing_end_the_attempts(device):

@@ -54,7 +54,6 @@ def test_no_other_module_has_a_private_name():
     ours |= {x.target.id for x in nodes if isinstance(getattr(x, "target", None), ast.Name)}
     stores = (x for x in nodes if isinstance(x, ast.Attribute) and isinstance(x.ctx, ast.Store))
     ours |= {x.attr for x in stores if ast.unparse(x.value) == "self"}
-    ours |= {"_jit_forward", "_jit_original"}  # the slots of a jitted module
     ours |= {"_asdict", "_replace", "_getframe"}  # of Python itself
     found = {
         (path.name, name)
@@ -397,6 +396,14 @@ def test_a_change_of_a_module_shows_in_the_version_of_a_dict():
         change()
         assert p.dict_version(owner) != before
     assert p.hooks_of(module) == [print] and vars(module).keys() > p.IDLE_MODULE_STATE
+
+
+def test_a_tensors_hooks_can_be_compared():
+    x, seen = torch.ones(1, requires_grad=True), set()
+    for change in (id, x.register_hook, x.register_hook, x.register_post_accumulate_grad_hook):
+        change(print)
+        seen.add(p.gradient_hooks(x))
+    assert len(seen) == 4
 
 
 def test_modes_and_hooks_that_see_every_call_are_found():

@@ -57,6 +57,9 @@ class Arguments:
                 words.append(number)
                 if number == len(self.tensors):
                     self.tensors.append(x)
+                    if attributes := x.__dict__:
+                        words.append(tuple(attributes))
+                        self._add(attributes.values())
             elif kind is tuple:
                 words += kind, len(x)
                 self._add(x)
@@ -65,7 +68,7 @@ class Arguments:
 
     def _add_other(self, x: Any, kind: type) -> None:
         if kind in TENSORS and x.numel() <= FEW_ELEMENTS and not x.requires_grad:
-            self._words += kind, x.shape, stamp_of(x)
+            self._words += kind, stamp_of(x)
         elif isinstance(x, Tensor):
             raise Refusal(f"an argument is a {kind.__name__} on {x.device}, and no ort tensor")
         elif isinstance(x, NUMBERS):

@@ -6,15 +6,25 @@ import functools
 import itertools
 import types
 from collections import deque
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy
 from torch import Tensor, nn
 
-from torch_ort._jit.values import NAMES, PLAIN, Opaque, is_same, is_users, is_users_file
+from torch_ort._jit.values import (
+    GENERATORS,
+    NAMES,
+    PLAIN,
+    Opaque,
+    Slots,
+    has_slots,
+    is_same,
+    is_users,
+    is_users_file,
+)
 
-_DEEPEST = 8
+_DEEPEST = 12
 _MOST_OBJECTS = 4096
 _MOST_ITEMS = 1024  # of one container, from its end
 _GONE, _LENGTH = object(), "len()"
@@ -45,8 +55,7 @@ class Reach:
     """Each module and tensor comes with the variables that lead to it. The search does not enter
     modules, nor the objects whose ids are `known`.
 
-    If it `is_thorough`, it also enters the user's classes and Python modules, and `variables` has
-    all that it met.
+    If it `is_thorough`, `variables` has all that it met, and `arrays` too.
     """
 
     def __init__(
@@ -54,11 +63,12 @@ class Reach:
     ) -> None:
         self.modules: list[tuple[nn.Module, Path]] = []
         self.tensors: list[tuple[Tensor, Path]] = []
+        self.generators: list[Any] = []
         self.arrays: list[Any] = []
         self.variables: list[Variable] = []
-        self.is_complete = True
-        self._is_thorough = is_thorough
-        seen: set[int] = set()
+        self.is_complete = True  # it met no iterator, and nothing too deep or too large
+        self._names: set[str] = set()  # that the code which it has met uses
+        seen: set[Any] = set()
         waiting = deque[tuple[Any, Path]]((root, ()) for root in roots)
         while waiting:
             x, path = waiting.popleft()
@@ -66,12 +76,14 @@ class Reach:
                 self.modules.append((x, path))
             elif isinstance(x, Tensor):
                 self.tensors.append((x, path))
+            elif isinstance(x, GENERATORS):
+                self.generators.append(x)
             elif isinstance(x, numpy.ndarray):
                 self.arrays += [x] if is_thorough else []
-            elif len(seen) == _MOST_OBJECTS or len(path) == _DEEPEST:
+            elif len(seen) == _MOST_OBJECTS or len(path) == _DEEPEST or is_iterator(x):
                 self.is_complete = False
-            elif type(x) not in PLAIN and id(x) not in seen and id(x) not in known:
-                seen.add(id(x))
+            elif type(x) not in PLAIN and id(x) not in known and self._mark(x) not in seen:
+                seen.add(self._mark(x))
                 variables = list(self._variables(x))
                 self.variables += variables if is_thorough else []
                 waiting += ((part, path) for part in _fixed_parts(x))
@@ -87,30 +99,48 @@ class Reach:
         new = (path for x, path in self.tensors if place(x, path) not in found)
         return next((".".join(str(each.key) for each in path) for path in new), None)
 
+    def _mark(self, x: Any) -> Any:
+        """A Python module is entered again once more code may have named its variables."""
+        return (id(x), len(self._names)) if isinstance(x, types.ModuleType) else id(x)
+
     def _variables(self, x: Any) -> Iterator[Variable]:
-        owner: Any = x
         if isinstance(x, types.FunctionType):
             for name, cell in zip(x.__code__.co_freevars, x.__closure__ or (), strict=True):
                 with contextlib.suppress(ValueError):  # the variable has no value yet
                     yield Variable(cell, name, cell.cell_contents)
-            owner, keys = x.__globals__, _global_names(x.__code__)
-        elif isinstance(x, list | deque | set):
-            yield Variable(x, _LENGTH, len(x))
-            keys = () if isinstance(x, set) else range(len(x))[-_MOST_ITEMS:]
-        elif isinstance(x, type | types.ModuleType) and self._is_thorough and is_users(x):
-            owner = vars(x)
-            keys = [name for name in owner if not name.startswith("__")]
-        elif isinstance(x, (*NAMES, Opaque)):
-            return
-        elif isinstance(owner := x if isinstance(x, dict) else getattr(x, "__dict__", None), dict):
+        owner, keys = self._namespace(x)
+        if keys is None:
             yield Variable(owner, _LENGTH, len(owner))
-            keys = list(dict.keys(owner))[-_MOST_ITEMS:]
-        else:
-            return
+            self.is_complete &= len(owner) <= _MOST_ITEMS
+            every = list(owner) if isinstance(owner, Mapping) else range(len(owner))
+            keys = () if isinstance(owner, set) else every[-_MOST_ITEMS:]
         for key in keys:
             value = dict.get(owner, key, _GONE) if isinstance(owner, dict) else owner[key]
             if value is not _GONE:
                 yield Variable(owner, key, value)
+
+    def _namespace(self, x: Any) -> tuple[Any, Iterable[Any] | None]:
+        """Where the variables of `x` are, and which of them count. None stands for all."""
+        if isinstance(x, types.FunctionType):
+            self._names.update(x.__code__.co_names if is_users(x) else ())
+            return x.__globals__, _global_names(x.__code__)
+        if isinstance(x, types.ModuleType) and is_users(x):
+            return vars(x), sorted(self._names & vars(x).keys())
+        if isinstance(x, type) and is_users(x):
+            has_code = (name for name, y in vars(x).items() if isinstance(y, types.FunctionType))
+            return vars(x), [*has_code, *(name for name in vars(x) if not name.startswith("__"))]
+        if isinstance(x, list | deque | set | dict):
+            return x, None
+        if isinstance(x, (*NAMES, Opaque)):
+            return None, ()
+        if has_slots(type(x)) and is_users(x):
+            return Slots(x), None
+        return (vars(x), None) if isinstance(getattr(x, "__dict__", None), dict) else (None, ())
+
+
+def is_iterator(x: Any) -> bool:
+    """A file is none, as a logger may have one."""
+    return isinstance(x, Iterator) and not hasattr(x, "write")
 
 
 def _fixed_parts(x: Any) -> list[Any]:
@@ -120,7 +150,15 @@ def _fixed_parts(x: Any) -> list[Any]:
         return [x.func, x.args, x.keywords]
     if isinstance(x, types.FunctionType):
         return [x.__defaults__, x.__kwdefaults__, getattr(x, "__wrapped__", None)]
-    return list(x[-_MOST_ITEMS:]) if isinstance(x, tuple) else []
+    if isinstance(x, staticmethod | classmethod):
+        return [x.__func__]
+    if isinstance(x, property):
+        return [x.fget]
+    if isinstance(x, type):
+        return list(x.__bases__) if is_users(x) else []
+    if isinstance(x, tuple):
+        return list(x[-_MOST_ITEMS:])
+    return [] if isinstance(x, (*NAMES, Opaque)) else [type(x)]
 
 
 @functools.lru_cache(maxsize=4096)

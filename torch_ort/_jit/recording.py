@@ -19,8 +19,9 @@ from torch_ort._jit.arguments import Arguments
 from torch_ort._jit.reach import Reach, Variable
 from torch_ort._jit.results import Template
 from torch_ort._jit.state import State
-from torch_ort._jit.values import Refusal, stamp_of
+from torch_ort._jit.values import Refusal, is_too_large_to_watch, stamp_of, state_of_generator
 from torch_ort._native import classes
+from torch_ort._private import gradient_hooks
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,7 @@ class Recording:
         used = [each for each, is_used in zip(reach.tensors, uses, strict=True) if is_used]
         paths = (path for _, path in [*reach.modules, *used])
         self._variables = reach.variables or [each for path in paths for each in path]
-        on_host = [*reach.arrays, *(x for x, _ in used if x.is_cpu)]
-        self._stamps = [(x, stamp_of(x)) for x in on_host]
+        self._stamps = _stamps_of(reach)
         self.state, self.bytes = state, draft.native.bytes()
         self.replay, self.fill = draft.native.replay, draft.template.fill
 
@@ -48,9 +48,18 @@ class Recording:
         )
 
 
-def _host_generators() -> Any:
-    states = numpy.random.get_state(legacy=False), torch.default_generator.get_state().numpy()
-    return random.getstate(), pickle.dumps(states)
+def _states_of(generators: list[Any]) -> Any:
+    """Also those of the global generators."""
+    states = map(state_of_generator, [torch.default_generator, *generators])
+    return random.getstate(), pickle.dumps(numpy.random.get_state(legacy=False)), *states
+
+
+def _on_host(reach: Reach) -> list[Any]:
+    return [*reach.arrays, *(x for x, _ in reach.tensors if x.is_cpu)]
+
+
+def _stamps_of(reach: Reach) -> list[tuple[Any, object]]:
+    return [(x, stamp_of(x)) for x in _on_host(reach) if not is_too_large_to_watch(x)]
 
 
 @contextlib.contextmanager
@@ -85,10 +94,11 @@ class Watch:
         self._is_thorough = is_thorough
         known: list[Tensor] = []
         if roots:
-            self._reach, self._generators = self._search(), _host_generators()
-            on_host = [*self._reach.arrays, *(x for x, _ in self._reach.tensors if x.is_cpu)]
-            self._stamps = [(x, stamp_of(x)) for x in on_host]
+            self._reach = self._search()
+            self._draws, self._stamps = _states_of(self._reach.generators), _stamps_of(self._reach)
             known = [*state.tensors, *(x for x, _ in self._reach.tensors)]
+            self._trained = [x for x in (*arguments.tensors, *known) if x.requires_grad]
+            self._hooks = list(map(gradient_hooks, self._trained))
         with _as_refusal():
             self._recorder = classes.Recorder(arguments.tensors, known, step)
 
@@ -101,11 +111,14 @@ class Watch:
     def draft(self, result: Any) -> Draft:
         template = Template()
         tensors = template.take_apart(result, self._arguments.objects, self._state.ids)
+        old = self._state.ids | set(map(id, self._arguments.tensors))
+        if any(vars(x) and id(x) not in old for x in tensors):
+            raise Refusal("a tensor among its results has attributes")
         with _as_refusal():
             return Draft(self._recorder.finish(tensors), template)
 
     def recording(self, draft: Draft, earlier: Draft) -> Recording:
-        if self._generators != _host_generators():
+        if self._draws != _states_of(self._reach.generators):
             raise Refusal("random numbers were drawn on the host")
         if name := self._search().new_tensor_name(self._reach):
             raise Refusal(f"it stored a tensor in `{name}`")
@@ -113,8 +126,11 @@ class Watch:
             raise Refusal(f"it changed `{changed.key}`")
         if any(stamp_of(x) != stamp for x, stamp in self._stamps):
             raise Refusal("it changed a cpu tensor or an array")
-        if self._is_thorough and not self._reach.is_complete:
-            raise Refusal("it can reach too many variables")
+        is_all_watched = self._reach.is_complete and len(self._stamps) == len(_on_host(self._reach))
+        if self._is_thorough and not is_all_watched:
+            raise Refusal("it can reach an iterator, or more data than can be watched")
+        if self._hooks != list(map(gradient_hooks, self._trained)):
+            raise Refusal("a backward hook was registered inside the call")
         if self._recorder.has_survivors():
             gc.collect()  # they may be garbage
         if self._recorder.has_survivors():

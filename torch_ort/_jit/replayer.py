@@ -116,8 +116,8 @@ class Replayer(Opaque):
         roots, is_first = [self._function, *arguments.code], not self._states
         state, may_agree = self._state(roots), bool(signature.drafts)
         try:
-            if state.is_distributed:
-                raise Refusal("DistributedDataParallel must run; wrap the jitted module in it")
+            if state.refusal:
+                raise Refusal(state.refusal)
             if self._is_unasked and state.has_own_hooks:
                 raise Refusal("a module has a hook")
             searched = roots if may_agree else []

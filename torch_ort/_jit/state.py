@@ -10,7 +10,20 @@ from typing import Any
 import numpy
 from torch import Tensor, nn
 
-from torch_ort._jit.values import FUNCTIONS, NAMES, PLAIN, Opaque, is_same, is_users, stamp_of
+from torch_ort._jit.reach import is_iterator
+from torch_ort._jit.values import (
+    FUNCTIONS,
+    GENERATORS,
+    NAMES,
+    PLAIN,
+    Opaque,
+    Slots,
+    has_slots,
+    is_same,
+    is_too_large_to_watch,
+    is_users,
+    stamp_of,
+)
 from torch_ort._private import IDLE_MODULE_STATE, dict_version, hooks_of
 
 # How many objects other than modules and containers may lie between a module and what is watched.
@@ -26,8 +39,10 @@ class State:
         self.roots = [weakref.ref(root, on_death) for root in roots]
         self.ids: set[int] = set()  # of all that is watched
         self.tensors: list[Tensor] = []
-        self.code: dict[int, Any] = {}  # the modules' classes and functions, and their hooks
-        self.is_distributed = self.has_own_hooks = False
+        self.code: dict[int, Any] = {}  # their classes, functions, generators and iterators
+        self.refusal = ""  # why these modules cannot be guarded
+        self.has_own_hooks = False
+        self._classes: list[tuple[weakref.ref[nn.Module], type]] = []
         self._names: dict[int, str] = {}
         self._dicts: list[dict[Any, Any]] = []
         self._empties: list[Any] = []  # most containers are, and that is the quickest to check
@@ -46,6 +61,9 @@ class State:
         versions = list(map(dict_version, self._dicts))
         if versions != self._versions and (name := self._changed_dict(versions)):
             return name
+        for module, kind in self._classes:
+            if type(module()) is not kind:
+                return kind.__name__
         if any(self._empties):
             return self._names[id(next(filter(None, self._empties), self._empties[0]))]
         if self._sequences and (name := self._changed_sequence()):
@@ -84,28 +102,48 @@ class State:
     def _add(self, x: Any, name: str, depth: int) -> None:
         if type(x) in PLAIN or id(x) in self.ids or isinstance(x, Opaque):
             return
-        if isinstance(x, NAMES):
-            self.code |= {id(x): x} if isinstance(x, FUNCTIONS) else {}
+        if isinstance(x, (*FUNCTIONS, *GENERATORS, type)) or is_iterator(x):
+            self.code[id(x)] = x
+        elif isinstance(x, NAMES):
+            return
         elif isinstance(x, nn.Module):
             self._add_module(x, name)
         elif isinstance(x, Tensor):
             self._note(x, name)
             self.tensors.append(x)
-            self._on_host += [x] if x.is_cpu else []
-            if type(x) not in (Tensor, nn.Parameter):  # it may wrap the tensors that ops see
-                self._add(vars(x), name, depth)
+            self._add(vars(x), name, depth)  # a subclass keeps there the tensors that ops see
+            if x.is_cpu:
+                self._add_on_host(x, name)
         elif isinstance(x, numpy.ndarray):
             self._note(x, name)
-            self._on_host.append(x)
+            self._add_on_host(x, name)
         elif isinstance(x, dict | list | tuple | set | deque):
             self._add_container(x, name, depth)
-        elif depth < _DEEPEST and isinstance(getattr(x, "__dict__", None), dict):
-            self._note(x, name)
-            self._add(vars(x), name, depth + 1)
+        elif depth < _DEEPEST:
+            self._add_object(x, name, depth + 1)
+
+    def _add_on_host(self, x: Any, name: str) -> None:
+        if is_too_large_to_watch(x):
+            self.refusal = f"`{name}` is large, and is not on the ort device"
+        else:
+            self._on_host.append(x)
+
+    def _add_object(self, x: Any, name: str, depth: int) -> None:
+        self._note(x, name)
+        self.code[id(type(x))] = type(x)
+        if isinstance(getattr(x, "__dict__", None), dict):
+            self._add(vars(x), name, depth)
+        if has_slots(type(x)) and is_users(x):
+            slots = Slots(x)
+            self._sequences.append(values := slots.values())
+            self._note(values, name)
+            self._add_items(slots.items(), name, depth)
 
     def _add_module(self, module: nn.Module, name: str) -> None:
         self._note(module, name)
-        self.is_distributed |= isinstance(module, nn.parallel.DistributedDataParallel)
+        self._classes.append((weakref.ref(module), type(module)))
+        if isinstance(module, nn.parallel.DistributedDataParallel):
+            self.refusal = "DistributedDataParallel must run; wrap the jitted module in it"
         self._add(getattr(type(module), "forward", None), name, 0)
         self.has_own_hooks |= any(map(is_users, hooks_of(module)))
         self.code[id(type(module))] = type(module)

@@ -4,16 +4,18 @@ import enum
 import functools
 import numbers
 import os
+import pickle
+import random
 import sys
 import types
 from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy
 import torch
 
 from torch_ort._diagnostics.explain import is_library_file
-from torch_ort._private import write_count
 
 
 class Refusal(Exception):
@@ -38,7 +40,8 @@ NAMES = (
     torch.Generator,
 )
 FEW_ELEMENTS = 64
-_MOST_ARRAY_BYTES = 1 << 16
+_MOST_HOST_BYTES = 1 << 20
+GENERATORS = random.Random, numpy.random.Generator, numpy.random.RandomState, torch.Generator
 
 
 class Opaque:
@@ -55,8 +58,7 @@ def base_of_type(kind: type) -> type | None:
     bases = OrderedDict, dict, list, types.SimpleNamespace, object
     base = next(each for each in bases if issubclass(kind, each))
     has_more = kind.__basicsize__ > type("Subclass", (base,), {}).__basicsize__ or kind.__itemsize__
-    has_slots = any(vars(each).get("__slots__") for each in kind.__mro__)
-    return None if has_more or has_slots or not kind.__dictoffset__ else base
+    return None if has_more or has_slots(kind) or not kind.__dictoffset__ else base
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -88,11 +90,41 @@ def is_users(x: Any) -> bool:
 def stamp_of(x: Any) -> object:
     """It changes with the contents of an array or a cpu tensor, which a recording may have used."""
     if isinstance(x, numpy.ndarray):
-        return x.shape, x.nbytes <= _MOST_ARRAY_BYTES and x.tobytes()
-    if not x.is_cpu:
+        return x.shape, x.dtype, x.tobytes()
+    if not x.is_cpu or type(x) not in TENSORS or x.layout != torch.strided or x.is_nested:
         return x.device
-    if type(x) not in TENSORS or x.layout != torch.strided or x.is_nested:
-        return None
-    if x.numel() <= FEW_ELEMENTS:
-        return x.dtype, repr(x.tolist())
-    return x.data_ptr(), x.shape, 0 if x.is_inference() else write_count(x)
+    plain = x.detach().resolve_conj().resolve_neg().contiguous()
+    return x.shape, x.dtype, plain.as_strided([x.numel()], [1]).view(torch.uint8).numpy().tobytes()
+
+
+def is_too_large_to_watch(x: Any) -> bool:
+    return bool(x.nbytes > _MOST_HOST_BYTES)
+
+
+class Slots(Mapping[str, Any]):
+    """What `vars()` would be for the slots of an object."""
+
+    def __init__(self, owner: Any) -> None:
+        members = (item for kind in type(owner).__mro__ for item in vars(kind).items())
+        self._owner = owner
+        self._names = [name for name, x in members if isinstance(x, types.MemberDescriptorType)]
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._owner, name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def has_slots(kind: type) -> bool:
+    return any(vars(each).get("__slots__") for each in kind.__mro__)
+
+
+def state_of_generator(x: Any) -> object:
+    """Of one of `GENERATORS`. That of a generator on the device is None, since replays draw too."""
+    if isinstance(x, torch.Generator):
+        return None if x.device.type == "ort" else x.get_state().numpy().tobytes()
+    return object() if isinstance(x, random.SystemRandom) else pickle.dumps(x)

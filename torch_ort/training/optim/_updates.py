@@ -84,6 +84,8 @@ class _WithMoments(_Replayed):
 
     @staticmethod
     def advance(grad: Tensor, m: Tensor, v: Tensor, settings: Group) -> tuple[Tensor, Tensor]:
+        if grad.is_sparse:
+            raise ValueError("Adam and LAMB take no sparse gradients, but SGD does")
         alpha, beta = settings["betas"]
         m.lerp_(grad, 1 - alpha)
         v.mul_(beta).addcmul_(grad, grad, value=1 - beta)
