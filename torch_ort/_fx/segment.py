@@ -64,7 +64,10 @@ def has_complex(node: fx.Node) -> bool:
 def is_view(node: fx.Node) -> bool:
     if node.target is operator.getitem:
         return is_view(node.all_input_nodes[0])
-    return isinstance(node.target, OpOverload) and bool(node.target.is_view)
+    # A derivative may conjugate a Python number.
+    return isinstance(node.target, OpOverload) and bool(
+        node.target.is_view and node.all_input_nodes
+    )
 
 
 def is_random(node: fx.Node) -> bool:
@@ -246,6 +249,8 @@ class Segment:
 
     def _by_parts(self, node: fx.Node, device: torch.device) -> list[Any]:
         """Lowers a view or a copy of complex tensors."""
+        if not node.all_input_nodes and node.target is aten._conj.default:
+            raise NotLowerable("the conjugate of a number")
         if node.target is aten.view_as_real.default:
             return [self.handle(node.all_input_nodes[0]).pairs()]
         if node.target is aten.view_as_complex.default:
