@@ -330,7 +330,11 @@ activation:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output) * output}
   tanh_backward:
     {promote: Self, when: "floating(grad_output, output)", rule: grad_output * (1 - output * output)}
-  silu: {promote: Self, when: floating(self), rule: self / (1 + exp(-self)), onnx: "swish(call, self)"}
+  silu:
+    promote: Self
+    when: floating(self)
+    rule: self / (1 + exp(-self))
+    onnx: swish(call, file, self)
   silu_backward:
     {promote: Self, when: "floating(grad_output, self)", rule: grad_output * silu_slope(self)}
   gelu:

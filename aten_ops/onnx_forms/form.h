@@ -25,7 +25,9 @@ struct File {
   std::function<bool(const Dim&)> depends_on_values;
   // Whether an Input is a weight with no negative element.
   std::function<bool(Value)> has_no_negatives;
-  bool feeds_only_products = false;  // of the result of this call
+  // These two are about the result of this call.
+  bool feeds_only_products = false;
+  bool needs_relative_accuracy = false;  // as the operand of a logarithm does
 };
 
 using Formed = std::optional<Value>;

@@ -20,12 +20,16 @@ inline Formed activation(const Call& call, std::string op, Value x, Attributes a
 }
 
 // ONNX Runtime's Sigmoid is right to 1e-7, which will do for a gate, but not for a logarithm.
-inline Formed gate(const Call& call, const File& file, Value x) {
-  return file.feeds_only_products ? activation(call, "Sigmoid", x) : Formed();
+inline Formed rough_sigmoid(const Call& call, const File& file, Value x) {
+  return file.needs_relative_accuracy ? Formed() : activation(call, "Sigmoid", x);
 }
 
-inline Formed swish(const Call& call, Value x) {
-  const Formed sigmoid = activation(call, "Sigmoid", x);
+inline Formed gate(const Call& call, const File& file, Value x) {
+  return file.feeds_only_products ? rough_sigmoid(call, file, x) : Formed();
+}
+
+inline Formed swish(const Call& call, const File& file, Value x) {
+  const Formed sigmoid = rough_sigmoid(call, file, x);
   return sigmoid ? x * *sigmoid : Formed();
 }
 
@@ -235,10 +239,14 @@ inline Formed fused_attention(const Call& call, const File& file, Value query, V
 inline Formed grid_sampling(const Call& call, const File& file, Value x, Value grid,
                             int64_t interpolation, int64_t padding, bool align_corners) {
   if (!is_float_layer(call, x) || x.rank() != 4 || interpolation != 0 || padding == 2) return {};
-  return onnx_op("GridSample", {x, grid}, call.result(),
-                 {{"mode", std::string(file.opset >= 20 ? "linear" : "bilinear")},
-                  {"padding_mode", std::string(padding == 0 ? "zeros" : "border")},
-                  {"align_corners", int64_t{align_corners}}});
+  // ONNX Runtime turns a coordinate into an integer, which may overflow. Beyond 4, all is outside.
+  const Value sampled = onnx_op("GridSample", {x, minimum(maximum(grid, -4), 4)}, call.result(),
+                                {{"mode", std::string(file.opset >= 20 ? "linear" : "bilinear")},
+                                 {"padding_mode", std::string(padding == 0 ? "zeros" : "border")},
+                                 {"align_corners", int64_t{align_corners}}});
+  if (padding != 0) return sampled;
+  const Value nan_unless_finite = sum(grid * 0, {3});
+  return sampled + reshape(nan_unless_finite, {grid.size(0), 1, grid.size(1), grid.size(2)});
 }
 
 }  // namespace torch_ort::aten_ops

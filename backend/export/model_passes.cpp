@@ -34,6 +34,36 @@ std::vector<bool> find_factors(const Graph& graph) {
   return feeds_only_products;
 }
 
+// Whether the node would turn a small absolute error in an input near 0 into a large one.
+bool magnifies(const Graph& graph, const Node& node, size_t input) {
+  static const std::set<std::string_view> whole_calls{"aten::pow.Tensor_Scalar", "aten::lgamma",
+                                                      "aten::special_ndtri"};
+  if (node.op == Op::Aten) return whole_calls.contains(node.call->name);
+  if (node.op == Op::Div) return input == 1;
+  if (node.op == Op::Pow) {
+    const Node& exponent = graph[node.inputs[1]];
+    const auto is_below_one = [](auto number) { return number < 1; };
+    return input == 0 &&
+           (exponent.op != Op::Constant || std::visit(is_below_one, exponent.literal()));
+  }
+  return node.op == Op::Log || node.op == Op::Sqrt || node.op == Op::Equal || node.op == Op::Less ||
+         node.op == Op::LessOrEqual;
+}
+
+// The values whose errors reach such an input. A product or a normalization mixes in larger terms.
+std::vector<bool> find_magnified(const Graph& graph) {
+  std::vector<bool> is_magnified(graph.size());
+  for (ValueId id = graph.size(); id-- > 0;) {
+    const Node& node = graph[id];
+    const OpKind kind = kind_of(node.op);
+    const bool passes_on = is_magnified[id] && kind != OpKind::Library && kind != OpKind::Composite;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (passes_on || magnifies(graph, node, i)) is_magnified[node.inputs[i]] = true;
+    }
+  }
+  return is_magnified;
+}
+
 // A body that is ONNX's own op where that fits the call, and else the rule's nodes. Unless it
 // `prefers_form`, it takes ONNX's op only if the rule needs to know a dynamic size.
 AtenCall::Body form_or_rule(const AtenCall& whole, File file, bool prefers_form) {
@@ -66,10 +96,12 @@ Graph expand_composites(Graph graph, const std::vector<ModelInput>& inputs, File
                         bool prefers_forms) {
   const std::vector<bool> is_constant = find_constants(graph, inputs);
   const std::vector<bool> is_factor = find_factors(graph);
+  const std::vector<bool> is_magnified = find_magnified(graph);
   for (ValueId id = 0; id < graph.size(); ++id) {
     std::shared_ptr<const AtenCall>& call = graph.nodes[id].call;
     if (!call || aten_ops::find_form(call->name) == nullptr) continue;
     file.feeds_only_products = is_factor[id];
+    file.needs_relative_accuracy = is_magnified[id];
     auto choosing = std::make_shared<AtenCall>(*call);
     choosing->body = form_or_rule(*call, file, prefers_forms && !is_constant[id]);
     call = std::move(choosing);

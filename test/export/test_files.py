@@ -47,8 +47,40 @@ def test_a_tied_weight_and_a_broadcast_constant_do_not_grow_the_file(path):
     assert path.stat().st_size < 1.1 * table.nbytes
 
 
-def test_the_logarithm_of_a_sigmoid_keeps_its_digits(path):
-    assert_exported_like_eager(path, lambda x: x.sigmoid().log(), [(torch.linspace(-60, 9, 24),)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sigmoid().log(),
+        lambda x: (x.sigmoid() * x.sigmoid()).log(),
+        lambda x: F.silu(x).abs().log(),
+        lambda x: 1 / F.silu(x).view(-1, 2).mean(1),
+        lambda x: (x.sigmoid() * x.abs()).rsqrt(),
+        lambda x: (x.sigmoid() * x.abs()) ** 0.1,
+        lambda x: torch.logit(x.sigmoid() * 0.5),
+        lambda x: torch.xlogy(x, x.sigmoid() * 2),
+        lambda x: F.silu(x) < 0,
+    ],
+)
+def test_a_sigmoid_keeps_its_digits_where_they_count(path, function):
+    assert_exported_like_eager(path, function, [(torch.linspace(-40, 9, 24),)])
+
+
+def test_a_gate_is_a_sigmoid(path):
+    layer = nn.Linear(4, 4)
+    torch_ort.export(lambda x: F.rms_norm(layer(F.silu(x)), [4]) * x.sigmoid(), torch.ones(4), path)
+    assert "Sigmoid" in ops_in(path) and "Exp" not in ops_in(path)
+
+
+@pytest.mark.parametrize("padding", ["zeros", "border"])
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_a_grid_far_outside_the_image(path, padding, align_corners):
+    def sample(x, grid):
+        return F.grid_sample(x, grid, padding_mode=padding, align_corners=align_corners)
+
+    far = torch.tensor([0.3, 1e20, -1e20, 5, torch.inf, -torch.inf, torch.nan])
+    grid = torch.cartesian_prod(far, far).view(1, 7, 7, 2)
+    assert_exported_like_eager(path, sample, [(torch.randn(1, 2, 3, 4), grid)])
+    assert "GridSample" in ops_in(path)
 
 
 @pytest.mark.parametrize("opset", range(17, 24))
