@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "aten_ops/cpu_packing.h"
+#include "runtime/graph/code_format.h"
 
 namespace torch_ort::aten_ops {
 namespace {
@@ -31,6 +32,31 @@ Results linear_result(const at::Tensor& input, const at::Tensor& weight) {
   at::DimVector sizes(input.sizes());
   sizes.back() = weight.size(0);
   return sized(sizes, input.scalar_type());
+}
+
+Results dequantized(const at::Tensor& codes, const at::Tensor& scales, const OptionalTensor& zeros,
+                    std::string_view format, int64_t block) {
+  const auto is_real = [](const at::Tensor& x) { return floating(x) && x.element_size() > 1; };
+  const graph::CodeFormat* coding = graph::find_format(format);
+  if (coding == nullptr || !(is_matrix(codes, at::kChar) || is_matrix(codes, at::kByte))) return {};
+  const int64_t columns = codes.size(1) * 8 / coding->bits;
+  const bool fits =
+      block >= 0 && (block == 0 || columns % block == 0) && is_real(scales) &&
+      scales.sizes() == at::IntArrayRef{codes.size(0), block == 0 ? 1 : columns / block} &&
+      (!is_given(zeros) || (zeros->sizes() == scales.sizes() &&
+                            (is_real(*zeros) || zeros->scalar_type() == at::kChar)));
+  return fits ? sized({codes.size(0), columns}, at::kFloat) : Results{};
+}
+
+Results quantized_product(const at::Tensor& input, const Results& weight, int64_t block,
+                          const OptionalTensor& bias) {
+  if (weight.empty() || input.dim() == 0 || !floating(input) || !not_double(input)) return {};
+  at::DimVector sizes(input.sizes());
+  const int64_t padding = weight[0].sizes[1] - std::exchange(sizes.back(), weight[0].sizes[0]);
+  const bool fits =
+      padding >= 0 && padding < std::max<int64_t>(block, 1) &&
+      (!is_given(bias) || (floating(*bias) && bias->sizes() == at::IntArrayRef{sizes.back()}));
+  return fits ? sized(sizes, input.scalar_type()) : Results{};
 }
 
 Results int8_product(const at::Tensor& a, const at::Tensor& b) {

@@ -20,6 +20,11 @@ inline Results head_results(const at::Tensor& hidden, const at::Tensor& weight,
           {{weight.size(0)}, {}, at::kFloat}};
 }
 
+// The weight that these codes stand for (runtime/graph/quantized.h), and a linear layer with it.
+Results dequantized(const at::Tensor& codes, const at::Tensor& scales, const OptionalTensor& zeros,
+                    std::string_view format, int64_t block);
+Results quantized_product(const at::Tensor& input, const Results& weight, int64_t block,
+                          const OptionalTensor& bias);
 Results int8_product(const at::Tensor& a, const at::Tensor& b);
 Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);
 Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles);

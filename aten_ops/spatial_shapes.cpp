@@ -49,10 +49,10 @@ at::DimVector window_counts(at::IntArrayRef space, const Sliding& sliding, bool 
 
 }  // namespace
 
-Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
-                           const OptionalTensor& bias, const Convolution& convolution) {
+static Results convolved(const at::Tensor& x, const at::Tensor& weight, const OptionalTensor& bias,
+                         const Convolution& convolution) {
   const auto& [stride, padding, dilation, transposed, output_padding, groups] = convolution;
-  if (x.dim() < 3 || x.dim() > 5 || weight.dim() != x.dim() || !floating(x, weight)) return {};
+  if (x.dim() < 3 || x.dim() > 5 || weight.dim() != x.dim()) return {};
   if (x.numel() == 0 || weight.numel() == 0 || groups < 1 || weight.size(0) % groups != 0)
     return {};
   int64_t inputs = weight.size(1) * groups;
@@ -70,6 +70,19 @@ Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
     if (sizes.back() < 1) return {};
   }
   return {in_format(sizes, convolution_format(x, weight), x.scalar_type())};
+}
+
+Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
+                           const OptionalTensor& bias, const Convolution& convolution) {
+  return floating(x, weight) ? convolved(x, weight, bias, convolution) : Results{};
+}
+
+Results integer_convolution_result(const at::Tensor& x, const at::Tensor& weight,
+                                   const at::Tensor& zero, const Convolution& convolution) {
+  const Results sums = convolved(x, weight, {}, convolution);
+  const bool fits = x.scalar_type() == at::kByte && same_dtype(x, zero) && zero.numel() == 1 &&
+                    weight.scalar_type() == at::kChar;
+  return fits && !sums.empty() ? sized(sums[0].sizes, at::kInt) : Results{};
 }
 
 Results convolution_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& weight,

@@ -17,6 +17,8 @@ struct Convolution {
 
 Results convolution_result(const at::Tensor& x, const at::Tensor& weight,
                            const OptionalTensor& bias, const Convolution& convolution);
+Results integer_convolution_result(const at::Tensor& x, const at::Tensor& weight,
+                                   const at::Tensor& zero, const Convolution& convolution);
 Results convolution_gradients(const at::Tensor& grad, const at::Tensor& x, const at::Tensor& weight,
                               const Convolution& convolution);
 

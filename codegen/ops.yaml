@@ -930,10 +930,6 @@ linear:
     shape: linear_result(input, weight)
     rule: linear(call, input, weight, bias)
   _int_mm: {layer: true, shape: "int8_product(self, mat2)", rule: "int_matmul(self, mat2)"}
-  _weight_int8pack_mm:
-    layer: true
-    shape: product_with_int8(self, mat2, scales)
-    rule: scaled_int8_product(self, mat2, scales)
   _convert_weight_to_int4pack:
     shape: packed_int4(self, innerKTiles)
     rule: pack_int4(self, call.result().shape)
@@ -968,6 +964,33 @@ linear:
     schema: (Tensor input, Tensor weight, Tensor offs, Tensor grad_output) -> (Tensor, Tensor)
     shape: grouped_gradients(input, weight, offs, grad_output)
     rule: grouped_gradients(call, input, weight, offs, grad_output)
+
+quantized:
+  _weight_int8pack_mm:
+    layer: true
+    shape: product_with_int8(self, mat2, scales)
+    rule: quantized_matmul(self, {mat2, unsqueeze(scales, 1), {}, "int8", 0}, false)
+  # runtime/graph/quantized.h explains the arguments of these three.
+  quantized_linear:
+    layer: true
+    schema: (Tensor input, Tensor codes, Tensor scales, Tensor? zeros, str format, int block,
+             Tensor? bias, bool may_round) -> Tensor
+    shape: quantized_product(input, dequantized(codes, scales, zeros, format, block), block, bias)
+    rule: quantized_linear(call, input, {codes, scales, zeros, format, block}, bias, may_round)
+    onnx: product_by_blocks(call, input, {codes, scales, zeros, format, block}, bias, may_round)
+  dequantize_rows:
+    schema: (Tensor codes, Tensor scales, Tensor? zeros, str format, int block) -> Tensor
+    shape: dequantized(codes, scales, zeros, format, block)
+    rule: dequantize({codes, scales, zeros, format, block})
+  integer_convolution:
+    layer: true
+    schema: (Tensor input, Tensor weight, Tensor zero, SymInt[] stride, SymInt[] padding,
+             SymInt[] dilation) -> Tensor
+    shape: integer_convolution_result(input, weight, zero, {stride, padding, dilation, false, {0}, 1})
+    rule: int_conv(input, weight, zero, call.result().shape,
+                   convolution_attributes(input, stride, padding, dilation, 1))
+    onnx: convolution_of_integers(call, input, weight, zero,
+                                  convolution_attributes(input, stride, padding, dilation, 1))
 
 attention:
   # Despite its name, PyTorch sends the fused attention of every device but CUDA and XPU here.

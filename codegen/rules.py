@@ -22,6 +22,7 @@ RULE_TYPES = {
 # Operands of pointwise ops that take no part in type promotion. Coefficients are cast all the same.
 CONDITIONS = frozenset(["condition", "mask", "sorter"])
 COEFFICIENTS = frozenset(["alpha", "value"])
+FORM_FILES = "layers", "quantized", "shapes"
 
 
 def rule_type(row: Row, argument: Argument) -> str:
@@ -72,7 +73,7 @@ def form_entry(row: Row) -> str:
 
 
 def emit_forms(rows: list[Row]) -> str:
-    headers = "".join(f'#include "aten_ops/onnx_forms/{name}.h"\n' for name in ("layers", "shapes"))
+    headers = "".join(f'#include "aten_ops/onnx_forms/{name}.h"\n' for name in FORM_FILES)
     return (
         f"#include <map>\n\n{headers}\nnamespace torch_ort::aten_ops {{\n\n"
         "Form find_form(std::string_view op) {\n"

@@ -40,18 +40,6 @@ inline Value summed_products(Value a, Value b) {
   return matmul(reshape(swap_axes(a, 0, 1), {a.size(1), inner}), reshape(b, {inner, b.size(2)}));
 }
 
-// With a few rows the weight is widened as it is read. With more it may be stored first. In
-// float16 it is then scaled beforehand, since that could not hold the unscaled sums.
-inline Value scaled_int8_product(Value x, Value weight, Value scales) {
-  constexpr int64_t kFewRows = 8;
-  const Value columns = swap_axes(cast(weight, DType::Float32), 0, 1);
-  if (has_value(x.size(0)) && always_at_most(x.size(0), kFewRows)) {
-    return matmul(widen(x), columns) * widen(scales);
-  }
-  if (x.dtype() == DType::Float16) return matmul(x, cast(columns * widen(scales), x.dtype()));
-  return widen(matmul(x, swap_axes(cast(weight, x.dtype()), 0, 1))) * widen(scales);
-}
-
 // As in a slice, an end may lie past the axis.
 inline Value checked_ends(const Call& call, Value ends, const Dim& size) {
   const Value indices = iota(call.builder(), ends.size(0));

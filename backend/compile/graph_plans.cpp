@@ -1,5 +1,6 @@
 #include "backend/compile/graph_plans.h"
 
+#include "runtime/aten/math_settings.h"
 #include "runtime/aten/types.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
@@ -48,6 +49,8 @@ std::shared_ptr<const Executable> GraphPlans::get(const GraphCall& call,
                                                   std::span<const uint64_t> stamps,
                                                   explanation::Preparation& work) {
   Ints structure = call.structure;
+  for (const bool is_convolution : {false, true})
+    structure.push_back(runtime::allows_bfloat16(kSettingsAtRun, is_convolution));
   for (const runtime::Donation& donation : offered)
     structure.push_back(static_cast<int64_t>(donation.output));
   const auto lower_call = [&](std::span<const Dim> integers) {

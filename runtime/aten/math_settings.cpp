@@ -30,16 +30,17 @@ constexpr Setting kReduction{[](const Context& aten) { return static_cast<int>((
                                (aten.*kSet)(/*reduced=*/option == 0, /*split=*/option != 2);
                              }};
 
-template <at::Float32Op kOp>
+template <Backend kBackend, at::Float32Op kOp>
 int precision(const Context& aten) {
-  const bool is_tf32 = aten.float32Precision(Backend::CUDA, kOp) == Precision::TF32 &&
-                       !(kOp == at::Float32Op::MATMUL && at::NoTF32Guard::should_disable_tf32());
-  return static_cast<int>(is_tf32 ? Precision::TF32 : Precision::IEEE);
+  const Precision chosen = aten.float32Precision(kBackend, kOp);
+  const bool is_barred = kBackend == Backend::CUDA && kOp == at::Float32Op::MATMUL &&
+                         at::NoTF32Guard::should_disable_tf32();
+  return static_cast<int>(chosen == Precision::NONE || is_barred ? Precision::IEEE : chosen);
 }
 
 // An op's precision may be unset, and then follows the backend's or else the general one. It must
 // go on doing so, but PyTorch tells whether it is set only while those two are not.
-template <at::Float32Op kOp>
+template <Backend kBackend, at::Float32Op kOp>
 int stored_precision(Context& aten) {
   const auto exchange = [&](Backend backend, Precision next) {
     const Precision previous = aten.float32Precision(backend, at::Float32Op::ALL);
@@ -47,21 +48,21 @@ int stored_precision(Context& aten) {
     return previous;
   };
   const Precision general = exchange(Backend::GENERIC, Precision::NONE);
-  const Precision of_backend = exchange(Backend::CUDA, Precision::NONE);
-  const Precision own = aten.float32Precision(Backend::CUDA, kOp);
-  exchange(Backend::CUDA, of_backend);
+  const Precision of_backend = exchange(kBackend, Precision::NONE);
+  const Precision own = aten.float32Precision(kBackend, kOp);
+  exchange(kBackend, of_backend);
   exchange(Backend::GENERIC, general);
   return static_cast<int>(own);
 }
 
-template <at::Float32Op kOp>
-constexpr Setting kPrecision{.get = precision<kOp>,
+template <Backend kBackend, at::Float32Op kOp>
+constexpr Setting kPrecision{.get = precision<kBackend, kOp>,
                              .set =
                                  [](Context& aten, int value) {
-                                   aten.setFloat32Precision(Backend::CUDA, kOp,
+                                   aten.setFloat32Precision(kBackend, kOp,
                                                             static_cast<Precision>(value));
                                  },
-                             .stored = stored_precision<kOp>};
+                             .stored = stored_precision<kBackend, kOp>};
 
 constexpr Setting kDeterminism{
     [](const Context& aten) {
@@ -77,9 +78,11 @@ constexpr Setting kPlainAttention{
 
 constexpr std::array kSettings{
     kDeterminism,
-    kPrecision<at::Float32Op::MATMUL>,
-    kPrecision<at::Float32Op::CONV>,
-    kPrecision<at::Float32Op::RNN>,
+    kPrecision<Backend::MKLDNN, at::Float32Op::MATMUL>,
+    kPrecision<Backend::MKLDNN, at::Float32Op::CONV>,
+    kPrecision<Backend::CUDA, at::Float32Op::MATMUL>,
+    kPrecision<Backend::CUDA, at::Float32Op::CONV>,
+    kPrecision<Backend::CUDA, at::Float32Op::RNN>,
     kFlag<&Context::userEnabledCuDNN, &Context::setUserEnabledCuDNN>,
     kFlag<&Context::deterministicCuDNN, &Context::setDeterministicCuDNN>,
     kFlag<&Context::benchmarkCuDNN, &Context::setBenchmarkCuDNN>,
@@ -115,6 +118,13 @@ MathSettings current_math_settings() {
 }
 
 bool is_deterministic(MathSettings settings) { return (value_in(settings, 0) & 1) != 0; }
+
+bool allows_bfloat16(MathSettings settings, bool is_convolution) {
+  const size_t index = is_convolution ? 2 : 1;
+  const int value = settings == graph::kSettingsAtRun ? kSettings[index].get(at::globalContext())
+                                                      : value_in(settings, index);
+  return value == static_cast<int>(Precision::BF16);
+}
 
 MathSettingsGuard::MathSettingsGuard(MathSettings wanted) : unchanged_(mutex()) {
   if (wanted == graph::kSettingsAtRun) return;

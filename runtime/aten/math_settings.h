@@ -1,7 +1,8 @@
 #pragma once
 
 // PyTorch's global settings that decide which kernel a library call gets, and how that rounds:
-// TF32, determinism, cuDNN's flags, reduced precision in cuBLAS, and the attention backends.
+// TF32 and bfloat16 for float32, determinism, cuDNN's flags, reduced precision in cuBLAS, and the
+// attention backends.
 //
 // An op on the device runs later than it was called, perhaps after a `with` block has ended. So
 // these are noted at the call, travel with the op's nodes, and are put back around its library
@@ -22,6 +23,8 @@ using graph::MathSettings;
 MathSettings current_math_settings();
 
 bool is_deterministic(MathSettings settings);
+// Whether a float32 product, or else convolution, on the CPU may round its operands to bfloat16.
+bool allows_bfloat16(MathSettings settings, bool is_convolution);
 
 // PyTorch has no such settings for one thread, so if they differ from the present ones, they are
 // changed for the whole process while this lives. torch_ort's other threads wait for that to end.

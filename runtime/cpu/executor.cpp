@@ -2,8 +2,8 @@
 
 #include <c10/core/CPUAllocator.h>
 
+#include "runtime/aten/math_settings.h"
 #include "runtime/counters.h"
-#include "runtime/cpu/calls/bags.h"
 #include "runtime/cpu/calls/calls.h"
 #include "runtime/cpu/kernels/dispatch.h"
 #include "runtime/cpu/kernels/workspace.h"
@@ -97,7 +97,9 @@ class Cpu final : public run::Machine {
               .generate = interpret,
               .generate_attention = adopt_few_queries,
               .adopt = adopt};
-    target.library.push_back(sums_of_bags());
+    std::ranges::move(own_ops(), std::back_inserter(target.library));
+    if (kernels().matrices.has_pairs && target.owns(graph::DType::BFloat16))
+      target.allows_bfloat16 = allows_bfloat16;
     allocator = c10::GetCPUAllocator();
     traits = kTraits;
     if (!profile_dir.empty()) trace_ = std::make_unique<Trace>(profile_dir);

@@ -126,7 +126,9 @@ class FileWriter final : public ModelWriter {
         inputs.insert(inputs.begin() + position, "");
     }
     const std::string_view op = op_type(node);
-    onnx::NodeProto& written = add_node(op, inputs, result_name(id, 0));
+    const size_t dot = op.rfind('.');  // a domain may come before the name
+    onnx::NodeProto& written = add_node(op.substr(dot + 1), inputs, result_name(id, 0));
+    if (dot != std::string_view::npos) written.set_domain(std::string(op.substr(0, dot)));
     for (const auto& [name, value] : node.attributes) {
       const bool is_for_scopes =
           (name == kDtypes || name == kRanks) && (op == "If" || op == "Loop");

@@ -10,6 +10,7 @@
 #include "runtime/graph/ops.h"
 #include "runtime/graph/pooling.h"
 #include "runtime/graph/products.h"
+#include "runtime/graph/quantized.h"
 #include "runtime/graph/recurrence.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/graph/strided.h"
@@ -162,6 +163,8 @@ Values body(Builder& g, const Node& node, const Values& inputs) {
     case Op::Int4MatMul:
     case Op::ScaledMatMul:
     case Op::GroupedMatMul: return {product_body(node, inputs)};
+    case Op::QuantizedMatMul:
+    case Op::IntConv: return {quantized_body(node, inputs)};
     case Op::BagSums: return {bag_sums_body(node, inputs)};
     default: internal_error("an op has no body");
   }

@@ -100,9 +100,12 @@ enum class OpKind : uint8_t {
   X(Int4MatMul, Function)                                                                   \
   X(ScaledMatMul, Function)                                                                 \
   X(GroupedMatMul, Function)                                                                \
+  X(QuantizedMatMul, Function) /* this and the next are in quantized.h */                   \
+  X(IntConv, Function)                                                                      \
   X(BagSums, Function) /* in bags.h */                                                      \
   X(Aten, Function)    /* a whole call of one of PyTorch's ops; aten_call.h */              \
   X(Onnx, Library)     /* only on the way to a file: any other op of ONNX's; onnx_node.h */ \
+  X(Panels, Library)   /* in plans: a weight as a target packs it; plan/freezing.h */       \
   X(MatMul, Library)                                                                        \
   X(Gemm, Library)                                                                          \
   X(Conv, Library)                                                                          \

@@ -85,6 +85,7 @@ std::optional<Value> simplify_empty_operand(Builder& g, const Node& node, const 
     case Op::ConvGradInput:
     case Op::ConvGradWeight:
     case Op::IntMatMul:
+    case Op::QuantizedMatMul:
     case Op::GroupedMatMul:
     case Op::MatMul: return full(g, node.type, 0);
     case Op::Gemm: return expand(inputs[2], node.type.shape);

@@ -164,10 +164,12 @@ Family products(Hardware hardware) {
   Family family{
       {{.op = Op::MatMul, .flops = flops}, product},
       {{.op = Op::Gemm, .flops = flops}, product_with_bias},
-      {taking(Op::IntMatMul,
-              [](const Shape& a, const Shape& b) {
-                return a[0] > 16 && always_divides(8, a[1]) && always_divides(8, b[1]);
-              }),
+      {hardware.is_cpu ? plan::LibraryOp{.op = Op::IntMatMul, .flops = flops}
+                       : taking(Op::IntMatMul,
+                                [](const Shape& a, const Shape& b) {
+                                  return a[0] > 16 && always_divides(8, a[1]) &&
+                                         always_divides(8, b[1]);
+                                }),
        integer_product},
   };
   const auto accept_scaled = [hardware](const Graph& graph, const Node& node, bool /*extras*/) {

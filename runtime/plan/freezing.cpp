@@ -6,6 +6,7 @@
 #include "runtime/graph/batch_norm.h"
 #include "runtime/graph/ops.h"
 #include "runtime/graph/rewrite.h"
+#include "runtime/plan/own_products.h"
 #include "runtime/plan/splitting.h"
 #include "runtime/plan/weight_sites.h"
 
@@ -18,15 +19,21 @@ size_t index_of_input(const Graph& graph, ValueId id) {
   return std::ranges::find(graph.inputs, id) - graph.inputs.begin();
 }
 
+// From (taps..., inputs, outputs).
 Value packed(Value weight, int64_t width) {
-  Shape shape = weight.shape();
-  shape[0] = divide_up(shape[0], width);
-  const Value padded = lengthen(weight, 0, shape[0] * width, 0);
-  shape.insert(shape.begin() + 1, width);
-  Ints order = axis_range(2, std::ssize(shape));
-  order[0] = 0;
-  order.insert(order.end(), {2, 1});
-  return transpose(reshape(padded, shape), order);
+  const int64_t per_word = 4 / info(weight.dtype()).bytes;
+  const Dim words = divide_up(weight.size(-2), per_word);
+  Shape shape{divide_up(weight.size(-1), width)};
+  shape.insert(shape.end(), weight.shape().begin(), weight.shape().end() - 2);
+  shape.insert(shape.end(), {words, width * per_word});
+  const Value padded = lengthen(weight, weight.rank() - 2, words * per_word, 0);
+  return weight.builder().add(Op::Panels, {padded}, {weight.dtype(), shape});
+}
+
+Value packed_filters(Value weight, int64_t width) {
+  Ints order = axis_range(2, weight.rank());
+  order.insert(order.end(), {1, 0});
+  return packed(transpose(weight, order), width);
 }
 
 // A preparation under construction, which copies what it needs from the original graph.
@@ -73,8 +80,8 @@ class Freezer {
       if (site == sites_.end()) return std::optional<Value>();
       if (node.op == Op::BatchNormalization)
         return std::optional(normalized(*site->second, inputs[0]));
-      return std::optional(node.op == Op::Conv ? convolution(*site->second, inputs)
-                                               : product(*site->second, node, inputs));
+      return std::optional(is_convolution(node) ? convolution(*site->second, inputs)
+                                                : product(*site->second, node, inputs));
     });
     return {std::move(rest), std::move(preparations_)};
   }
@@ -98,7 +105,7 @@ class Freezer {
 
   // A scaled weight could leave the range of a half type, and would be rounded a second time.
   bool folds_norm(const WeightSite& site) const {
-    return site.norm && !is_half(graph_[site.layers[0]].type.dtype);
+    return site.norm && !is_half(graph_[graph_[site.layers[0]].inputs[1]].type.dtype);
   }
 
   // What is left of the norm that follows a convolution.
@@ -119,7 +126,7 @@ class Freezer {
     const Value weight = prepared(g, [&](Draft& draft) {
       Value w = draft.operand(id, 1);
       if (folds_norm(site)) w = w * along_axis(affine(draft, site.norm.value()).scale, 0, w.rank());
-      if (site.panel_width != 0) return packed(w, site.panel_width);
+      if (site.panel_width != 0) return packed_filters(w, site.panel_width);
       return transpose(w, order);
     });
     Values operands = inputs;
@@ -152,7 +159,17 @@ class Freezer {
     return g.copy(merged, operands);
   }
 
+  Value packed_product(const WeightSite& site, Node node, Values inputs) {
+    Builder& g = inputs[0].builder();
+    inputs[1] = prepared(g, [&](Draft& draft) {
+      return packed(draft.operand(site.layers[0], 1), site.panel_width);
+    });
+    node.attributes.emplace_back(kPacked, int64_t{1});
+    return g.copy(node, inputs);
+  }
+
   Value product(const WeightSite& site, const Node& node, const Values& inputs) {
+    if (site.panel_width != 0) return packed_product(site, node, inputs);
     if (id_of(node, graph_) == site.layers[0]) {
       merged_ = merged_product(site, inputs);
       next_column_ = 0;
@@ -170,12 +187,14 @@ class Freezer {
 
 // A weight that is not computed is copied only for its layout, and for the norm that it takes in.
 // Each such copy saves about as much time, so the small ones save the most for their memory.
+// A bfloat16 weight and its copy take no more than float32 would.
 void limit_repacking(const Graph& graph, std::vector<WeightSite>& sites) {
   constexpr int64_t kLeastRoom = 16 << 20;
   const auto repacked_bytes = [&](const WeightSite& site) {
     ValueId weight = graph[site.layers[0]].inputs[1];
     while (kind_of(graph[weight].op) == OpKind::View) weight = graph[weight].inputs[0];
-    return graph[weight].op == Op::Input ? site.bytes : 0;
+    const Node& stored = graph[weight];
+    return stored.op == Op::Input && stored.type.dtype != DType::BFloat16 ? site.bytes : 0;
   };
   int64_t total = 0;
   for (const WeightSite& site : sites) total += repacked_bytes(site);
@@ -186,7 +205,8 @@ void limit_repacking(const Graph& graph, std::vector<WeightSite>& sites) {
 
 }  // namespace
 
-std::vector<size_t> find_weights(const Graph& graph, const Target& target) {
+std::vector<size_t> find_weights(const Graph& given, const Target& target) {
+  const Graph graph = narrow_products(given, target);
   std::vector<size_t> weights;
   std::set<ValueId> inputs;
   const std::vector<bool> all(graph.inputs.size(), true);
@@ -196,8 +216,9 @@ std::vector<size_t> find_weights(const Graph& graph, const Target& target) {
   return weights;
 }
 
-Frozen freeze(const Graph& graph, const Target& target, const std::vector<bool>& is_steady,
+Frozen freeze(const Graph& given, const Target& target, const std::vector<bool>& is_steady,
               int64_t most_bytes) {
+  const Graph graph = narrow_products(given, target);
   std::vector<WeightSite> sites = find_weight_sites(graph, Uses(graph), target, is_steady);
   if (target.spares_memory) limit_repacking(graph, sites);
   std::erase_if(sites, [&](const WeightSite& site) { return (most_bytes -= site.bytes) < 0; });

@@ -5,9 +5,11 @@
 // - A weight that is computed from others, as by a cast, is stored. One that is wider than what it
 //   is computed from is not, since it would take longer to read.
 // - A convolution's weight is put channels-last, and takes in the batch norm that follows.
-//   Where a target has a panel width P, a float32 one without groups is packed instead: it becomes
-//   (outputs / P, taps..., inputs, P), filled up with zeros.
-//   A target that spares memory does this only for the smallest weights of a large model.
+// - Where a target has a panel width P, the weight of a product or of a convolution without groups
+// is
+//   packed instead. If a word of 32 bits holds W of its elements, it becomes
+//   (outputs / P, taps..., inputs / W, P * W), filled up with zeros. A target that spares memory
+//   packs only the smallest weights of a large model, but all that are bfloat16.
 // - Neighbouring products of one input, such as query, key and value, become one.
 
 #include <vector>

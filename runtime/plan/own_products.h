@@ -17,6 +17,13 @@ constexpr bool is_exact_widening(graph::DType from, graph::DType to) {
 // its images. Such a call is left to the library, which pads nothing.
 bool pads_heavily(const graph::Node& node, const graph::Shape& image);
 
+// The attribute of a product whose second operand is in panels (freezing.h).
+inline constexpr std::string_view kPacked = "packed";
+
+// Rounds the operands of float32 products and convolutions to bfloat16, where the target gains from
+// that and the user has allowed it. The results stay float32.
+graph::Graph narrow_products(graph::Graph graph, const Target& target);
+
 // A rewriter, for a target whose own products read half types and int8, and sum in float32. Such a
 // call is given its operands as they are stored, and leaves its bias to the body that follows:
 //

@@ -105,11 +105,12 @@ class Placer {
     Ints order = axis_range(0, std::ssize(node.type.shape));
     const LibraryOp* call = target_.find(node.op);
     const auto layout = call != nullptr ? call->layout : LibraryOp::Layout::RowMajor;
-    const bool insists = layout == LibraryOp::Layout::ChannelsLastInOwnTypes;
-    if (insists || layout == LibraryOp::Layout::ChannelsLastIfAnyOperandIs) {
-      if ((insists && target_.owns(node.type.dtype)) ||
-          std::ranges::any_of(node.inputs,
-                              [&](ValueId input) { return is_channels_last(input); })) {
+    const bool may_insist = layout == LibraryOp::Layout::ChannelsLastInOwnTypes;
+    const bool insists =
+        layout == LibraryOp::Layout::ChannelsLast || (may_insist && target_.owns(node.type.dtype));
+    if (insists || may_insist || layout == LibraryOp::Layout::ChannelsLastIfAnyOperandIs) {
+      if (insists || std::ranges::any_of(node.inputs,
+                                         [&](ValueId input) { return is_channels_last(input); })) {
         std::rotate(order.begin() + 1, order.begin() + 2, order.end());
       }
     } else if (node.op == Op::Concat || layout == LibraryOp::Layout::AsFirstOperand ||

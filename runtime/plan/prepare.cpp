@@ -51,11 +51,16 @@ std::optional<Value> improve_assembly(Builder& g, const Node& node, const Values
 
 Graph prepare(Graph graph, const Target& target) {
   if (target.fuses_epilogues) graph = fuse_epilogues(graph);
+  // Its body has a product that the library must be asked about.
+  if (target.find(Op::IntConv) == nullptr) {
+    graph = inline_bodies(graph, [](const Node& node) { return node.op != Op::IntConv; });
+  }
   consult_library(graph, target);
   graph = inline_bodies(graph, [&](const Node& node) {
     if (!is_library_call(node.op)) return kind_of(node.op) == OpKind::Function;
     return target.find(node.op) != nullptr && node.find(kDeclined) == nullptr;
   });
+  graph = narrow_products(std::move(graph), target);
   const std::vector<bool> has_extras = find_extras(graph);
   // Each of these looks at other ops, so one pass serves them all.
   graph = rewrite(graph, [&](Builder& g, const Node& node, const Values& inputs) {

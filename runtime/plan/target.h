@@ -24,6 +24,7 @@ struct LibraryOp {
     RowMajor,
     ChannelsLastIfAnyOperandIs,
     ChannelsLastInOwnTypes,  // and otherwise as the last
+    ChannelsLast,
     AsFirstOperand,
   };
 
@@ -68,7 +69,10 @@ struct Target {
   std::vector<graph::DType> own_types;
   // The elements from which a kernel takes longer than starting one more does.
   int64_t large_kernel = 1 << 20;
-  int64_t panel_width = 0;  // of frozen convolutions' weights, if they are packed; freezing.h
+  int64_t panel_width = 0;  // of frozen weights, if they are packed; freezing.h
+  // Set if its own products multiply bfloat16 as it is. It tells whether an op's settings let a
+  // float32 product or convolution do that too.
+  bool (*allows_bfloat16)(graph::MathSettings settings, bool is_convolution) = nullptr;
   // A failed check sets its int32 in the `status` buffer.
   std::unique_ptr<Routine> (*generate)(const Body& body, BufferId status) = nullptr;
   // A kernel for attention in one pass (few_queries.h). It is null if the target has none.

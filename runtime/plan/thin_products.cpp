@@ -4,6 +4,7 @@
 #include "runtime/graph/size_queries.h"
 #include "runtime/plan/anchors.h"
 #include "runtime/plan/folded_norms.h"
+#include "runtime/plan/own_products.h"
 #include "runtime/plan/splitting.h"
 #include "runtime/plan/views.h"
 
@@ -65,6 +66,7 @@ Value transposed(Value x) { return swap_axes(x, x.rank() - 2, x.rank() - 1); }
 std::optional<Value> reduce_thin_product(const Node& node, const Values& inputs,
                                          const Target& target) {
   if (node.op != Op::MatMul && node.op != Op::Gemm) return std::nullopt;
+  if (node.find(kPacked) != nullptr) return std::nullopt;
   const Value a = inputs[0];
   const Value b = inputs[1];
   const auto is_thin = [&](const Dim& rows, Value other) {

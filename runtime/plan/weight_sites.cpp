@@ -18,6 +18,16 @@ constexpr int64_t kFewestMergedRows = 9;
 // Less is not worth a second plan.
 constexpr int64_t kFewestBytes = 64 << 10;
 
+// With fewer, a product is a read of its weight. With more, float32 is as fast without a packed
+// copy.
+constexpr int64_t kFewestPackedRows = 5;
+constexpr int64_t kMostPackedFloatRows = 64;
+
+// The zero point of a convolution of integers belongs to its input.
+std::span<const ValueId> weights_of(const Node& node) {
+  return std::span(node.inputs).subspan(1, node.op == Op::IntConv ? 1 : node.inputs.size() - 1);
+}
+
 bool are_numbers(const Shape& sizes) { return std::ranges::all_of(sizes, &Dim::is_number); }
 
 // Which values are cheap functions of steady inputs alone.
@@ -51,8 +61,10 @@ class SiteFinder {
     for (ValueId id = 0; id < graph_.size(); ++id) {
       const Op op = graph_[id].op;
       if (!is_library_call(op)) continue;
-      const bool is_product = op == Op::MatMul || op == Op::Gemm;
-      std::optional<WeightSite> site = is_product || op == Op::Conv ? site_of(id) : std::nullopt;
+      const bool is_product =
+          op == Op::MatMul || op == Op::Gemm || (op == Op::IntMatMul && target_.panel_width != 0);
+      std::optional<WeightSite> site =
+          is_product || is_convolution(graph_[id]) ? site_of(id) : std::nullopt;
       if (site && open_ && target_.merges_products && can_merge(*open_, *site)) {
         open_->layers.push_back(id);
         open_->inputs.merge(site->inputs);
@@ -70,7 +82,7 @@ class SiteFinder {
 
  private:
   bool has_constant_weights(ValueId id) const {
-    return std::all_of(graph_[id].inputs.begin() + 1, graph_[id].inputs.end(), [&](ValueId input) {
+    return std::ranges::all_of(weights_of(graph_[id]), [&](ValueId input) {
       return is_constant_[input] && !uses_.leaves_graph(input);
     });
   }
@@ -83,7 +95,7 @@ class SiteFinder {
 
   void add_weights_of(ValueId id, WeightSite& site) const {
     std::set<ValueId> seen;
-    for (const ValueId weight : std::span(graph_[id].inputs).subspan(1)) {
+    for (const ValueId weight : weights_of(graph_[id])) {
       collect_inputs(weight, seen, site.inputs);
     }
   }
@@ -101,15 +113,33 @@ class SiteFinder {
     const Node& node = graph_[id];
     const TensorType& weight = graph_[node.inputs[1]].type;
     const bool has_plain_bias =
-        node.inputs.size() == 2 || graph_[node.inputs[2]].type.shape.size() == 1;
+        weights_of(node).size() == 1 || graph_[node.inputs[2]].type.shape.size() == 1;
     if (!has_constant_weights(id) || !has_plain_bias) return std::nullopt;
-    if (node.op != Op::Conv && weight.shape.size() != 2) return std::nullopt;
+    if (!is_convolution(node) && weight.shape.size() != 2) return std::nullopt;
     WeightSite site{.layers = {id}, .bytes = byte_count(weight)};
     add_weights_of(id, site);
     std::set<ValueId> seen;
     if (bytes_read_for(node.inputs[1], seen) < site.bytes) return std::nullopt;
     if (node.op == Op::Conv) refine_convolution(site);
+    if (is_packed(id)) site.panel_width = target_.panel_width;
     return site;
+  }
+
+  bool is_packed(ValueId id) const {
+    const Node& node = graph_[id];
+    const TensorType& input = graph_[node.inputs[0]].type;
+    const DType dtype = graph_[node.inputs[1]].type.dtype;
+    const bool has_own_loop = dtype == DType::Float32 || dtype == DType::Int8 ||
+                              (dtype == DType::BFloat16 && target_.allows_bfloat16 != nullptr);
+    if (!has_own_loop || target_.find(node.op) == nullptr) return false;
+    if (is_convolution(node)) {
+      return !uses_.leaves_graph(id) && node.attribute<int64_t>("group") == 1 &&
+             !pads_heavily(node, input.shape);
+    }
+    const int64_t rows = guess(product(std::span(input.shape).first(input.shape.size() - 1)));
+    if (dtype == DType::Int8) return node.op == Op::IntMatMul;
+    return rows >= kFewestPackedRows && guess(node.type.shape.back()) >= 16 &&
+           (dtype != DType::Float32 || rows <= kMostPackedFloatRows);
   }
 
   void refine_convolution(WeightSite& site) const {
@@ -124,15 +154,11 @@ class SiteFinder {
     // A result that leaves the graph has its layout already, and cuDNN's grouped kernels gain none.
     if (uses_.leaves_graph(id) || node.attribute<int64_t>("group") != 1) return;
     site.is_channels_last = node.type.shape.size() == 4;
-    if (node.type.dtype == DType::Float32 &&
-        !pads_heavily(node, graph_[node.inputs[0]].type.shape)) {
-      site.panel_width = target_.panel_width;
-    }
   }
 
   bool is_mergeable(const Node& product) const {
     const Shape& shape = product.type.shape;
-    return product.op != Op::Conv && shape.size() == 2 && guess(shape[0]) >= kFewestMergedRows &&
+    return !is_convolution(product) && shape.size() == 2 && guess(shape[0]) >= kFewestMergedRows &&
            guess(shape[1]) % 8 == 0 && !uses_.leaves_graph(id_of(product, graph_)) &&
            (product.op == Op::MatMul ||
             graph_[product.inputs[2]].type.shape == Shape{graph_[product.inputs[1]].type.shape[1]});

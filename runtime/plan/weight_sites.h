@@ -11,8 +11,12 @@
 
 namespace torch_ort::runtime::plan {
 
+inline bool is_convolution(const graph::Node& node) {
+  return node.op == graph::Op::Conv || node.op == graph::Op::IntConv;
+}
+
 struct WeightSite {
-  // One convolution, or products of one input. Their operands after the first are the weights.
+  // One convolution, or products of one input. Each has a weight, and perhaps a bias.
   std::vector<graph::ValueId> layers;
   std::optional<graph::ValueId> norm;  // that a convolution takes in
   bool is_channels_last = false;

@@ -72,7 +72,6 @@ struct Context {
 
   // `bytes` are those of a run's scratch memory, inputs and outputs.
   void count_run(int64_t scratch_bytes, int64_t bytes) {
-    weights.count_run();
     largest_run = std::max(largest_run, bytes);
     const auto held = scratch ? static_cast<int64_t>(scratch.nbytes()) : 0;
     const bool is_modest = bytes * kModestPart < largest_run ||
@@ -144,6 +143,7 @@ class BoundProgram final : public Program {
     std::vector<c10::Storage> weights;
     {
       const OnDefaultStream owner(context_.memory);
+      context_.weights.count_run(bindings.stamps);
       context_.count_run(scratch_.bytes, total_bytes_);
       for (FrozenWeights::Recipe& recipe : prepared_->recipes) {
         inputs.push_back(

@@ -110,11 +110,20 @@ int64_t FrozenWeights::room_for(std::span<const uint64_t> stamps) const {
   return room;
 }
 
-void FrozenWeights::count_run() {
-  if (++runs_ % (kLongestIdleRuns / 4) != 0) return;
-  std::erase_if(copies_, [&](const auto& entry) {
-    return runs_ - entry.second->last_run > kLongestIdleRuns;
-  });
+void FrozenWeights::count_run(std::span<const uint64_t> stamps) {
+  if (has_idle_copies_) {
+    const std::set<int64_t> read(stamps.begin(), stamps.end());
+    for (const auto& [key, copy] : copies_) {
+      const int64_t source = key.first.empty() ? 0 : key.first.front();
+      if (source != 0 && read.contains(source)) copy->last_run = runs_;
+    }
+  }
+  if (++runs_ % (kLongestIdleRuns / 8) != 0) return;
+  const auto idle_for = [&](int64_t runs) {
+    return [this, runs](const auto& entry) { return runs_ - entry.second->last_run > runs; };
+  };
+  std::erase_if(copies_, idle_for(kLongestIdleRuns));
+  has_idle_copies_ = std::ranges::any_of(copies_, idle_for(kLongestIdleRuns * 3 / 4));
 }
 
 }  // namespace torch_ort::runtime::run

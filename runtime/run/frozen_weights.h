@@ -31,8 +31,9 @@ class FrozenWeights {
 
   // How many bytes a plan may take, if its inputs have these stamps.
   int64_t room_for(std::span<const uint64_t> stamps) const;
-  // Counts a run of any plan, and frees the copies that none has used for long.
-  void count_run();
+  // Counts a run of any plan, whose inputs have these stamps, and frees the copies of weights that
+  // none has read for long. So a prompt's copies outlast a long reply, which reads the originals.
+  void count_run(std::span<const uint64_t> stamps);
   void clear() { copies_.clear(); }
   // Frees every executor's copies that were made from the input with this stamp, which is gone.
   static void forget(uint64_t stamp);
@@ -42,6 +43,7 @@ class FrozenWeights {
 
   std::map<Key, std::shared_ptr<Copy>> copies_;
   int64_t runs_ = 0;
+  bool has_idle_copies_ = false;
 };
 
 }  // namespace torch_ort::runtime::run

@@ -264,13 +264,14 @@ def test_only_the_smaller_weights_of_a_large_model_are_packed():
 
     x = small_integers(1, 512, 3, 3)
     weights = [small_integers(outputs, 512, 3, 3) for outputs in (1100, 512, 512)]
-    ours = copy_to(DEVICE, weights)
+    ours, before = copy_to(DEVICE, weights), count("library_bytes")
     for _ in range(3):
         layers(x.to(DEVICE), ours)
-    before = count("kernel_bytes")
+    usual = count("library_bytes") - before
     for _ in range(3):
         assert_close(layers(x.to(DEVICE), ours), layers(x, weights), rtol=0, atol=0)
-    assert 2 <= (count("kernel_bytes") - before) / weights[1].nbytes < 3  # one is read and written
+    packing = count("library_bytes") - before - 2 * usual
+    assert round(packing / weights[1].nbytes) == 2  # one is read and written
 
 
 @pytest.mark.parametrize("stored", [(1, 1), (1, 26), (26, 1)], ids=str)

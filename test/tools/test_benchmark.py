@@ -180,11 +180,11 @@ def test_the_means_leave_out_what_would_flatter():
         row_of("tabular_train", eager=4, device=2, compile=4, inductor="failed"),
     ]
     assert ["; ".join(line[2:]) for line in cells(report.headline(rows))] == [
-        "2.00 (0.50); 0.50 to 8.00; 1 of 2; 1.00 (0.50); 4.00 (2.00); 2.00, 1 of 2 rows",
-        "1.00 (0.50); 0.50 to 2.00; 1 of 2; 1.00 (0.50); 1.00 (0.50); peer failed",
+        "2.00 (0.50); 0.50 to 8.00; 1 of 2; ; 1.00 (0.50); ; 4.00 (2.00); 2.00, 1 of 2 rows",
+        "1.00 (0.50); 0.50 to 2.00; 1 of 2; ; 1.00 (0.50); ; 1.00 (0.50); peer failed",
     ]
     lines = cells(report.against_the_best(rows))
-    assert lines[3][4].startswith('"ort" device')  # backend="ort" left the LSTM to eager PyTorch
+    assert lines[3][5].startswith('"ort" device')  # backend="ort" left the LSTM to eager PyTorch
     assert cells(report.against_pytorch(rows))[2][2:] == ["2.00", "peer timed out"]
     ratios = [line[2] for line in lines]
     assert ratios == ["1.00", "0.50", "8.00 without Inductor", "0.50", "2.00 without Inductor"]
@@ -196,7 +196,7 @@ def test_a_wrong_answer_is_never_the_best(error):
     row = row_of("minilm_query", "int8", openvino=(0.001, error), compile=(0.001, error), **right)
     [line] = cells(report.against_the_best([row]))
     assert line[2] == "0.50 without OpenVINO"
-    assert line[4:7] == ['"ort" device, 8.00', "ONNX Runtime, 4.00", "3.0% / 10.0%"]
+    assert line[5:8] == ['"ort" device, 8.00', "ONNX Runtime, 4.00", "3.0% / 10.0%"]
     assert report.steps([row]).count("(wrong)") == 2
 
 
@@ -211,8 +211,8 @@ def test_a_model_that_amplifies_rounding_does_not_disqualify_a_peer():
 def test_what_is_absent_is_shown():
     absent = {"device": "missing", "openvino": "not installed"}
     row = row_of("resnet18_image", "int8", onnx=1, load_onnx=4, **absent)
-    assert cells(report.against_the_best([row]))[0][2:4] == ["0.25", "missing"]
-    assert cells(report.headline([row]))[0][5] == "missing"
+    assert cells(report.against_the_best([row]))[0][2:5] == ["0.25", "", "missing"]
+    assert cells(report.headline([row]))[0][6] == "missing"
     assert "The best peer is without OpenVINO (not installed)." in report.summary([row])
 
 
@@ -258,7 +258,7 @@ def test_saved_runs_give_the_same_report_and_a_later_row_replaces_an_earlier(tmp
 def test_who_is_raced_by_default(name, precision, machine, expected):
     entered = [each for each in LABELS if entries.enters(each, name, precision, machine)]
     quick = [each for each in entered if not entries.is_slow_to_race(each, name, precision)]
-    assert quick == expected.split()
+    assert quick == [*expected.split(), "jit"]
 
 
 @pytest.mark.parametrize(
@@ -279,8 +279,8 @@ def test_zentorch_needs_a_build_for_this_pytorch(pytorch, zentorch, expected, mo
 def test_a_row_with_no_one_to_start_is_still_reported(monkeypatch):
     monkeypatch.setattr(entries, "installed", lambda _: None)
     race = Race(CPU, 1, 60)
-    [row] = race.run(["resnet18_image"], ["openvino", "device"], ["int8", "int4"])
-    assert row.outcomes == {"openvino": Absence("not installed"), "device": Absence("missing")}
+    [row] = race.run(["resnet18_image"], ["openvino", "eager"], ["int8", "int4"])
+    assert row.outcomes == {"openvino": Absence("not installed"), "eager": Absence("missing")}
 
 
 def test_a_cached_file_is_made_again_only_for_another_key(tmp_path, monkeypatch):

@@ -71,6 +71,7 @@ struct Problem {
   int64_t keys = key.sizes[2];
   int64_t features = key.sizes[3];
   float scale;
+  Arithmetic arithmetic = float_arithmetic(query.data.dtype, key.data.dtype);
   int64_t units = key.sizes[0] * key.sizes[1];
   int64_t group = query.sizes[1] / key.sizes[1];
   int64_t block_size = even_part(query.sizes[2], keys > 512 || is_causal ? 48 : kMostQueries, 6);
@@ -87,16 +88,16 @@ class Worker {
   float* borrow(int64_t count) { return memory_.emplace_back(count).data(); }
   Matrix matrix(int64_t rows, int64_t step) { return {borrow(rows * step), step}; }
   Panels panels(int64_t depth, int64_t columns) {
-    return {borrow(Panels::floats_for(depth, columns)), depth, columns};
+    return {borrow(Panels::floats_for(depth, columns)), depth, columns, x_.arithmetic};
   }
 
   Scores weigh(const Block& block) {
     const int64_t rows = block.queries.count;
     copy_matrix(block.of(x_.query), queries_, rows, x_.features);
-    kernels().matrices.scale(queries_.data.floats(), x_.scale, rows * x_.features);
     if (x_.mask != nullptr) copy_matrix(block.of(*x_.mask), scores_, rows, block.keys);
-    keys_across_.multiply({queries_, scores_, rows, /*adds=*/x_.mask != nullptr}, x_.features,
-                          {0, block.keys});
+    keys_across_.multiply(
+        {.a = queries_, .c = scores_, .rows = rows, .adds = x_.mask != nullptr, .factor = x_.scale},
+        x_.features, {0, block.keys});
     const Scores scores{scores_.data.floats(),
                         x_.score_step,
                         {rows, block.keys},
@@ -108,7 +109,7 @@ class Worker {
   const Problem& x_;
   std::vector<Workspace> memory_;
   const Panels keys_across_ = panels(x_.features, x_.keys);
-  const Matrix queries_ = matrix(x_.block_size, x_.features);  // times the scale
+  const Matrix queries_ = matrix(x_.block_size, x_.features);
   const Matrix scores_ = matrix(x_.block_size, x_.score_step);
   const Matrix sums_ = matrix(x_.block_size, x_.features);
   std::array<float, kMostQueries> peaks_;
@@ -182,10 +183,14 @@ class Backward : Worker {
     factor_.fill(sums_, rows);
     factor_.multiply({scores_.transposed(), to_values_, block.keys, /*adds=*/true}, rows, features);
     factor_.fill(queries_, rows);
-    factor_.multiply({to_scores_.transposed(), to_keys_, block.keys, /*adds=*/true}, rows,
-                     features);
-    keys_.multiply({to_scores_, sums_, rows}, block.keys, features);
-    kernels().matrices.scale(sums_.data.floats(), x_.scale, rows * x_.features);
+    factor_.multiply({.a = to_scores_.transposed(),
+                      .c = to_keys_,
+                      .rows = block.keys,
+                      .adds = true,
+                      .factor = x_.scale},
+                     rows, features);
+    keys_.multiply({.a = to_scores_, .c = sums_, .rows = rows, .factor = x_.scale}, block.keys,
+                   features);
     copy_matrix(sums_, block.of(to_query), rows, x_.features);
   }
 

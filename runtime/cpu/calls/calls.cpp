@@ -9,6 +9,8 @@
 #include "runtime/cpu/calls/bags.h"
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/convolutions.h"
+#include "runtime/cpu/calls/panels.h"
+#include "runtime/cpu/calls/quantized.h"
 #include "runtime/cpu/calls/recurrences.h"
 #include "runtime/cpu/calls/scatters.h"
 #include "runtime/cpu/calls/sorting.h"
@@ -25,13 +27,15 @@ using graph::Op;
 using Function = void (*)(const graph::Node& node, Arrays arrays);
 
 // An axis that only one operand has counts among the rows or the columns.
-void multiply(const graph::Node& /*node*/, Arrays arrays) {
-  const auto& [a, b, c] = std::tie(arrays[0], arrays[1], arrays[2]);
+void multiply(const graph::Node& node, Arrays arrays) {
+  const bool is_packed = node.find(plan::kPacked) != nullptr;
+  const auto& [a, c] = std::tie(arrays[0], arrays[2]);
+  const Array b = is_packed ? Array{arrays[1].data} : arrays[1];
   const auto stride = [](const Array& x, int64_t from_end) {
     const int64_t axis = x.rank() - from_end;
     return axis < 0 || x.sizes[axis] == 1 ? 0 : x.strides[axis];
   };
-  Contraction product{a.data, b.data, c.data};
+  Contraction product{.a = a.data, .b = b.data, .c = c.data, .is_packed = is_packed};
   for (int64_t i = c.rank(); i > 2; --i) {
     const Loop loop{c.sizes.end()[-i], stride(a, i), stride(b, i), stride(c, i)};
     if (loop.b == 0) {
@@ -59,8 +63,15 @@ bool pads_heavily(const plan::LibraryCall& call) {
 Function function_for(const plan::LibraryCall& call) {
   const graph::DType dtype = call.node.type.dtype;
   const bool is_float = dtype == graph::DType::Float32;
-  if (call.node.op == Op::ScatterElements) return is_plain_scatter(call.node) ? scatter : nullptr;
-  if (call.node.op == Op::TopK) return is_whole_sort(call) ? sort : nullptr;
+  switch (call.node.op) {
+    case Op::ScatterElements: return is_plain_scatter(call.node) ? scatter : nullptr;
+    case Op::TopK: return is_whole_sort(call) ? sort : nullptr;
+    case Op::Panels: return pack_weight;
+    case Op::IntMatMul: return multiply;
+    case Op::IntConv: return convolve;
+    case Op::QuantizedMatMul: return multiply_quantized;
+    default: break;
+  }
   if (!multiplies_in(dtype) || pads_heavily(call)) return nullptr;
   switch (call.node.op) {
     case Op::MatMul: return multiply;
@@ -123,17 +134,31 @@ class OwnCall final : public Step {
 
 }  // namespace
 
-// oneDNN is several times faster than float32 where the processor multiplies half types, and ATen
-// is several times slower where it does not.
+// oneDNN is several times faster than our loops where the processor has AMX for the type.
 bool multiplies_in(graph::DType dtype) {
   if (!is_half(dtype)) return dtype == graph::DType::Float32;
   static const auto features = at::cpu::get_cpu_capabilities();
   const auto has = [&](const char* name) {
     return at::get_cpu_capability() == "AVX512" && features.at(name).toBool();
   };
-  static const bool has_bfloat16 = has("avx512_bf16");
+  static const bool has_bfloat16 = has("amx_bf16");
   static const bool has_float16 = has("amx_fp16");
   return !(dtype == graph::DType::BFloat16 ? has_bfloat16 : has_float16);
+}
+
+std::vector<plan::LibraryOp> own_ops() {
+  const auto convolution_flops = [](const graph::Graph& graph, const graph::Node& node) {
+    const graph::Shape& weight = graph[node.inputs[1]].type.shape;
+    const bool is_packed = weight.size() > node.type.shape.size();
+    return 2 * numel(node.type) * product(std::span(weight).subspan(1)) /
+           (is_packed ? Panels::width() : 1);
+  };
+  return {sums_of_bags(),
+          quantized_product(),
+          {.op = Op::Panels},
+          {.op = Op::IntConv,
+           .layout = plan::LibraryOp::Layout::ChannelsLast,
+           .flops = convolution_flops}};
 }
 
 std::unique_ptr<plan::Routine> adopt_few_queries(const plan::LibraryCall& call) {

@@ -9,6 +9,9 @@ namespace torch_ort::runtime::cpu {
 // Whether the products of this type are ours.
 bool multiplies_in(graph::DType dtype);
 
+// Those that no other executor has as calls.
+std::vector<plan::LibraryOp> own_ops();
+
 // Null if ATen is to make the call.
 std::unique_ptr<plan::Routine> adopt(const plan::LibraryCall& call);
 // For attention in one pass (plan/few_queries.h).

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "runtime/cpu/calls/panels.h"
 #include "runtime/cpu/kernels/dispatch.h"
 #include "runtime/cpu/kernels/workspace.h"
 
@@ -14,8 +15,9 @@ namespace {
 // registers.
 constexpr int64_t kStrip = 48;
 constexpr int64_t kMostRows = 21 * kStrip;
-constexpr int64_t kMostColumns = 256;
+constexpr int64_t kMostColumns = BlockProduct::kMostColumns;
 constexpr int64_t kMostDepth = BlockProduct::kMostDepth;
+constexpr int64_t kFewRows = 64;
 constexpr int64_t kFewColumns = 128;
 constexpr int64_t kLeastDotDepth = 128;
 constexpr int64_t kStripStep = kMostDepth + 16;
@@ -29,9 +31,25 @@ Contraction flipped(Contraction x) {
   return x;
 }
 
-// If it has to be widened, or a block's depth would touch a new line of it at every step. With few
-// columns, a copy is used too seldom to pay, provided that a block's rows share that line.
+int64_t words_of(const Contraction& x) {
+  return divide_up(count_of(x.depth), per_word(x.arithmetic()));
+}
+
+// The depth of `a`, if each word is in one piece there.
+Loops in_words(const Contraction& x) {
+  Loops depth = x.depth;
+  depth.back().size /= per_word(x.arithmetic());
+  depth.back().a *= per_word(x.arithmetic());
+  return depth;
+}
+
+// If it has to be converted, or a block's depth would touch a new line of it at every step. With
+// few columns, a copy is used too seldom to pay, provided that a block's rows share that line.
 bool packs_a(const Contraction& x) {
+  if (const int64_t per = per_word(x.arithmetic()); per > 1) {
+    const bool is_stored = x.a.dtype == (per == 2 ? graph::DType::BFloat16 : graph::DType::UInt8);
+    return !is_stored || x.depth.back().a != 1 || x.depth.back().size % per != 0;
+  }
   if (!x.a.are_floats()) return true;
   if (x.rows.back().a == 1 && count_of(x.columns) <= kFewColumns) return false;
   return std::ranges::none_of(x.depth, [](const Loop& loop) { return std::abs(loop.a) <= 4; });
@@ -53,14 +71,14 @@ int64_t count_dot_columns(const Contraction& x, int64_t columns, int64_t depth) 
   const int64_t rest = columns % matrices.lanes;
   const bool gains =
       columns > matrices.lanes && rest <= matrices.most_dot_columns && depth >= kLeastDotDepth;
-  return gains && has_contiguous_rows(x) ? rest : 0;
+  return gains && x.arithmetic() == Arithmetic::Floats && has_contiguous_rows(x) ? rest : 0;
 }
 
 bool writes_directly(const Contraction& x) {
-  return x.c.are_floats() && x.columns.size() == 1 && x.columns[0].c == 1;
+  return info(x.c.dtype).bytes == 4 && x.columns.size() == 1 && x.columns[0].c == 1;
 }
 
-// In cycles for an element.
+// In cycles for a word.
 double copy_cost(const Loops& along, const Loops& across, Stride stride) {
   const auto has_runs = [&](const Loops& loops) {
     return loops.back().*stride == 1 && (loops.size() == 1 || loops.back().size >= 16);
@@ -80,7 +98,7 @@ struct Division {
 double cycles_of(const Contraction& x, Division parts, int64_t threads) {
   const int64_t lanes = kernels().matrices.lanes;
   const int64_t rows = divide_up(count_of(x.rows), parts.rows);
-  const int64_t depth = divide_up(count_of(x.depth), parts.depth);
+  const int64_t depth = divide_up(words_of(x), parts.depth);
   const int64_t unit = x.is_packed ? kernels().matrices.panel_width : 1;
   const int64_t share =
       std::min(count_of(x.columns), round_up(divide_up(count_of(x.columns), parts.columns), unit));
@@ -100,6 +118,7 @@ double cycles_of(const Contraction& x, Division parts, int64_t threads) {
 
 Division divide(const Contraction& x, int64_t threads) {
   Division best;
+  const int64_t most_depth = x.arithmetic() == Arithmetic::Quads ? 1 : words_of(x);
   const auto divisors = [](int64_t number, const auto& action) {
     for (int64_t divisor = 1; divisor <= number; ++divisor) {
       if (number % divisor == 0) action(divisor);
@@ -109,8 +128,7 @@ Division divide(const Contraction& x, int64_t threads) {
     divisors(threads / depth, [&](int64_t columns) {
       divisors(threads / depth / columns, [&](int64_t rows) {
         const double cycles = cycles_of(x, {rows, columns, depth}, threads);
-        if (cycles < best.cycles && depth <= count_of(x.depth))
-          best = {rows, columns, depth, cycles};
+        if (cycles < best.cycles && depth <= most_depth) best = {rows, columns, depth, cycles};
       });
     });
   });
@@ -122,15 +140,16 @@ class Blocks {
  public:
   void run(const Contraction& x, Range rows, Range columns, Range depth) {
     const int64_t width = kernels_.panel_width;
+    // With few rows, each panel is prefetched while the last one is multiplied.
+    const int64_t most_columns = x.is_packed && rows.count <= kFewRows ? width : kMostColumns;
     const int64_t most_depth =
         std::min(kMostDepth,
                  cached_floats() /
-                     even_part(std::max<int64_t>(columns.count, 1), kMostColumns, width) / 16 * 16);
+                     even_part(std::max<int64_t>(columns.count, 1), most_columns, width) / 16 * 16);
     rows.for_each_block(kMostRows, kStrip, [&](Range down) {
       list(x.rows, &Loop::a, down, a_rows_);
       list(x.rows, &Loop::c, down, c_rows_);
-      columns.for_each_block(kMostColumns, width, [&](Range across) {
-        if (!x.is_packed) list(x.columns, &Loop::b, across, b_columns_);
+      columns.for_each_block(most_columns, width, [&](Range across) {
         if (!writes_directly(x)) list(x.columns, &Loop::c, across, c_columns_);
         depth.for_each_block(most_depth, 16, [&](Range inner) {
           run_block(x, down, across, inner, inner.first != depth.first,
@@ -149,46 +168,54 @@ class Blocks {
     list_offsets(loops, stride, range.first, range.count, table.data());
   }
 
-  void pack_b(const Contraction& x, Range across, Range inner) {
-    const int64_t width = kernels_.panel_width;
-    list(x.depth, &Loop::b, inner, b_depth_);
-    list({{inner.count, width}}, &Loop::a, {0, inner.count}, panel_rows_);
-    list({{kMostColumns, inner.count * width}, {width, 1}}, &Loop::a, {0, across.count},
-         panel_columns_);
-    kernels_.copy({x.b, b_depth_.data(), b_columns_.data()},
-                  {panels_.data(), panel_rows_.data(), panel_columns_.data()},
-                  {inner.count, across.count});
+  // Copies some rows of `a`, whose depth is listed by element.
+  Grid pack_strip(const Contraction& x, const BlockProduct& product, int64_t elements) {
+    const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(), multiples<kMostDepth, 1>()};
+    kernels_.copy_words(product.a, strip, {product.extent.rows, elements}, product.arithmetic,
+                        x.a.dtype == graph::DType::Int8);
+    switch (product.arithmetic) {
+      case Arithmetic::Pairs:
+        return {strip.data, multiples<kStrip, 2 * kStripStep>(), multiples<kMostDepth, 2>()};
+      case Arithmetic::Quads:
+        return {strip.data, multiples<kStrip, 4 * kStripStep>(), multiples<kMostDepth, 4>()};
+      default: return strip;
+    }
   }
 
+  // `inner` counts words.
   void run_block(const Contraction& x, Range down, Range across, Range inner, bool adds,
                  bool is_last) {
     const int64_t width = kernels_.panel_width;
-    BlockProduct product{.b = panels_.data(),
+    const int64_t per = per_word(x.arithmetic());
+    const bool packs = packs_a(x);
+    BlockProduct product{.arithmetic = x.arithmetic(),
+                         .b = panels_.data(),
                          .panel_step = inner.count * width,
                          .depth = inner.count,
                          .adds = adds,
-                         .copies_rows = !packs_a(x) && x.depth.size() == 1 && x.depth[0].a == 1 &&
+                         .copies_rows = !packs && x.depth.size() == 1 && x.depth[0].a == 1 &&
                                         x.rows.back().a % 512 == 0 && across.count >= 64,
-                         .dot_columns = count_dot_columns(x, across.count, inner.count)};
+                         .dot_columns = count_dot_columns(x, across.count, inner.count),
+                         .zero = x.a.dtype == graph::DType::Int8 ? uint8_t{128} : x.zero};
     if (x.is_packed) {
-      product.panel_step = count_of(x.depth) * width;
+      product.panel_step = words_of(x) * width;
       product.b = x.b.floats() + across.first / width * product.panel_step + inner.first * width;
+      product.next_b =
+          is_last ? divide_up(across.count, width) * product.panel_step - inner.first * width
+                  : inner.count * width;
     } else {
-      pack_b(x, across, inner);
+      fill_panels({x.b, x.depth, x.columns}, inner, across, product.arithmetic, panels_.data(),
+                  product.panel_step);
     }
-    list(x.depth, &Loop::a, inner, a_depth_);
-    const bool packs = packs_a(x);
+    const Range elements{inner.first * per,
+                         std::min(inner.count * per, count_of(x.depth) - inner.first * per)};
+    list(packs ? x.depth : in_words(x), &Loop::a, packs ? elements : inner, a_depth_);
     const bool is_direct = writes_directly(x);
     const int64_t step = packs ? kStrip : (is_direct ? kMostRows : 4 * kStrip);
     for (int64_t row = 0; row < down.count; row += step) {
       product.extent = {std::min(step, down.count - row), across.count};
       product.a = {x.a, &a_rows_[row], a_depth_.data()};
-      if (packs) {
-        const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(),
-                         multiples<kMostDepth, 1>()};
-        kernels_.copy(product.a, strip, {product.extent.rows, inner.count});
-        product.a = strip;
-      }
+      if (packs) product.a = pack_strip(x, product, elements.count);
       if (is_direct) {
         product.c = x.c.floats() + across.first;
         product.c_rows = &c_rows_[row];
@@ -198,8 +225,10 @@ class Blocks {
       }
       kernels_.multiply(product);
       if (is_direct || !is_last) continue;
+      // A copy of floats keeps the bits of integers too.
       kernels_.copy({product.c, product.c_rows, multiples<kMostDepth, 1>()},
-                    {x.c, &c_rows_[row], c_columns_.data()}, product.extent);
+                    {per == 4 ? x.c.floats() : x.c, &c_rows_[row], c_columns_.data()},
+                    product.extent);
     }
   }
 
@@ -208,12 +237,8 @@ class Blocks {
   std::array<float, kMostRows*(kMostColumns + 16)> sums_;
   Table<kMostRows> a_rows_;
   Table<kMostRows> c_rows_;
-  Table<kMostColumns> b_columns_;
   Table<kMostColumns> c_columns_;
-  Table<kMostColumns> panel_columns_;
-  Table<kMostDepth> a_depth_;
-  Table<kMostDepth> b_depth_;
-  Table<kMostDepth> panel_rows_;
+  Table<4 * kMostDepth> a_depth_;
   const MatrixKernels& kernels_ = kernels().matrices;
 };
 
@@ -221,9 +246,11 @@ class Blocks {
 int64_t count_slices(const Contraction& x, Division parts, int64_t threads) {
   if (threads == 1) return 1;
   const int64_t rows = count_of(x.rows) / parts.rows;
-  const int64_t weights = count_of(x.depth) * count_of(x.columns) / (parts.depth * parts.columns);
+  const int64_t weights = words_of(x) * count_of(x.columns) / (parts.depth * parts.columns);
   const bool stays_in_cache = x.is_packed && weights <= cached_floats();
-  return std::clamp<int64_t>(rows / (stays_in_cache ? 12 : 8 * kStrip), 1, 16);
+  // Each slice of a product of bytes multiplies one more row, for the zero point.
+  const int64_t least = x.arithmetic() == Arithmetic::Quads ? 2 * kStrip : 12;
+  return std::clamp<int64_t>(rows / (stays_in_cache ? least : 8 * kStrip), 1, 16);
 }
 
 // Each part of the depth has its own result, `c_step` after the last one's.
@@ -254,7 +281,7 @@ void run_parts(const Contraction& x, Division parts, int64_t threads, int64_t c_
       one.a = x.a + offset(&Loop::a);
       one.b = x.b + offset(&Loop::b);
       one.c = x.c + offset(&Loop::c) + piece * c_step;
-      blocks->run(one, rows, columns, Range::part(count_of(x.depth), piece, parts.depth, 1));
+      blocks->run(one, rows, columns, Range::part(words_of(x), piece, parts.depth, 1));
     }
   });
 }
@@ -300,6 +327,11 @@ void fill_with_zeros(const Contraction& x) {
 
 }  // namespace
 
+Arithmetic Contraction::arithmetic() const {
+  if (c.dtype == graph::DType::Int32) return Arithmetic::Quads;
+  return is_packed ? arithmetic_of(b.dtype) : float_arithmetic(a.dtype, b.dtype);
+}
+
 void contract(Contraction x) {
   for (Loops* loops : {&x.batch, &x.rows, &x.columns, &x.depth}) *loops = merged(*loops);
   const int64_t results = count_of(x.batch) * count_of(x.rows) * count_of(x.columns);
@@ -308,7 +340,7 @@ void contract(Contraction x) {
 
   const int64_t threads = threads_for(static_cast<int64_t>(cycles_of(x, {}, 1)));
   Division parts = divide(x, threads);
-  if (!x.is_packed) {
+  if (!x.is_packed && x.a.dtype != graph::DType::UInt8) {
     Contraction other = flipped(x);
     if (const Division better = divide(other, threads); better.cycles < parts.cycles) {
       parts = better;

@@ -8,6 +8,7 @@
 #include "runtime/aten/math_settings.h"
 #include "runtime/cpu/calls/contraction.h"
 #include "runtime/cpu/calls/images.h"
+#include "runtime/cpu/calls/panels.h"
 #include "runtime/cpu/calls/windows.h"
 #include "runtime/cpu/calls/winograd.h"
 #include "runtime/cpu/kernels/dispatch.h"
@@ -33,22 +34,29 @@ bool has_one_tap(const Array& weight, int64_t first_axis, int64_t axes) {
                      [](int64_t size) { return size == 1; });
 }
 
+// Images stay narrow if the product can read them so, which needs whole words of channels.
+ImageFormat format_for(const Array& images, const Array& other, int64_t groups) {
+  const bool has_words = images.sizes[1] / groups % 2 == 0;
+  const bool has_pairs = float_arithmetic(images.data.dtype, other.data.dtype) == Arithmetic::Pairs;
+  return {has_pairs && has_words ? images.data.dtype : graph::DType::Float32};
+}
+
 // With one tap and no padding, a convolution is a product of matrices in any layout.
 class Source : public Array {
  public:
   Source(const Array& x, bool is_pointwise, std::span<const int64_t> before,
-         std::span<const int64_t> after)
+         std::span<const int64_t> after, ImageFormat format)
       : Array(x) {
     const auto is_zero = [](int64_t pad) { return pad == 0; };
-    if (is_pointwise && std::ranges::all_of(before, is_zero) &&
-        std::ranges::all_of(after, is_zero)) {
+    if (is_pointwise && x.sizes[1] % format.channels_multiple == 0 &&
+        std::ranges::all_of(before, is_zero) && std::ranges::all_of(after, is_zero)) {
       return;
     }
-    if (x.sizes[1] <= kFewChannels && !is_channels_last(x)) {
+    if (x.sizes[1] <= kFewChannels && !is_channels_last(x) && format.channels_multiple == 1 &&
+        format.dtype == graph::DType::Float32) {
       pad_planes(x, before, after);
     } else {
-      data = copy_.emplace(x, before, after).data;
-      strides = copy_->strides;
+      Array::operator=(copy_.emplace(x, before, after, ChannelsLast::Contents::Copied, format));
     }
   }
 
@@ -80,8 +88,9 @@ class Source : public Array {
 void slide(const graph::Node& node, Contraction x) {
   const MathSettings settings =
       node.settings == graph::kSettingsAtRun ? current_math_settings() : node.settings;
-  if (!is_deterministic(settings) && contract_by_winograd(x)) return;
-  if (!x.is_packed && count_of(x.rows) < kManyWindows) follow(x.depth, &Loop::b);
+  const bool has_floats = x.arithmetic() == Arithmetic::Floats;
+  if (has_floats && !is_deterministic(settings) && contract_by_winograd(x)) return;
+  if (has_floats && !x.is_packed && count_of(x.rows) < kManyWindows) follow(x.depth, &Loop::b);
   contract(std::move(x));
 }
 
@@ -112,7 +121,7 @@ Phase phase_of(const Windows& windows, size_t axis, int64_t phase, const Array& 
 }  // namespace
 
 void convolve(const graph::Node& node, Arrays arrays) {
-  const auto& [input, weight, output] = std::tie(arrays[0], arrays[1], arrays[2]);
+  const auto& [input, weight, output] = std::tie(arrays[0], arrays[1], arrays.back());
   const Windows windows(node);
   if (is_narrow(group_width(node, input, output))) {
     return filter_channels(windows, input, weight, output);
@@ -120,13 +129,23 @@ void convolve(const graph::Node& node, Arrays arrays) {
   const bool is_packed = weight.rank() > input.rank();
   const int64_t axes = input.rank() - 2;
   const int64_t first_tap = is_packed ? 1 : 2;
-  const Source x(input, has_one_tap(weight, first_tap, axes), windows.padding, windows.padding);
   const int64_t groups = node.attribute<int64_t>("group");
+  ImageFormat format = format_for(input, weight, groups);
+  if (node.op == graph::Op::IntConv) {
+    format = {graph::DType::UInt8, 1, *static_cast<const uint8_t*>(arrays[2].data.address)};
+  }
+  if (is_packed) {
+    format.channels_multiple = per_word(arithmetic_of(weight.data.dtype));
+    if (input.data.dtype == weight.data.dtype) format.dtype = input.data.dtype;
+  }
+  const Source x(input, has_one_tap(weight, first_tap, axes), windows.padding, windows.padding,
+                 format);
   const int64_t inputs = x.sizes[1] / groups;
   const int64_t outputs = output.sizes[1] / groups;
 
   Contraction product{x.corner(windows.padding), weight.data, output.data};
   product.is_packed = is_packed;
+  product.zero = format.filling;
   product.batch = {
       {groups, inputs * x.strides[1], outputs * weight.strides[0], outputs * output.strides[1]}};
   product.rows = {{x.sizes[0], x.strides[0], 0, output.strides[0]}};
@@ -159,8 +178,9 @@ void convolve_for_input(const graph::Node& node, Arrays arrays) {
     after.push_back(std::max<int64_t>(last + 1 - given.sizes[i + 2], 0));
     phases *= windows.strides[i];
   }
-  const Source grad(given, has_one_tap(weight, 2, input.rank() - 2), before, after);
   const int64_t groups = node.attribute<int64_t>("group");
+  const Source grad(given, has_one_tap(weight, 2, input.rank() - 2), before, after,
+                    format_for(given, weight, groups));
   const int64_t inputs = input.sizes[1] / groups;
   const int64_t outputs = grad.sizes[1] / groups;
 
@@ -188,8 +208,9 @@ void convolve_for_weight(const graph::Node& node, Arrays arrays) {
   const Windows windows(node);
   if (group_width(node, input, grad) == 1) return correlate_channels(windows, input, grad, weight);
   const int64_t axes = input.rank() - 2;
-  const Source x(input, has_one_tap(weight, 2, axes), windows.padding, windows.padding);
   const int64_t groups = node.attribute<int64_t>("group");
+  const Source x(input, has_one_tap(weight, 2, axes), windows.padding, windows.padding,
+                 format_for(input, grad, groups));
   const int64_t inputs = x.sizes[1] / groups;
   const int64_t outputs = grad.sizes[1] / groups;
 

@@ -21,8 +21,15 @@ struct Windows {
 
 inline bool is_channels_last(const Array& x) { return x.sizes[1] == 1 || x.strides[1] == 1; }
 
-// Images of floats in channels-last layout, which go on as zeros past their edges. They are a copy,
-// unless `x` is like that already.
+// How a copy of images is stored.
+struct ImageFormat {
+  graph::DType dtype = graph::DType::Float32;  // this, or else the images' own
+  int64_t channels_multiple = 1;               // that the channels are filled up to
+  uint8_t filling = 0;                         // each byte of all that is added
+};
+
+// Images in channels-last layout, which go on past their edges. They are a copy, unless `x` is like
+// that already.
 class ChannelsLast : public Array {
  public:
   enum class Contents : uint8_t { Copied, Unset };
@@ -30,12 +37,13 @@ class ChannelsLast : public Array {
   explicit ChannelsLast(const Array& x, Contents contents = Contents::Copied)
       : ChannelsLast(x, Numbers(x.rank() - 2), Numbers(x.rank() - 2), contents) {}
   ChannelsLast(const Array& x, std::span<const int64_t> before, std::span<const int64_t> after,
-               Contents contents = Contents::Copied);
+               Contents contents = Contents::Copied, ImageFormat format = {});
 
   void copy_back(const Array& x) const;
 
  private:
-  void fill(const Array& x, std::span<const int64_t> before, const Numbers& padded) const;
+  void fill(const Array& x, std::span<const int64_t> before, const Numbers& padded,
+            uint8_t filling) const;
 
   std::optional<Workspace> memory_;
 };

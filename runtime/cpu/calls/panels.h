@@ -2,6 +2,7 @@
 
 // A matrix that is packed once, for many small products on one thread.
 
+#include "runtime/cpu/calls/array.h"
 #include "runtime/cpu/calls/loops.h"
 
 namespace torch_ort::runtime::cpu {
@@ -17,20 +18,37 @@ struct Matrix {
 
 void copy_matrix(Matrix from, Matrix to, int64_t rows, int64_t columns);
 
+// Copies some columns of a matrix into panels that are `panel_step` apart, over some words of its
+// depth. The matrix has the strides `b`.
+struct Unpacked {
+  Elements data;
+  const Loops& depth;
+  const Loops& columns;
+};
+void fill_panels(const Unpacked& from, Range words, Range columns, Arithmetic arithmetic,
+                 float* panels, int64_t panel_step);
+
+// The arithmetic for operands of these types, if the sums are floats.
+Arithmetic float_arithmetic(graph::DType a, graph::DType b);
+
+// A Panels node.
+void pack_weight(const graph::Node& node, Arrays arrays);
+
 class Panels {
  public:
   static int64_t width();
   static int64_t floats_for(int64_t depth, int64_t columns);
 
   // The memory stays the caller's.
-  Panels(float* memory, int64_t depth, int64_t columns)
-      : memory_(memory), depth_(depth), columns_(columns) {}
+  Panels(float* memory, int64_t depth, int64_t columns, Arithmetic arithmetic = Arithmetic::Floats)
+      : memory_(memory), depth_(depth), columns_(columns), arithmetic_(arithmetic) {}
 
   // From all of `b`, or into the first rows.
   void fill(Matrix b) const { fill(b, depth_); }
   void fill(Matrix b, int64_t rows) const;
 
-  // c = a @ this, or c += that. Both have floats, and the elements of a row of `c` are adjacent.
+  // c = factor * a @ this, or c += that. `c` has floats, and the elements of its rows are adjacent.
+  // `a` has floats too, unless it is to be rounded to pairs.
   struct Product {
     Matrix a;
     Matrix c;
@@ -38,6 +56,7 @@ class Panels {
     bool adds = false;
     // Memory of the size of these panels that is needed next, and is far away.
     const float* upcoming = nullptr;
+    float factor = 1;
   };
 
   void multiply(const Product& x) const { multiply(x, depth_, {0, columns_}); }
@@ -48,6 +67,8 @@ class Panels {
   float* memory_;
   int64_t depth_;
   int64_t columns_;
+  Arithmetic arithmetic_;
+  int64_t words_ = divide_up(depth_, per_word(arithmetic_));
 };
 
 }  // namespace torch_ort::runtime::cpu

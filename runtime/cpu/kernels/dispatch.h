@@ -6,6 +6,7 @@
 
 #include "runtime/cpu/kernels/elements.h"
 #include "runtime/cpu/kernels/instruction.h"
+#include "runtime/graph/code_format.h"
 #include "runtime/graph/dtype.h"
 #include "runtime/graph/op.h"
 
@@ -89,12 +90,14 @@ struct Grid {
   Grid transposed() const { return {data, columns, rows}; }
 };
 
-// c = a @ b, or c += a @ b.
+// c = factor * a @ b, or c += that. The depth counts words, and so do `b` and `c`.
 struct BlockProduct {
   static constexpr int64_t kMostDepth = 1024;
+  static constexpr int64_t kMostColumns = 256;  // of a product of bytes
 
-  Grid a;          // of floats
-  const float* b;  // in panels, each of which is (depth, panel width)
+  Arithmetic arithmetic = Arithmetic::Floats;
+  Grid a;          // of floats, bfloat16 or uint8; each of its columns is the start of a word
+  const float* b;  // in panels, each of which is (depth, panel width). Bytes are signed
   int64_t panel_step;
   int64_t next_b;  // how far on the next block's panels are, if they are to be fetched meanwhile
   float* c;        // the elements of a row are next to each other
@@ -108,6 +111,55 @@ struct BlockProduct {
   // How many of the last columns have vectors that run along the depth. The rows of `a` must be
   // contiguous.
   int64_t dot_columns;
+  float factor = 1;  // not for bytes, nor with dot columns
+  uint8_t zero = 0;  // is taken from each byte of `a`
+};
+
+// Some rows of a quantized weight (graph/quantized.h).
+struct CodedRows {
+  const graph::CodeFormat* format;
+  const uint8_t* codes;  // dense
+  const float* scales;   // dense, with a vector to spare after them
+  const float* zeros;    // like the scales, or null
+  int64_t count;
+  int64_t depth;
+  int64_t blocks;       // in a row
+  int64_t block_shift;  // the logarithm of a block's length, which is at least 16
+
+  int64_t row_bytes() const { return depth * format->bits / 8; }
+};
+
+// Tokens that are rounded to int8 in groups along the depth. For each vector of tokens and each
+// group, it has a vector of offsets, one of scales, and then the group's words.
+struct RoundedTokens {
+  float* data;
+  int64_t count;
+  int64_t depth;
+  int64_t group;
+
+  // How many floats each token takes.
+  int64_t width() const { return (depth + group - 1) / group * (2 + group / 4); }
+};
+
+// For products of tokens, which are the rows of an input, with a quantized weight.
+struct CodeKernels {
+  static constexpr int64_t kFewTokens = 4;
+
+  void (*widen)(Elements from, int64_t count, float* to);
+  // Puts a token's elements in the order in which multiply_few() reads the codes. That takes
+  // arranged_width() floats.
+  int64_t (*arranged_width)(int64_t depth);
+  void (*arrange)(const graph::CodeFormat& format, Elements token, int64_t depth, float* to);
+  // Each of these writes the sum for a row of the weight and a token to sums[row * step + token].
+  void (*multiply_few)(const CodedRows& rows, const float* arranged, int64_t tokens, float* sums,
+                       int64_t step);
+  // The levels less the zeros must be int8. It writes whole vectors of tokens.
+  void (*multiply_rounded)(const CodedRows& rows, const RoundedTokens& tokens, float* sums,
+                           int64_t step);
+  // At most a vector of tokens, each of which is contiguous.
+  void (*round)(Elements from, int64_t token_step, const RoundedTokens& to);
+  // The weights from `first`, a multiple of 16, in each row. It writes whole vectors.
+  void (*dequantize)(const CodedRows& rows, int64_t first, int64_t count, float* to, int64_t step);
 };
 
 // The sum of some rows of a table, each times its factor. The rows and the sum are contiguous.
@@ -127,7 +179,11 @@ struct MatrixKernels {
   int64_t lanes;
   int64_t panel_width;
   int64_t most_dot_columns;
-  void (*copy)(Grid from, Grid to, Extent extent);  // one of the two has floats
+  bool has_pairs;
+  void (*copy)(Grid from, Grid to, Extent extent);  // one has floats, or both have one type
+  // Joins neighbouring columns into the words of `to`, and fills the last one up with zeros. Either
+  // the rows or the columns of `to` are runs of whole vectors. Bytes can have 128 added.
+  void (*copy_words)(Grid from, Grid to, Extent extent, Arithmetic arithmetic, bool makes_unsigned);
   void (*multiply)(const BlockProduct& product);
   void (*add)(float* total, const float* part, int64_t count);
   void (*scale)(float* x, float factor, int64_t count);
@@ -251,6 +307,7 @@ struct CellKernels {
 struct Kernels {
   TileKernels tiles;
   MatrixKernels matrices;
+  CodeKernels codes;
   SoftmaxKernels softmax;
   WinogradKernels winograd;
   WindowKernels windows;

@@ -12,7 +12,19 @@ constexpr bool widens_to_float(graph::DType dtype) {
   return is_half(dtype) || dtype == graph::DType::Int8;
 }
 
-// A pointer to float32, or to a type that widens to it.
+// What a product multiplies in each 32-bit word of a vector: one float, two bfloat16 that it sums
+// in float32, or four bytes that it sums in int32. A word's elements are neighbours along the
+// depth.
+enum class Arithmetic : uint8_t { Floats = 1, Pairs = 2, Quads = 4 };
+
+constexpr int64_t per_word(Arithmetic arithmetic) { return static_cast<int64_t>(arithmetic); }
+
+// That of a packed weight.
+constexpr Arithmetic arithmetic_of(graph::DType packed) {
+  return static_cast<Arithmetic>(4 / graph::info(packed).bytes);
+}
+
+// A pointer to float32, to a type that widens to it, or to the integers of a product of bytes.
 struct Elements {
   Elements(const float* data = nullptr) : Elements(data, graph::DType::Float32) {}
   // NOLINTNEXTLINE(*-const-cast): one type serves operands and results

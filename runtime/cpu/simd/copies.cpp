@@ -49,7 +49,7 @@ void copy_square(const From* from, To* to, const Stretch& down, const Stretch& a
       const From* row = from + down.from[i];
       To* target = to + down.to[i];
       for (int64_t j = 0; j < across.count; ++j) {
-        target[across.to[j]] = static_cast<float>(row[across.from[j]]);
+        target[across.to[j]] = static_cast<To>(row[across.from[j]]);
       }
     }
   }
@@ -93,7 +93,10 @@ void copy_grid(Grid from, Grid to, Extent extent) {
   }
   switch (to.data.dtype) {
     case graph::DType::Float16: return copy_squares<float, c10::Half>(from, to, extent);
-    case graph::DType::BFloat16: return copy_squares<float, c10::BFloat16>(from, to, extent);
+    case graph::DType::BFloat16:
+      if (from.data.are_floats()) return copy_squares<float, c10::BFloat16>(from, to, extent);
+      return copy_squares<c10::BFloat16, c10::BFloat16>(from, to, extent);
+    case graph::DType::UInt8: return copy_squares<int8_t, int8_t>(from, to, extent);
     default:
       with_stored_type(from.data.dtype,
                        [&]<class T>(T* /*null*/) { copy_squares<T, float>(from, to, extent); });

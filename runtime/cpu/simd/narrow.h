@@ -94,12 +94,19 @@ inline void store_rounded(c10::Half* to, Floats x) {
   std::memcpy(static_cast<void*>(to), &halves, sizeof(halves));
 }
 
+// For whole numbers that fit.
+inline void store_rounded(int8_t* to, Floats x) {
+  const auto bytes =
+      __builtin_convertvector(__builtin_convertvector(x, Words), Vector<int8_t, kLanes>);
+  std::memcpy(to, &bytes, sizeof(bytes));
+}
+
 template <class T>
 void store_rounded(T* to, Floats x, int64_t count) {
   if (count == kLanes) return store_rounded(to, x);
   std::array<T, kLanes> padded;
   store_rounded(padded.data(), x);
-  std::copy_n(padded.data(), count, to);
+  std::copy_n(padded.data(), std::min(count, kLanes), to);
 }
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY

@@ -20,6 +20,7 @@ Kernels all_kernels() {
            .draw_along = draw_along,
            .draw_at = draw_at},
           matrix_kernels(),
+          code_kernels(),
           softmax_kernels(),
           winograd_kernels(),
           window_kernels(),
