@@ -15,6 +15,7 @@ from torch_ort._integrations import hf_accelerate as _hf_accelerate
 from torch_ort._jit import jit
 from torch_ort._native import find_provider_plugins as _find_provider_plugins
 from torch_ort._native import ops as _ops
+from torch_ort._quantization import quantize
 from torch_ort._torchscript import register_ort_as_torch_jit_executor
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ __all__ = [
     "jit",
     "load_onnx",
     "profile_memory",
+    "quantize",
     "register_ort_as_torch_jit_executor",
     "reset_stats",
     "set_device",

@@ -7,6 +7,8 @@ import torch
 from torch_ort._device import foreign_autocast, training_hooks
 from torch_ort._device import module as device_module
 from torch_ort._integrations import (
+    ao_tensors,
+    bnb_kernels,
     hf_accelerate,
     hf_activations,
     hf_generation,
@@ -46,6 +48,8 @@ def claim() -> None:
     for library in (
         process_groups,
         vision,
+        ao_tensors,
+        bnb_kernels,
         hf_accelerate,
         hf_activations,
         hf_generation,

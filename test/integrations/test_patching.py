@@ -5,7 +5,7 @@ import types
 
 import pytest
 
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._support.patching import after_import, around
 
 
 def doubling(old, value, scale=1):

@@ -169,3 +169,31 @@ def test_gradients_pass_through_weights_of_4_bits(form):
     module = torch_ort.load_onnx(model)
     module(ids).sum().backward()
     assert_close(module.get_parameter("b").grad, 2 * weights["w"].sum(1), atol=2, rtol=0)
+
+
+@pytest.mark.parametrize("activations", ["QInt8", "QUInt8"])
+def test_the_layers_of_a_qdq_file_are_summed_in_integers(activations, tmp_path):
+    x, path = randn(5, 3, 6, 6), tmp_path / "model.onnx"
+    kind = quantization.QuantType[activations]
+    quantization.quantize_static(
+        network(), path, Samples(x), per_channel=True, activation_type=kind
+    )
+    module = torch_ort.load_onnx(path)
+    with torch.profiler.profile() as profile:
+        module(x)
+    calls = [event.name for event in profile.events()]
+    assert calls.count("torch_ort::integer_convolution") == 3
+    assert not {"aten::convolution", "aten::mm", "aten::addmm"} & set(calls)
+
+
+@pytest.mark.parametrize("inputs", [1, 50])
+def test_convolutions_of_integers_in_groups(inputs):
+    operands = unsigned(2, 4 * inputs, 5, 5), unsigned(4, inputs, 3, 3), unsigned(), unsigned()
+    check_node("ConvInteger", *operands, group=4, pads=[1, 1, 1, 1], tolerance=0)
+
+
+@pytest.mark.parametrize("features", [32, 24])
+@pytest.mark.parametrize("quant_type", [0, 1])
+def test_products_with_a_code_book(quant_type, features):
+    inputs = randn(7, features), unsigned(3 * features), scales(6 * features // 16)
+    check_node(MS + "MatMulBnb4", *inputs, K=features, N=6, block_size=16, quant_type=quant_type)

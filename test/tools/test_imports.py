@@ -11,6 +11,7 @@ LAYERS = [
     "_device",
     "_diagnostics",
     "_jit",
+    "_quantization",
     "_integrations",
     "_fx",
     "_tracing",

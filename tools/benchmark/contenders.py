@@ -79,7 +79,7 @@ DRY = Machine("cpu", "cuda-host", "full", is_dry=True)
 
 
 def _quantize_weights(model: Any, precision: Precision) -> None:
-    """With torchao, which quantizes only linear layers."""
+    """For PyTorch and its compilers: with torchao, which quantizes only linear layers."""
     from torchao import quantization
 
     if precision == "int8":
@@ -88,6 +88,16 @@ def _quantize_weights(model: Any, precision: Precision) -> None:
         int4 = torch.int4  # type: ignore[attr-defined]
         config = quantization.IntxWeightOnlyConfig(int4, quantization.PerGroup(GROUP_SIZE))
     quantization.quantize_(model, config)
+
+
+def _quantize(model: Any, workload: Workload, precision: Any, device: str) -> None:
+    import torch_ort
+
+    def calibrate(model: Any) -> None:
+        for inputs in workload.calibration():
+            model(*(x.to(device) for x in inputs))
+
+    torch_ort.quantize(model, precision, calibrate)
 
 
 def _load_on_the_device(exported: Path, workload: Workload, precision: Precision) -> Runner:
@@ -163,7 +173,9 @@ def set_up(
     def wrap(model: Any) -> Any:
         if contender in CONVERTED:
             return _converted(model, contender, workload, precision)
-        if precision not in FLOATS:
+        if precision not in FLOATS and contender in OURS:
+            _quantize(model, workload, precision, device)
+        elif precision not in FLOATS:
             _quantize_weights(model, precision)
         if contender == "jit":
             return _jitted(model, workload)

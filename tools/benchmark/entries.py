@@ -62,7 +62,7 @@ def absence(contender: str, name: str, precision: Precision) -> Absence | None:
         return Absence("no build for this PyTorch")
     if not all(map(installed, PACKAGES.get(contender, []))):
         return Absence("not installed")
-    uses_torchao = precision not in FLOATS and contender in ("eager", *COMPILERS, "device", "jit")
-    if uses_torchao and CATALOG[name].is_convolutional:
+    uses_torchao = precision not in FLOATS and contender in ("eager", *COMPILERS)
+    if uses_torchao and contender not in OURS and CATALOG[name].is_convolutional:
         return Absence("missing")
     return None

@@ -8,7 +8,7 @@ import torch
 
 from torch_ort._device import module as device_module
 from torch_ort._integrations import process_groups
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._support.patching import after_import, around
 
 
 def _run_on_the_device(accelerate: Any) -> None:

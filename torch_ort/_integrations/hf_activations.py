@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from torch_ort._integrations.patching import after_import, around, target
+from torch_ort._support.patching import after_import, around, target
 
 
 def _use_one_op(activations: Any) -> None:

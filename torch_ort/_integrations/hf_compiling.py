@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from torch_ort._integrations.patching import after_import, target
 from torch_ort._private import dynamo_config
+from torch_ort._support.patching import after_import, target
 
 
 def _skip_the_warning(modeling_utils: Any) -> None:

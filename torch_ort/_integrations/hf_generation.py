@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from torch_ort._integrations.caches import is_cache
-from torch_ort._integrations.patching import after_import, around
 from torch_ort._jit.replayer import Replayer
+from torch_ort._support.patching import after_import, around
 
 
 def _call(model: Any, /, **inputs: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._support.patching import after_import, around
 
 
 @dataclass

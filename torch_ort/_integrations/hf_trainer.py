@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from torch_ort._device import module as device_module
-from torch_ort._integrations.patching import after_import, around, target
+from torch_ort._support.patching import after_import, around, target
 
 
 def _choose_the_device(module: Any) -> None:

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from torch_ort._integrations.patching import after_import, around
+from torch_ort._support.patching import after_import, around
 
 
 def _accept_ort(kernels: ModuleType) -> None:

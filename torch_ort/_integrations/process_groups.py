@@ -7,9 +7,9 @@ from typing import Any
 import torch
 
 from torch_ort._device import module as device_module
-from torch_ort._integrations.patching import after_import, around, target
 from torch_ort._native import ops, traits_on
 from torch_ort._private import GROUP_BATCH_END, GROUP_MAKER, share_backend
+from torch_ort._support.patching import after_import, around, target
 
 
 def default_collectives() -> str:

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from torch_ort._integrations.patching import around
 from torch_ort._private import InductorBackend, choosing_loss_precision
+from torch_ort._support.patching import around
 
 
 def _uses_the_device(module: fx.GraphModule) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import UntypedStorage
 from torch.multiprocessing import reductions
 
-from torch_ort._integrations.patching import around
+from torch_ort._support.patching import around
 
 
 def _byteswap(byteswap: Any, storage: UntypedStorage, /, dtype: torch.dtype) -> None:

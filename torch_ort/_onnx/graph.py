@@ -88,7 +88,12 @@ class Node:
     def replaced(self, op: str, inputs: list[str], attributes: dict[str, Any]) -> "Node":
         """Another way to compute the same outputs."""
         node = copy.copy(self)
-        node.op, node.inputs, node.attributes, node.reads = op, inputs, attributes, set(inputs)
+        node.op, node.inputs, node.attributes, node.reads = (
+            op,
+            inputs,
+            attributes,
+            {*filter(None, inputs)},
+        )
         node.binding, node.memory = Binding(op, None, inputs, attributes), {}
         return node
 

@@ -11,6 +11,7 @@ from torch_ort._onnx import dtypes
 from torch_ort._onnx.graph import Graph, Node
 from torch_ort._onnx.known import Known
 from torch_ort._onnx.ops.attention import SPELLED_OUT
+from torch_ort._onnx.ops.qdq import DEQUANTIZED_LAYER, LAYERS
 
 # A pattern is an op with the patterns of its inputs, a number, or a name for any value.
 Pattern = tuple[Any, ...] | float | str
@@ -102,7 +103,31 @@ class _Finder:
         return [node.inputs[:1]] if axes == [-1] and node.attributes.get("keepdims", 1) else []
 
 
+def _in_integers(graph: Graph, stored: Mapping[str, TensorProto]) -> Graph:
+    """Gives each layer of a QDQ model the integers that its operands were dequantized from."""
+    sources = {
+        x.outputs[0]: x
+        for x in graph.nodes
+        if x.op.endswith("DequantizeLinear")
+        and not any(y for name, y in x.attributes.items() if name != "axis")
+    }
+    nodes, read = [], set(graph.outputs)
+    for node in reversed(graph.nodes):
+        pair = [sources[x] for x in node.inputs[:2] if x in sources] if node.op in LAYERS else []
+        if len(pair) == 2 and pair[1].inputs[0] in stored:
+            inputs = [name for x in pair for name in [*x.inputs, ""][:3]] + node.inputs[2:]
+            axes = tuple(x.attributes.get("axis", 1) for x in pair)
+            settings = {"layer": node.op, "axes": axes, "how": node.attributes}
+            node = node.replaced(DEQUANTIZED_LAYER, inputs, settings)
+        if not sources.keys().isdisjoint(node.outputs) and node.outputs[0] not in read:
+            continue
+        nodes.append(node)
+        read |= node.reads
+    return graph.with_nodes(nodes[::-1]) if sources else graph
+
+
 def fuse(graph: Graph, constants: Mapping[str, Known], stored: Mapping[str, TensorProto]) -> Graph:
+    graph = _in_integers(graph, stored)
     finder, nodes, gone = _Finder(graph, constants, stored), [], set[Node]()
     for node in reversed(graph.nodes):
         if node not in gone:

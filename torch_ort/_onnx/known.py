@@ -36,6 +36,12 @@ def from_tensor(tensor: Tensor) -> Tensor | Known:
     return tensor.numpy() if is_small else tensor
 
 
+def from_constant(tensor: Tensor) -> Tensor | Known:
+    """The zero points of symmetric weights are known at any length, since ops can then do less."""
+    are_bytes = tensor.dim() == 1 and tensor.dtype in (torch.int8, torch.uint8)
+    return tensor.numpy() if are_bytes and (tensor == tensor[:1]).all() else from_tensor(tensor)
+
+
 def from_sizes(sizes: Sequence[Any], shape: Sequence[int]) -> Known:
     plain = [
         x if isinstance(x, torch.SymInt) and not x.node.expr.is_number else int(x) for x in sizes

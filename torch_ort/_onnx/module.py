@@ -57,7 +57,7 @@ class OnnxModule(Holder):
         }
         state |= {name: stored.pop(name) for name in buffers}
 
-        constants = {name: known.from_tensor(x) for name, x in stored.items()}
+        constants = {name: known.from_constant(x) for name, x in stored.items()}
         self._constants = {name: x for name, x in constants.items() if isinstance(x, Tensor)}
         self._device, self._moved_constants = torch.device("cpu"), list(self._constants.values())
         small = {name: x for name, x in constants.items() if not isinstance(x, Tensor)}

@@ -28,6 +28,7 @@ _TRAINABLE = "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"
 _FIXED_INPUTS = {
     "uantizeLinear": slice(1, None),
     "MatMulNBits": slice(1, 4),
+    "MatMulBnb4": slice(1, 3),
     "MatMulIntegerToFloat": slice(2, 4),
     "DynamicQuantizeMatMul": slice(2, 3),
     "GatherBlockQuantized": slice(2, 3),

@@ -21,6 +21,11 @@ from torch_ort._writing.tensors import CODES
 OPSETS = range(17, 24)
 
 
+def _domains(graph: onnx.GraphProto) -> set[str]:
+    inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
+    return {node.domain for node in graph.node}.union(*map(_domains, inner))
+
+
 def checked_opset(opset: int | None) -> int:
     if opset is not None and (not isinstance(opset, int) or opset not in OPSETS):
         raise ValueError(
@@ -85,7 +90,10 @@ class Writer:
         outline = helper.make_model(
             graph,
             producer_name="torch_ort",
-            opset_imports=[helper.make_opsetid("", self._opset)],
+            opset_imports=[
+                helper.make_opsetid(x, 1 if x else self._opset)
+                for x in sorted({"", *_domains(graph)})
+            ],
             ir_version={17: 8, 18: 8, 19: 9}.get(self._opset, 10),
         )
         fixed = {name for name, _, is_learned in tensors if not is_learned}

@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from torch_ort._onnx import dtypes, known
@@ -12,8 +11,10 @@ from torch_ort._onnx.ops.attention import split_heads
 from torch_ort._onnx.ops.fused import plus
 from torch_ort._onnx.ops.fused_attention import attend_masked
 from torch_ort._onnx.ops.indexing import gather
-from torch_ort._onnx.ops.quantized import multiply_integers, quantize_to_fit, spread
+from torch_ort._onnx.ops.integers import multiply_integers
+from torch_ort._onnx.ops.quantized import quantize_to_fit, spread
 from torch_ort._onnx.table import Context, contrib, one_of, require
+from torch_ort._quantization import ops
 
 
 def _unpacked(packed: Tensor, bits: int) -> Tensor:
@@ -21,6 +22,25 @@ def _unpacked(packed: Tensor, bits: int) -> Tensor:
     one_of("number of bits", bits, (2, 4, 8))
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=packed.device)
     return packed[..., None].bitwise_right_shift(shifts).bitwise_and(2**bits - 1).flatten(-2)
+
+
+def _require_sizes(*sizes: int) -> None:
+    if min(sizes) < 1:  # the data of an empty weight would vouch for no size
+        raise ValueError(
+            "its K, N and block_size must be positive, not {}, {} and {}".format(*sizes)
+        )
+
+
+def _linear(
+    x: Tensor,
+    weight: ops.CodedWeight,
+    features: int,
+    bias: Tensor | None = None,
+    may_round: bool = False,
+) -> Tensor:
+    if x.size(-1) != features:
+        raise ValueError(f"its input has {x.size(-1)} features, but its K is {features}")
+    return ops.linear(x, weight, bias, may_round)
 
 
 @contrib("MatMulNBits")
@@ -38,18 +58,43 @@ def multiply_by_blocks(
     bits: int = 4,
     accuracy_level: int = 0,
 ) -> Tensor:
-    """`accuracy_level` lets a kernel round `x`, and does not ask it to."""
-    if min(K, N, block_size) < 1:  # the data of an empty weight would vouch for no size
-        raise ValueError(f"its K, N and block_size must be positive, not {K}, {N} and {block_size}")
-    blocks = -(-K // block_size)
-    steps = _unpacked(packed, bits).reshape(N, blocks, block_size).to(scales.dtype)
-    if zeros is None:
-        steps = steps - 2 ** (bits - 1)
-    else:
+    """An `accuracy_level` of 4 lets a kernel round `x` to int8."""
+    _require_sizes(K, N, block_size)
+    blocks, center = -(-K // block_size), 2 ** (bits - 1)
+    if bits not in (4, 8):
+        pairs = _unpacked(packed, bits).reshape(-1, 2)
+        packed, bits = pairs[:, 0] + 16 * pairs[:, 1] + (8 - center) * 0x11, 4
+    if zeros is not None:
         points = zeros.reshape(N, -1)
-        points = points if points.is_floating_point() else _unpacked(points, bits)[:, :blocks]
-        steps = steps - points[..., None]
-    return F.linear(x, (steps * scales.reshape(N, blocks, 1)).flatten(1)[:, :K], bias)
+        is_real = points.is_floating_point()
+        points = points if is_real else _unpacked(points, center.bit_length())[:, :blocks].short()
+        zeros = points - center if is_real else (points - center).to(torch.int8)
+    codes, scales = packed.reshape(N, blocks * block_size * bits // 8), scales.reshape(N, blocks)
+    weight = ops.CodedWeight(codes, scales, zeros, f"uint{bits}", block_size)
+    return _linear(x, weight, K, bias, may_round=accuracy_level == 4)
+
+
+@contrib("MatMulBnb4")
+def multiply_by_code_book(
+    x: Tensor,
+    packed: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    _require_sizes(K, N, block_size)
+    one_of("quant_type", quant_type, (0, 1))
+    format = "nf4" if quant_type else "fp4"
+    if transB and K % block_size == 0:
+        codes, scales = packed.reshape(N, K // 2), scales.reshape(N, K // block_size)
+        return _linear(x, ops.CodedWeight(codes, scales, None, format, block_size), K)
+    weight = ops.dequantize_flat(packed, scales, format, block_size, (N, K)).to(x.dtype)
+    return x @ (weight.t() if transB else weight)
 
 
 @contrib("GatherBlockQuantized")
@@ -88,7 +133,7 @@ def multiply_to_float(
     a_scale: Tensor,
     b_scale: Tensor,
     a_zero: Tensor | None = None,
-    b_zero: Tensor | None = None,
+    b_zero: Value = None,
     bias: Tensor | None = None,
 ) -> Tensor:
     y = multiply_integers(a, b, a_zero, b_zero).float() * (a_scale.float() * b_scale.float())
@@ -97,7 +142,7 @@ def multiply_to_float(
 
 @contrib("DynamicQuantizeMatMul")
 def quantize_and_multiply(
-    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Tensor | None = None, bias: Tensor | None = None
+    a: Tensor, b: Tensor, b_scale: Tensor, b_zero: Value = None, bias: Tensor | None = None
 ) -> Tensor:
     steps, scale, zero = quantize_to_fit(a)
     return multiply_to_float(steps, b, scale, b_scale, zero, b_zero, bias)
@@ -112,7 +157,7 @@ def attend_quantized(
     weight_scale: Tensor,
     mask: Tensor | None = None,
     x_zero: Tensor | None = None,
-    weight_zero: Tensor | None = None,
+    weight_zero: Value = None,
     past: Tensor | None = None,
     *,
     num_heads: int,

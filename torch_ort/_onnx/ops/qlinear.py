@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_ort._onnx import dtypes
+from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.fused import plus
-from torch_ort._onnx.ops.quantized import multiply_integers, saturated
+from torch_ort._onnx.ops.integers import multiply_integers
+from torch_ort._onnx.ops.quantized import saturated
 from torch_ort._onnx.ops.windows import average_pool, global_average_pool
 from torch_ort._onnx.table import Ints, contrib, require
 
@@ -147,7 +149,7 @@ def gemm(
     a_zero: Tensor,
     b: Tensor,
     b_scale: Tensor,
-    b_zero: Tensor,
+    b_zero: Value,
     bias: Tensor | None = None,
     scale: Tensor | None = None,
     zero: Tensor | None = None,

@@ -1,18 +1,16 @@
-"""Quantization, and products of integers, which are exact."""
+"""From real numbers to integers, and back."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, known, limits
+from torch_ort._onnx import dtypes, known
 from torch_ort._onnx.dtypes import Carried
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.conversions import convert
 from torch_ort._onnx.ops.indexing import along
 from torch_ort._onnx.ops.shapes import checked_axis
-from torch_ort._onnx.ops.windows import window_of
 from torch_ort._onnx.table import CONTRIB, Context, op
 
 
@@ -96,98 +94,3 @@ def quantize_to_fit(x: Tensor) -> Any:
     scale = torch.where(most == least, 1, (most - least) / torch.full_like(most, 255))
     zero = (-least / scale).clamp(0, 255).round()
     return saturated(x / scale, zero, "UINT8"), scale, zero.to(torch.uint8)
-
-
-def _of_rows(factors: Tensor) -> Tensor:
-    return (
-        factors.reshape(())
-        if factors.numel() == 1
-        else factors[:, None]
-        if factors.dim() == 1
-        else factors
-    )
-
-
-def _signed(x: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor]:
-    """As int8, with the zero point as int32."""
-    point = x.new_zeros((), dtype=torch.int32) if zero is None else zero.int()
-    return (x, point) if x.dtype == torch.int8 else ((x.int() - 128).to(torch.int8), point - 128)
-
-
-@op("MatMulInteger")
-def multiply_integers(
-    a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None
-) -> Tensor:
-    a_zero = None if a_zero is None else _of_rows(a_zero)
-    if a.device.type != "ort" or b.dim() != 2 or a.dim() < 2:
-        a, b = (
-            x.double() if zero is None else x.double() - zero
-            for x, zero in ((a, a_zero), (b, b_zero))
-        )
-        return (a @ b).long().int()
-    (a, a_zero), (b, b_zero) = _signed(a, a_zero), _signed(b, b_zero)
-    product: Tensor = torch.ops.aten._int_mm(a.flatten(0, -2), b).unflatten(0, a.shape[:-1])
-    rows, columns = a.sum(-1, keepdim=True, dtype=torch.int32), b.sum(0, dtype=torch.int32)
-    return product - b_zero * rows - a_zero * (columns - b.size(0) * b_zero)
-
-
-@op("ConvInteger")
-def convolve_integers(
-    x: Tensor,
-    weight: Tensor,
-    x_zero: Tensor | None = None,
-    weight_zero: Tensor | None = None,
-    *,
-    group: int = 1,
-    **rest: Any,
-) -> Tensor:
-    """A convolution in float32 would round, and one in float64 has no lowering."""
-    limits.require_settings("number of groups", group)
-    window, filters = window_of(x, weight, rest), weight.flatten(1).double()
-    taps = window.taps(
-        window.padded(x.short() if x_zero is None else x.short() - x_zero.reshape(()))
-    )
-    sizes = taps.shape[3:]
-    columns = taps.reshape(x.size(0), group, filters.size(1), math.prod(sizes)).double()
-    filters = filters if weight_zero is None else filters - _of_rows(weight_zero)
-    y: Tensor = filters.unflatten(0, (group, -1)) @ columns
-    return y.reshape(x.size(0), weight.size(0), *sizes).long().int()
-
-
-def requantized(sums: Tensor, factor: Tensor, zero: Tensor) -> Any:
-    return saturated(sums.float() * factor, zero, dtypes.type_of(zero))
-
-
-@op("QLinearMatMul")
-def multiply_quantized(
-    a: Tensor,
-    a_scale: Tensor,
-    a_zero: Tensor,
-    b: Tensor,
-    b_scale: Tensor,
-    b_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-) -> Any:
-    if any(x.is_floating_point() for x in (a, b, y_zero)):
-        raise NotImplementedError("float8 is not supported")
-    factor = _of_rows(a_scale).float() * b_scale.float() / _of_rows(y_scale).float()
-    return requantized(multiply_integers(a, b, a_zero, b_zero), factor, _of_rows(y_zero))
-
-
-@op("QLinearConv")
-def convolve_quantized(
-    x: Tensor,
-    x_scale: Tensor,
-    x_zero: Tensor,
-    weight: Tensor,
-    weight_scale: Tensor,
-    weight_zero: Tensor,
-    y_scale: Tensor,
-    y_zero: Tensor,
-    bias: Tensor | None = None,
-    **how: Any,
-) -> Any:
-    sums = convolve_integers(x, weight, x_zero, weight_zero, **how)
-    sums = sums if bias is None else sums + along(bias, 1, x.dim())
-    return requantized(sums, along(x_scale * weight_scale / y_scale, 1, x.dim()), y_zero)
