@@ -185,7 +185,7 @@ def test_the_means_leave_out_what_would_flatter():
     ]
     lines = cells(report.against_the_best(rows))
     assert lines[3][5].startswith('"ort" device')  # backend="ort" left the LSTM to eager PyTorch
-    assert cells(report.against_pytorch(rows))[2][2:] == ["2.00", "peer timed out"]
+    assert cells(report.against_pytorch(rows))[2][2:] == ["", "2.00", "peer timed out"]
     ratios = [line[2] for line in lines]
     assert ratios == ["1.00", "0.50", "8.00 without Inductor", "0.50", "2.00 without Inductor"]
 

@@ -66,7 +66,7 @@ def _listing(left: dict[str, str]) -> str:
 def _convert(layers: list[Any], scheme: str, inputs: dict[nn.Module, tuple[float, int]]) -> None:
     """The first of the layers that share a weight gets its codes."""
     owner, weight = layers[0], layers[0].weight
-    rows = weight.t() if is_transposed(base_of(type(owner)) or object) else weight.flatten(1)
+    rows = weight.t() if is_transposed(base_of(type(owner))) else weight.flatten(1)
     codes, scales = _ROUNDINGS[scheme](rows)
     if weight.device.type == "ort":
         torch.ort.synchronize(weight.device)  # type: ignore[attr-defined]  # which frees the pieces

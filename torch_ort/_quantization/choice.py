@@ -26,7 +26,7 @@ class Choice:
 
 def _reads_weight(layer: nn.Module) -> bool:
     """Whether a subclass computes with the weight itself, and not by `super().forward`."""
-    kinds = type(layer).__mro__[: type(layer).__mro__.index(base_of(type(layer)) or object)]
+    kinds = type(layer).__mro__[: type(layer).__mro__.index(base_of(type(layer)))]
     members = (x for kind in kinds for name, x in vars(kind).items() if "forward" in name)
     names = (x.__code__.co_names for x in members if hasattr(x, "__code__"))
     return any("weight" in each and "super" not in each for each in names)
@@ -67,7 +67,7 @@ def choose(model: nn.Module) -> Choice:
     choice = Choice([], {name: reason for name, reason in obstacles.items() if reason})
     for group in holders.values():
         good = {name: x for name, x in group.items() if obstacles.get(name) == ""}
-        forms = {name: is_transposed(base_of(type(x)) or object) for name, x in good.items()}
+        forms = {name: is_transposed(base_of(type(x))) for name, x in good.items()}
         others = [x for x in group if x not in good or forms[x] != next(iter(forms.values()))]
         if others:
             choice.left |= dict.fromkeys(good, f"it is tied to {others[0]}")

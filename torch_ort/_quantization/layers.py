@@ -154,8 +154,8 @@ def is_transposed(kind: type) -> bool:
     return (kind.__module__, kind.__name__) == ("transformers.pytorch_utils", "Conv1D")
 
 
-def base_of(kind: type) -> type[nn.Module] | None:
-    """The class of PyTorch's or Transformers' that says what a layer does with its weight."""
+def base_of(kind: type) -> Any:
+    """The class of PyTorch's or Transformers' that says what a layer does with its weight, if any."""
     known = nn.Linear, nn.Embedding, *CONVOLUTIONS
     return next((x for x in kind.__mro__ if x in known or is_transposed(x)), None)
 
@@ -170,5 +170,5 @@ def quantized_class(kind: type[nn.Module]) -> type[Quantized]:
     return type(f"Quantized{kind.__name__}", bases, {"float_class": kind, "__module__": __name__})
 
 
-def _empty_layer(kind: type[nn.Module]) -> Quantized:
+def _empty_layer(kind: Any) -> Quantized:
     return object.__new__(quantized_class(kind))

@@ -53,11 +53,10 @@ def linear(
     if x.dtype not in (torch.float32, torch.bfloat16, torch.float16):
         raise TypeError(f"a quantized layer takes float32, bfloat16 or float16, not {x.dtype}")
     x = x.to(result_dtype(x))
-    y: Tensor
     if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
-        y = _Product.apply(x, *weight, may_round)
-        return y if bias is None else y + bias.to(y.dtype)
-    y = ops.quantized_linear(x, *weight, bias, may_round)
+        summed: Tensor = _Product.apply(x, *weight, may_round)
+        return summed if bias is None else summed + bias.to(x.dtype)
+    y: Tensor = ops.quantized_linear(x, *weight, bias, may_round)
     return y
 
 

@@ -32,7 +32,7 @@ class StandIn(Tensor):
     """It has the float weight's sizes and dtype. An op that reads it gets it dequantized."""
 
     compute: Callable[[], Tensor]
-    data = property(lambda self: self, refuse_change)  # type: ignore[assignment]
+    data = property(lambda self: self, refuse_change)
 
     @staticmethod
     def of(compute: Callable[[], Tensor], like: Tensor, device: torch.device) -> "StandIn":
@@ -46,7 +46,7 @@ class StandIn(Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         return self.compute().numpy(force=force)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> Any:
         return repr(self.compute())
 
     @classmethod
