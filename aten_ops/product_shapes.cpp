@@ -59,6 +59,15 @@ Results quantized_product(const at::Tensor& input, const Results& weight, int64_
   return fits ? sized(sizes, input.scalar_type()) : Results{};
 }
 
+Results looked_up(const at::Tensor& codes, const at::Tensor& levels, const at::Tensor& scales,
+                  int64_t block, const OptionalTensor& offset) {
+  const bool fits = codes.scalar_type() == at::kByte && levels.sizes() == at::IntArrayRef{256} &&
+                    levels.scalar_type() == at::kFloat && same_dtype(levels, scales) && block > 0 &&
+                    scales.numel() == (codes.numel() + block - 1) / block &&
+                    (!is_given(offset) || (same_dtype(levels, *offset) && offset->numel() == 1));
+  return fits ? sized(codes.sizes(), at::kFloat) : Results{};
+}
+
 Results int8_product(const at::Tensor& a, const at::Tensor& b) {
   if (!is_matrix(a, at::kChar) || !is_matrix(b, at::kChar) || a.size(1) != b.size(0)) return {};
   return sized({a.size(0), b.size(1)}, at::kInt);

@@ -25,6 +25,8 @@ Results dequantized(const at::Tensor& codes, const at::Tensor& scales, const Opt
                     std::string_view format, int64_t block);
 Results quantized_product(const at::Tensor& input, const Results& weight, int64_t block,
                           const OptionalTensor& bias);
+Results looked_up(const at::Tensor& codes, const at::Tensor& levels, const at::Tensor& scales,
+                  int64_t block, const OptionalTensor& offset);
 Results int8_product(const at::Tensor& a, const at::Tensor& b);
 Results product_with_int8(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& scales);
 Results packed_int4(const at::Tensor& pairs, int64_t inner_tiles);

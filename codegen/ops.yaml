@@ -970,7 +970,7 @@ quantized:
     layer: true
     shape: product_with_int8(self, mat2, scales)
     rule: quantized_matmul(self, {mat2, unsqueeze(scales, 1), {}, "int8", 0}, false)
-  # runtime/graph/quantized.h explains the arguments of these three.
+  # runtime/graph/quantized.h explains the arguments of these two, and of the convolution.
   quantized_linear:
     layer: true
     schema: (Tensor input, Tensor codes, Tensor scales, Tensor? zeros, str format, int block,
@@ -982,6 +982,11 @@ quantized:
     schema: (Tensor codes, Tensor scales, Tensor? zeros, str format, int block) -> Tensor
     shape: dequantized(codes, scales, zeros, format, block)
     rule: dequantize({codes, scales, zeros, format, block})
+  # Bytes that stand for 256 levels, with a scale for each block of them in the order of memory.
+  dequantize_by_table:
+    schema: (Tensor codes, Tensor levels, Tensor scales, int block, Tensor? offset) -> Tensor
+    shape: looked_up(codes, levels, scales, block, offset)
+    rule: dequantize_by_table(codes, levels, scales, block, offset)
   integer_convolution:
     layer: true
     schema: (Tensor input, Tensor weight, Tensor zero, SymInt[] stride, SymInt[] padding,

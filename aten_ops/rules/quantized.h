@@ -21,4 +21,14 @@ inline Value quantized_linear(const Call& call, Value input, const QuantizedWeig
   return reshape(bias ? sums + cast(*bias, DType::Float32) : sums, call.result().shape);
 }
 
+inline Value dequantize_by_table(Value codes, Value levels, Value scales, int64_t block,
+                                 std::optional<Value> offset) {
+  const Dim blocks = scales.numel();
+  const Value padded = with_columns(reshape(codes, {1, codes.numel()}), blocks * block);
+  const Value values = gather(levels, cast(reshape(padded, {blocks, block}), DType::Int64), 0) *
+                       reshape(scales, {blocks, 1});
+  const Value shifted = offset ? values + reshape(*offset, {}) : values;
+  return reshape(narrow(flatten(shifted), 0, 0, codes.numel()), codes.shape());
+}
+
 }  // namespace torch_ort::aten_ops

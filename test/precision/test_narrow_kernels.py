@@ -46,6 +46,20 @@ def test_bfloat16_products(rows, depth, columns, layout):
         assert_rounded(actual, -a.double() @ b.double())
 
 
+def test_a_weight_is_packed_once_and_stays_so_while_single_rows_read_it():
+    def library_bytes_of(rows):
+        before = count("library_bytes")
+        assert F.linear(x[:rows] + 1, weight).neg().cpu().eq(-512).all()
+        return count("library_bytes") - before
+
+    x, weight = torch.ones(16, 256, device=CPU), torch.ones(256, 256, device=CPU)
+    usual, *later = (library_bytes_of(16) for _ in range(6))
+    assert sum(later) == 5 * usual + 2 * weight.nbytes and count("graphs_specialized") == 1
+    for _ in range(300):
+        library_bytes_of(1)
+    assert library_bytes_of(16) == usual
+
+
 def test_an_infinity_in_bfloat16_stays_in_its_row_and_its_column():
     a, b = torch.ones(9, 601).bfloat16(), torch.ones(601, 70).bfloat16()
     a[3, 0], b[-1, 5], a[7, -1] = torch.inf, torch.nan, 1e38
@@ -177,7 +191,7 @@ def test_a_quantized_product(case, tokens):
     assert_rounded(ops.linear(half.to(CPU), on_device).cpu(), half.double() @ exact.T, 2)
     # Each group has a 127, so these tokens are rounded without loss.
     whole = torch.randint(-127, 128, x.shape).float()
-    whole[:, ::16] = 127
+    whole[:, ::8] = 127
     whole *= 2.0 ** torch.randint(-20, 20, (tokens, 1))
     actual = ops.linear(whole.to(CPU), on_device, may_round=True).cpu()
     size = whole.abs().double() @ exact.abs().T

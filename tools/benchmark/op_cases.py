@@ -399,7 +399,7 @@ INDIRECT: dict[str, tuple[Callable[..., Any], Case]] = {
 
 UNTIMED = {
     "PyTorch has no such op, so the quantized workloads time it": "quantized_linear "
-    "dequantize_rows integer_convolution",
+    "dequantize_rows dequantize_by_table integer_convolution",
     "it only makes a view": "alias detach expand view _unsafe_view squeeze squeeze.dim "
     "squeeze.dims unsqueeze t transpose.int permute slice.Tensor select.int split.Tensor "
     "split_with_sizes unbind.int diagonal unfold conj_physical",

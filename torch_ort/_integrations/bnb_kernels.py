@@ -16,8 +16,7 @@ _NESTED_BLOCK = 256  # of the scales of scales
 def _dequantize_blockwise(
     codes: Tensor, scales: Tensor, levels: Tensor, block: int, dtype: torch.dtype
 ) -> Tensor:
-    values = ops.in_blocks(levels[codes.long()], scales.numel(), block) * scales.view(-1, 1)
-    return values.flatten()[: codes.numel()].view(codes.shape).to(dtype)
+    return ops.dequantize_by_table(codes, levels.float(), scales.float(), block).to(dtype)
 
 
 def _dequantize_4bit(
@@ -39,12 +38,11 @@ def _multiply_4bit(
 ) -> Tensor:
     """Nested scales are given as the scales of their blocks, and then codes, levels and a mean."""
     if nested and nested[0] is not None:
-        scales = _dequantize_blockwise(nested[0], scales, nested[1], _NESTED_BLOCK, torch.float32)
-        scales = scales + nested[2]
+        scales = ops.dequantize_by_table(nested[0], nested[1], scales, _NESTED_BLOCK, nested[2])
     rows, columns = shape
     if columns % block:  # so blocks run on from one row into the next
         return F.linear(x, _dequantize_4bit(codes, scales, block, format, shape, x.dtype), bias)
-    codes = codes.flatten().view(torch.uint8).view(rows, -1)
+    codes = (codes if codes.dtype == torch.uint8 else codes.view(torch.uint8)).view(rows, -1)
     return ops.linear(x, ops.CodedWeight(codes, scales.view(rows, -1), None, format, block), bias)
 
 

@@ -155,7 +155,7 @@ def is_transposed(kind: type) -> bool:
 
 
 def base_of(kind: type) -> Any:
-    """The class of PyTorch's or Transformers' that says what a layer does with its weight, if any."""
+    """The class of PyTorch's or Transformers' that says what a layer does with its weight."""
     known = nn.Linear, nn.Embedding, *CONVOLUTIONS
     return next((x for x in kind.__mro__ if x in known or is_transposed(x)), None)
 

@@ -27,15 +27,20 @@ class CodedWeight(NamedTuple):
         return rows
 
 
-def in_blocks(x: Tensor, blocks: int, length: int) -> Tensor:
-    return F.pad(x.flatten(), (0, blocks * length - x.numel())).view(blocks, length)
+def dequantize_by_table(
+    codes: Tensor, levels: Tensor, scales: Tensor, block: int, offset: Tensor | None = None
+) -> Tensor:
+    values: Tensor = ops.dequantize_by_table.default(codes, levels, scales, block, offset)
+    return values
 
 
 def dequantize_flat(
     codes: Tensor, scales: Tensor, format: str, block: int, shape: Sequence[int]
 ) -> Tensor:
     """For codes of 4 bits whose blocks run on from one row into the next."""
-    rows = in_blocks(codes, scales.numel(), block // 2)
+    rows = F.pad(codes.flatten(), (0, scales.numel() * block // 2 - codes.numel())).view(
+        -1, block // 2
+    )
     values = CodedWeight(rows, scales.view(-1, 1), None, format, 0).dequantize()
     return values.flatten()[: math.prod(shape)].view(*shape)
 
@@ -52,11 +57,12 @@ def linear(
     """`F.linear`. `may_round` lets `x` be rounded to int8, which its gradient ignores."""
     if x.dtype not in (torch.float32, torch.bfloat16, torch.float16):
         raise TypeError(f"a quantized layer takes float32, bfloat16 or float16, not {x.dtype}")
-    x = x.to(result_dtype(x))
+    if (dtype := result_dtype(x)) != x.dtype:
+        x = x.to(dtype)
     if torch.is_grad_enabled() and (x.requires_grad or (bias is not None and bias.requires_grad)):
         summed: Tensor = _Product.apply(x, *weight, may_round)
         return summed if bias is None else summed + bias.to(x.dtype)
-    y: Tensor = ops.quantized_linear(x, *weight, bias, may_round)
+    y: Tensor = ops.quantized_linear.default(x, *weight, bias, may_round)
     return y
 
 
@@ -159,5 +165,6 @@ def _register(name: str, result_of: Callable[..., Result]) -> None:
 
 
 _register("torch_ort::dequantize_rows", _dequantized)
+_register("torch_ort::dequantize_by_table", lambda codes, *_: (torch.float32, tuple(codes.shape)))
 _register("torch_ort::quantized_linear", _multiplied)
 _register("torch_ort::integer_convolution", _convolved)

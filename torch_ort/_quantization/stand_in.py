@@ -46,7 +46,7 @@ class StandIn(Tensor):
     def numpy(self, *, force: bool = False) -> Any:
         return self.compute().numpy(force=force)
 
-    def __repr__(self, *, tensor_contents: Any = None) -> Any:
+    def __repr__(self) -> str:  # type: ignore[override]
         return repr(self.compute())
 
     @classmethod

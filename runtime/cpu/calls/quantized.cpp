@@ -59,10 +59,11 @@ class Product {
   }
 
   void run(bool may_round) const {
-    if (tokens_ <= CodeKernels::kFewTokens) return run_for_few();
-    const bool has_bytes = format_.has_integer_levels &&
-                           (!zeros_ || (format_.bits == 4 && zeros_->data.dtype == DType::Int8));
-    may_round&& has_bytes ? run_in_integers() : run_in_floats();
+    const bool rounds = may_round && format_.has_integer_levels;
+    if (tokens_ <= CodeKernels::kFewTokens) return run_for_few(rounds && format_.bits == 4);
+    const bool has_bytes = !zeros_ || (format_.bits == 4 && zeros_->data.dtype == DType::Int8);
+    if (rounds && has_bytes) return run_in_integers();
+    run_in_floats();
   }
 
  private:
@@ -99,16 +100,16 @@ class Product {
             .block_shift = block_ == 0 ? 30 : std::countr_zero(static_cast<uint64_t>(block_))};
   }
 
-  void run_for_few() const {
+  void run_for_few(bool rounds) const {
     const int64_t width = kernels_.arranged_width(depth_);
     const int64_t cycles = rows_ * depth_ * (tokens_ + 1) / 16;
     share_out(strips(), threads_for(cycles), [&](int64_t index, int64_t end) {
       const Room room = room_with(tokens_ * width);
       for (int64_t i = 0; i < tokens_; ++i)
-        kernels_.arrange(format_, input_.data + i * depth_, depth_, room.rest + i * width);
+        kernels_.arrange(format_, input_.data + i * depth_, depth_, rounds, room.rest + i * width);
       for (; index < end; ++index) {
         const CodedRows rows = strip(index, room);
-        kernels_.multiply_few(rows, room.rest, tokens_, room.sums, tokens_);
+        kernels_.multiply_few(rows, room.rest, tokens_, rounds, room.sums, tokens_);
         for (int64_t i = 0; i < tokens_; ++i) {
           float* to = result_.from_row(i).data.floats() + index * kStrip * result_.column_step;
           for (int64_t j = 0; j < rows.count; ++j)

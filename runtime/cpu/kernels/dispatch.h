@@ -147,12 +147,13 @@ struct CodeKernels {
 
   void (*widen)(Elements from, int64_t count, float* to);
   // Puts a token's elements in the order in which multiply_few() reads the codes. That takes
-  // arranged_width() floats.
+  // arranged_width() floats. It can round them for integers of 4 bits.
   int64_t (*arranged_width)(int64_t depth);
-  void (*arrange)(const graph::CodeFormat& format, Elements token, int64_t depth, float* to);
+  void (*arrange)(const graph::CodeFormat& format, Elements token, int64_t depth, bool rounds,
+                  float* to);
   // Each of these writes the sum for a row of the weight and a token to sums[row * step + token].
-  void (*multiply_few)(const CodedRows& rows, const float* arranged, int64_t tokens, float* sums,
-                       int64_t step);
+  void (*multiply_few)(const CodedRows& rows, const float* arranged, int64_t tokens,
+                       bool are_rounded, float* sums, int64_t step);
   // The levels less the zeros must be int8. It writes whole vectors of tokens.
   void (*multiply_rounded)(const CodedRows& rows, const RoundedTokens& tokens, float* sums,
                            int64_t step);

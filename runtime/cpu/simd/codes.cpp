@@ -49,7 +49,8 @@ void widen(Elements from, int64_t count, float* to) {
 }
 
 // A chunk is the codes that one vector loads, so each lane has a word's. A token's part of a chunk
-// is a vector for each position in a word, and then the sum of those.
+// is a vector for each position in a word, and then the sum of those. If the token is rounded, each
+// lane is a group, whose even elements fill the first word and whose odd ones the second.
 template <int64_t Bits>
 struct Chunk {
   static constexpr int64_t kPerWord = 32 / Bits;
@@ -62,7 +63,7 @@ int64_t arranged_width(int64_t depth) {
 }
 
 template <int64_t Bits>
-void arrange_chunks(Elements token, int64_t depth, int64_t swaps, float* to) {
+void arrange_chunks(Elements token, int64_t depth, int64_t swaps, bool rounds, float* to) {
   using C = Chunk<Bits>;
   for (int64_t k = 0; k < depth; k += C::kCodes, to += C::kWidth) {
     std::array<float, C::kCodes> plain;
@@ -79,16 +80,31 @@ void arrange_chunks(Elements token, int64_t depth, int64_t swaps, float* to) {
       total += load(apart[i].data());
     }
     store(to + C::kCodes, total);
+    if (!rounds) continue;
+    std::array<Floats, C::kPerWord> group;
+    unroll<C::kPerWord>(
+        [&](auto i) { group[i % 2 * C::kPerWord / 2 + i / 2] = load(to + i * kLanes); });
+    round_group(group.data(), C::kPerWord, to);
   }
 }
 
-void arrange(const graph::CodeFormat& format, Elements token, int64_t depth, float* to) {
-  format.bits == 4 ? arrange_chunks<4>(token, depth, format.is_high_first, to)
-                   : arrange_chunks<8>(token, depth, 0, to);
+void arrange(const graph::CodeFormat& format, Elements token, int64_t depth, bool rounds,
+             float* to) {
+  format.bits == 4 ? arrange_chunks<4>(token, depth, format.is_high_first, rounds, to)
+                   : arrange_chunks<8>(token, depth, 0, false, to);
+}
+
+// A chunk of 4-bit integers times a rounded token. The codes have 8 added, and not 128.
+template <class Products>
+Floats multiply_nibbles(Words codes, const float* token) {
+  Words sums = load_bytes(token) >> 4;
+  sums = Products::add(sums, codes & 0x0F0F0F0F, load_bytes(token + 2 * kLanes));
+  sums = Products::add(sums, codes >> 4 & 0x0F0F0F0F, load_bytes(token + 3 * kLanes));
+  return __builtin_convertvector(sums, Floats) * load(token + kLanes);
 }
 
 // It goes through the codes in the order of memory, and its work for each is less than reading it.
-template <int64_t Bits, int64_t Tokens>
+template <int64_t Bits, int64_t Tokens, class Products = FloatProducts>
 [[gnu::flatten]] void multiply_rows(const CodedRows& rows, const float* arranged, float* sums,
                                     int64_t step) {
   using C = Chunk<Bits>;
@@ -112,7 +128,12 @@ template <int64_t Bits, int64_t Tokens>
       __builtin_prefetch(codes + kPrefetchedBytes);
       const Words words = load_bytes(codes, bytes) ^ signs;
       std::array<Floats, Tokens> parts;
-      unroll<C::kPerWord>([&](auto i) {
+      constexpr bool kRounds = !std::is_same_v<Products, FloatProducts>;
+      if constexpr (kRounds) {
+        unroll<Tokens>(
+            [&](auto t) { parts[t] = multiply_nibbles<Products>(words, x + t * width); });
+      }
+      unroll<kRounds ? 0 : C::kPerWord>([&](auto i) {
         Floats level;
         if constexpr (Bits == 4) {
           level = levels.of_lowest_bits(words >> 4 * i);
@@ -140,12 +161,16 @@ template <int64_t Bits, int64_t Tokens>
   }
 }
 
-void multiply_few(const CodedRows& rows, const float* arranged, int64_t tokens, float* sums,
-                  int64_t step) {
+void multiply_few(const CodedRows& rows, const float* arranged, int64_t tokens, bool are_rounded,
+                  float* sums, int64_t step) {
   unroll<CodeKernels::kFewTokens>([&](auto i) {
-    if (tokens != i + 1) return;
-    (rows.format->bits == 4 ? multiply_rows<4, i + 1> : multiply_rows<8, i + 1>)(rows, arranged,
-                                                                                 sums, step);
+    constexpr int64_t kTokens = decltype(i)::value + 1;
+    if (tokens != kTokens) return;
+    if (rows.format->bits == 8) return multiply_rows<8, kTokens>(rows, arranged, sums, step);
+    if (!are_rounded) return multiply_rows<4, kTokens>(rows, arranged, sums, step);
+    with_quad_products([&]<class Products>(Products /*kind*/) {
+      multiply_rows<4, kTokens, Products>(rows, arranged, sums, step);
+    });
   });
 }
 

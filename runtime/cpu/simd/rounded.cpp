@@ -13,33 +13,6 @@ constexpr int64_t kStripDepth = 1536;
 constexpr int64_t kStripStep = kStripDepth + 64;
 constexpr int64_t kStripGroups = kStripDepth / 16;
 
-// `values` has a vector of tokens for each element of the group.
-void round_group(const Floats* values, int64_t group, float* to) {
-  // As integers, the magnitudes of floats are in order, and NaN is the greatest.
-  Words peak{};
-  for (int64_t k = 0; k < group; ++k) {
-    const Words magnitude = std::bit_cast<Words>(values[k]) & INT32_MAX;
-    peak = magnitude > peak ? magnitude : peak;
-  }
-  const auto greatest = std::bit_cast<Floats>(peak);
-  const Floats factor = greatest > 1e-36F ? 127 / greatest : Floats{};
-  // A sum with this has the nearest integer in its lowest bits.
-  constexpr float kRounder = 3 << 22;
-  Words total{};
-  for (int64_t k = 0; k < group; k += 4) {
-    Words word{};
-    unroll<4>([&](auto i) {
-      const auto bits = std::bit_cast<Words>(values[k + i] * factor + kRounder);
-      word |= (bits & 0xFF) << 8 * i;
-      total += bits;
-    });
-    store(to + (2 + k / 4) * kLanes, std::bit_cast<Floats>(word));
-  }
-  total -= std::bit_cast<int32_t>(kRounder) * static_cast<int32_t>(group);
-  store(to, std::bit_cast<Floats>(total * -128));  // since the weights have 128 added
-  store(to + kLanes, greatest * (1.0F / 127));
-}
-
 template <class T>
 [[gnu::flatten]] void round_all(const T* from, int64_t token_step, const RoundedTokens& tokens) {
   std::array<Square, kMostGroup / kLanes> squares;
