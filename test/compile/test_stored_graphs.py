@@ -59,8 +59,8 @@ def test_another_autocast_type_or_backend_is_no_hit():
             assert compiled(torch.mm)(x.to(where), x.to(where)).dtype == dtype
     assert hits() == 0
     compiled(torch.neg)(x)
-    with torch._functorch.config.patch(force_autograd_cache=True, bundled_autograd_cache=True):
-        assert_close(compiled(torch.neg, backend="aot_eager")(x), -x)
+    for settings in {"backend": "aot_eager"}, {"options": {"executor": "CPUExecutionProvider"}}:
+        assert_close(compiled(torch.neg, **settings)(x), -x)
     assert hits() == 0
 
 
@@ -78,6 +78,8 @@ def test_a_custom_op_whose_derivative_has_changed_is_traced_again():
 
 ARTIFACT = """
     import torch, torch_ort
+
+    torch._dynamo.config.enable_aot_compile = True  # which PyTorch 2.11 needs
 
     def function(x, weight):
         hidden = (x @ weight).tanh()
