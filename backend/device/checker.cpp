@@ -3,6 +3,7 @@
 #include "backend/engine/difference.h"
 #include "backend/lazy/arguments.h"
 #include "backend/lazy/late_operator.h"
+#include "runtime/aten/boxed_calls.h"
 #include "runtime/aten/complex.h"
 #include "runtime/aten/memory.h"
 #include "runtime/aten/streams.h"
@@ -69,7 +70,7 @@ bool Checker::run_in_pytorch(const OpCall& call) {
     stack.push_back(map_tensors(argument, [&](const at::Tensor& x) { return reference(x); }));
   }
   try {
-    handle.callBoxed(stack);
+    runtime::call_boxed(handle, stack);
   } catch (const c10::NotImplementedError&) {
     return false;
   }

@@ -14,6 +14,7 @@
 #include "backend/ops/dispatch.h"
 #include "backend/ops/kernel_steps.h"
 #include "backend/ops/sparse.h"
+#include "runtime/aten/boxed_calls.h"
 #include "runtime/aten/generators.h"
 #include "runtime/aten/memory.h"
 
@@ -128,7 +129,7 @@ void run_kernel_now(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10
       fallback.native_arguments(torch::jit::last(stack, count), reason_for_cut);
   try {
     profile::time_fallback(tape_of(device.index()).engine(), c10::toString(op.operator_name()),
-                           native, [&] { op.callBoxed(native); });
+                           native, [&] { runtime::call_boxed(op, native); });
   } catch (const std::exception& error) {
     raise_if_out_of_memory(error);
     throw;

@@ -12,6 +12,7 @@
 
 #include "backend/device/device.h"
 #include "backend/lazy/arguments.h"
+#include "runtime/aten/boxed_calls.h"
 #include "runtime/aten/generators.h"
 #include "runtime/support/lru_cache.h"
 
@@ -179,7 +180,7 @@ class Trial {
     Forecast before;
     for (const size_t position : op_.written)
       before.push_back(describe(stack[position].toTensor(), {}));
-    op_.handle.callBoxed(stack);
+    runtime::call_boxed(op_.handle, stack);
 
     Forecast forecast;
     for (const c10::IValue& returned : stack) {

@@ -8,6 +8,7 @@
 
 #include <unordered_map>
 
+#include "runtime/aten/boxed_calls.h"
 #include "runtime/aten/complex.h"
 #include "runtime/aten/generators.h"
 #include "runtime/aten/math_settings.h"
@@ -163,7 +164,7 @@ bool try_out_form(const c10::OperatorHandle& op, const Call& call, torch::jit::S
         at::dtype(scalar_type(types[i].dtype)).device(memory_of(call));
     stack.emplace_back(has_place ? call.placed[i].alias() : at::empty({0}, options));
   }
-  entry->second->callBoxed(stack);
+  call_boxed(*entry->second, stack);
   for (size_t i = 0; i < call.placed.size(); ++i) {
     if (!call.placed[i].defined()) continue;
     // Some kernels give their result the layout of their operand.
@@ -284,7 +285,7 @@ class KernelStep {
       const at::Tensor own = allocate(*written++);
       stack[i] = stack[i].toTensor().defined() ? own.copy_(stack[i].toTensor()) : own;
     }
-    op.callBoxed(stack);
+    call_boxed(op, stack);
     Tensors results;
     for (size_t i = 0; i < promises_.size(); ++i) {
       const at::Tensor& result = stack[i].toTensor();

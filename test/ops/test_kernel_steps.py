@@ -324,3 +324,9 @@ def test_an_executor_without_kernels_cuts_the_trace(binding):
         print((torch.fft.rfft(x * 2).real + 1).tolist(), torch_ort.stats()["graphs_run"])
     """)
     assert printed.strip() == "[9.0, 1.0, 1.0] 2"
+
+
+@pytest.mark.every_version
+def test_a_kernel_that_writes_several_results():
+    x = torch.randn(4, 3)
+    assert_one_graph_like_cpu(torch.device("ort", 1), lambda x: tuple(torch.linalg.qr(x)), x)
