@@ -168,6 +168,21 @@ class Blocks {
     list_offsets(loops, stride, range.first, range.count, table.data());
   }
 
+  void find_panels(const Contraction& x, Range across, Range inner, bool is_last,
+                   BlockProduct& product) {
+    const int64_t width = kernels_.panel_width;
+    if (x.is_packed) {
+      product.panel_step = words_of(x) * width;
+      product.b = x.b.floats() + across.first / width * product.panel_step + inner.first * width;
+      product.next_b =
+          is_last ? divide_up(across.count, width) * product.panel_step - inner.first * width
+                  : inner.count * width;
+    } else {
+      fill_panels({x.b, x.depth, x.columns}, inner, across, product.arithmetic, panels_.data(),
+                  product.panel_step);
+    }
+  }
+
   // Copies some rows of `a`, whose depth is listed by element.
   Grid pack_strip(const Contraction& x, const BlockProduct& product, int64_t elements) {
     const Grid strip{strip_.data(), multiples<kStrip, kStripStep>(), multiples<kMostDepth, 1>()};
@@ -197,16 +212,7 @@ class Blocks {
                                         x.rows.back().a % 512 == 0 && across.count >= 64,
                          .dot_columns = count_dot_columns(x, across.count, inner.count),
                          .zero = x.a.dtype == graph::DType::Int8 ? uint8_t{128} : x.zero};
-    if (x.is_packed) {
-      product.panel_step = words_of(x) * width;
-      product.b = x.b.floats() + across.first / width * product.panel_step + inner.first * width;
-      product.next_b =
-          is_last ? divide_up(across.count, width) * product.panel_step - inner.first * width
-                  : inner.count * width;
-    } else {
-      fill_panels({x.b, x.depth, x.columns}, inner, across, product.arithmetic, panels_.data(),
-                  product.panel_step);
-    }
+    find_panels(x, across, inner, is_last, product);
     const Range elements{inner.first * per,
                          std::min(inner.count * per, count_of(x.depth) - inner.first * per)};
     list(packs ? x.depth : in_words(x), &Loop::a, packs ? elements : inner, a_depth_);

@@ -19,7 +19,7 @@ Floats pick(Floats from, Words indices) {
 #endif
 }
 
-// The levels of codes of 4 bits.
+// The levels that codes stand for.
 class Levels {
  public:
   explicit Levels(const graph::CodeFormat& format)
@@ -31,6 +31,16 @@ class Levels {
     Floats levels;
     for (int64_t lane = 0; lane < kLanes; ++lane) levels[lane] = table_[codes[lane] & 15];
     return levels;
+  }
+
+  // Of the code at a position in each word. One of 8 bits is signed.
+  template <int64_t Bits, int64_t Position>
+  Floats at(Words words) const {
+    if constexpr (Bits == 4) {
+      return of_lowest_bits(words >> 4 * Position);
+    } else {
+      return __builtin_convertvector(signed_byte<Position>(words), Floats);
+    }
   }
 
  private:
@@ -134,12 +144,7 @@ template <int64_t Bits, int64_t Tokens, class Products = FloatProducts>
             [&](auto t) { parts[t] = multiply_nibbles<Products>(words, x + t * width); });
       }
       unroll<kRounds ? 0 : C::kPerWord>([&](auto i) {
-        Floats level;
-        if constexpr (Bits == 4) {
-          level = levels.of_lowest_bits(words >> 4 * i);
-        } else {
-          level = __builtin_convertvector(signed_byte<i>(words), Floats);
-        }
+        const Floats level = levels.at<Bits, i>(words);
         unroll<Tokens>([&](auto t) {
           const Floats term = level * load(x + t * width + i * kLanes);
           parts[t] = i == 0 ? term : parts[t] + term;
