@@ -42,6 +42,13 @@ std::optional<at::Tensor> as_view(const Node& node, at::Tensor x) {
   return x;
 }
 
+// The vector sine and cosine of float32 can miss 1 at a multiple of pi, as at a window's end.
+Value accurate_copy(Builder& g, const Node& node, const Values& operands) {
+  if (node.op != Op::Sin && node.op != Op::Cos) return g.copy(node, operands);
+  const Value x = cast(operands[0], DType::Float64);
+  return cast(node.op == Op::Sin ? sin(x) : cos(x), node.type.dtype);
+}
+
 class Folder {
  public:
   Folder(const Graph& graph, std::vector<ModelInput>& inputs)
@@ -101,7 +108,8 @@ class Folder {
     std::optional<at::Tensor> result =
         first != nullptr ? as_view(node, first->weight) : std::nullopt;
     if (!result && read <= std::max(room_ / 4, kSmall)) {
-      result = evaluate(operands, [&](Builder& own, const Values& x) { return own.copy(node, x); });
+      result = evaluate(operands,
+                        [&](Builder& own, const Values& x) { return accurate_copy(own, node, x); });
     }
     if (!result) return std::nullopt;
     for (const ValueId input : node.inputs) --uses_[input];

@@ -53,6 +53,13 @@ std::optional<Value> rms_norm(const Node& node, Value scaled, Value weight) {
   return std::nullopt;
 }
 
+// Whether ONNX Runtime pools it in blocks of channels. Its other AveragePool is slow.
+bool is_blocked(Value x) {
+  constexpr int64_t kBlock = 16;
+  return x.dtype() == DType::Float32 && x.rank() == 4 && x.size(1).is_number() &&
+         x.size(1).number() % kBlock == 0;
+}
+
 bool is_rectified(Value x) {
   const Node& node = x.node();
   if (node.op == Op::Concat) {
@@ -84,7 +91,7 @@ Graph drop_idle_nodes(const Graph& graph) {
 
 Graph keep_nan_in_rectified_pools(const Graph& graph) {
   return rewrite(graph, [](Builder&, const Node& node, const Values& x) -> std::optional<Value> {
-    if (node.op != Op::MaxPool || node.type.dtype != DType::Float32 || !is_rectified(x[0]) ||
+    if (node.op != Op::MaxPool || !is_blocked(x[0]) || !is_rectified(x[0]) ||
         std::ranges::max(node.attribute<Ints>("dilations")) > 1) {
       return std::nullopt;
     }

@@ -10,8 +10,8 @@ graph::Graph drop_idle_nodes(const graph::Graph& graph);
 
 // ONNX Runtime's MaxPool loses NaN, and the general fix is a second pool that leaves its blocked
 // layout. After a Relu, a window's mean is NaN only if the window holds one, and ops that stay in
-// that layout can add it back: MaxPool(x) + HardSigmoid(AveragePool(x)), which is clip(-mean, 0,
-// 1).
+// that layout can add it back: MaxPool(x) + HardSigmoid(AveragePool(x)), where the second term is
+// clip(-mean, 0, 1).
 graph::Graph keep_nan_in_rectified_pools(const graph::Graph& graph);
 
 // Models spell out `x * rsqrt(mean(x * x, -1) + epsilon) * weight`. This makes it the

@@ -61,11 +61,13 @@ def test_a_transposed_convolution_with_more_output_padding_than_stride(path):
 
 
 @pytest.mark.parametrize("ceil_mode", [False, True])
-def test_a_max_pool_after_a_relu_keeps_nan_and_infinity(path, ceil_mode):
-    x = torch.randn(2, 3, 12, 11)
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_max_pool_after_a_relu_keeps_nan_and_infinity(path, channels, ceil_mode):
+    x = torch.randn(2, channels, 12, 11)
     x.view(-1)[torch.randperm(x.numel())[:30]] = torch.tensor([torch.nan, torch.inf, 3e38] * 10)
     layers = nn.Sequential(nn.ReLU(), nn.MaxPool2d(3, 2, 1, ceil_mode=ceil_mode))
     assert_exported_like_eager(path, layers, [(x,)])
+    assert ("AveragePool" in ops_in(path)) == (channels == 16)
 
 
 def test_cond_runs_only_the_branch_that_it_takes(path):

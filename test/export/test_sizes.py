@@ -63,6 +63,21 @@ def test_a_rank_that_changes_at_one_is_refused_by_the_model(path):
         torch_ort.export(lambda x: x.squeeze() + 1, torch.ones(1, 3), path, ROWS)
 
 
+def test_a_repeated_branch_on_several_sizes_needs_no_if(path):
+    def function(x, y):
+        n, m = x.size(0), y.size(0)
+        total = x.sum() if n >= 100 else y.sum()
+        for skipped in 0, 0, max(n - 100, 0):
+            total = total * 2 if n + skipped > m else total + x.sum()
+        return total
+
+    examples = [(torch.randn(n), torch.randn(m)) for n, m in [(3, 5), (0, 0), (1, 1), (0, 1)]]
+    assert_exported_like_eager(path, function, examples, {0: {0: "n"}, 1: {0: "m"}})
+    assert "If" not in ops_in(path)
+    with pytest.raises(Exception, match="only for sizes with"):
+        run(path, torch.ones(1), torch.ones(0))
+
+
 def test_a_branch_on_equal_sizes_is_checked(path):
     def function(x, y):
         return x.sum() + y.sum() if len(x.shape) and x.size(0) == y.size(0) else x.sum()

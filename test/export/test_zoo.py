@@ -21,6 +21,7 @@ def test_an_architecture(name, path):
         *("nn.functional.interpolate.bicubic", "_upsample_bilinear2d_aa", "unique"),
         *("_batch_norm_with_update", "dist", "isinf", "ldexp", "logdet", "narrow_copy", "signbit"),
         *("nn.functional.bilinear", "empty_strided", "resize_as_", "unbind_copy"),
+        *("signal.windows.blackman", "signal.windows.hann"),
     ],
 )
 def test_an_entry(name, path):

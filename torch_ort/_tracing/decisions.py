@@ -22,6 +22,7 @@ from torch_ort._private import (
     FakeTensorMode,
     HigherOrderOperator,
     op_name,
+    size_functions,
     static_value,
     tree_leaves,
 )
@@ -43,6 +44,7 @@ _CUTS: dict[Any, int] = {
 # By their names in SymNode.
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _EXTREMES = {"sym_max": ">=", "sym_min": "<="}
+_ORDERS = {size_functions.Max: sympy.Ge, size_functions.Min: sympy.Le}
 
 
 class DependsOnSize(Exception):
@@ -167,13 +169,26 @@ class Decisions(Shapes):
         is_recorded = self._is_recording and is_question and not free_unbacked_symbols(term)
         usual = static_value(self, term) if is_recorded else None
         if usual is not None:
-            return self._answer(term, usual)
+            return usual if self._is_assumed(term, usual) else self._answer(term, usual)
         answer = super().evaluate_sym_node(sym_node, *arguments, **keywords)
         if is_recorded:
             self.assumed[term if answer else sympy.Not(term)] = None
         for symbol in term.free_symbols & self.replacements.keys():
             self.fixed_at.setdefault(symbol.name, user_line())
         return answer
+
+    def _is_assumed(self, term: Any, answer: Any) -> bool:
+        """Whether the code has branched on this before. The model checks that at every size."""
+        term = term.replace(lambda x: type(x) in _ORDERS, self._settled)
+        return (term if answer else sympy.Not(term)) in self.assumed
+
+    def _settled(self, extreme: Any) -> Any:
+        """The argument that a `max` or a `min` takes, if earlier branches decide that."""
+        for x in extreme.args:
+            wins = sympy.And(*(_ORDERS[type(extreme)](x, other) for other in extreme.args))
+            if static_value(self, wins) and self._answer(wins, sympy.true):
+                return x
+        return extreme
 
     def check_slice(
         self,
