@@ -132,6 +132,7 @@ def test_a_statically_quantized_file(form, weights, activations, op, tmp_path):
         Samples(x),
         quantization.QuantFormat[form],
         per_channel=True,
+        reduce_range=form == "QOperator",  # for the same reason as in `signed`
         activation_type=quantization.QuantType[activations],
         weight_type=quantization.QuantType[weights],
     )
