@@ -59,6 +59,7 @@ struct Terms {
 template <class Combine, class T, Factor Kind, class Stored>
 T fold_row(const Terms<T, Kind, Stored>& x, int64_t row, int64_t columns) {
   constexpr int64_t kStep = kLanesOf<T>;
+  constexpr int64_t kAhead = kPrefetchBytes / sizeof(Stored);
   const Combine combine;
   const Vector<T> nothing = splat(neutral<Combine, T>());
   Vector<T> total = nothing;
@@ -69,7 +70,7 @@ T fold_row(const Terms<T, Kind, Stored>& x, int64_t row, int64_t columns) {
       unroll<kVectorsAtOnce>([&](auto v) {
         // The terms of a product are weights, which come from far away.
         if constexpr (Kind != Factor::None && v * kStep * sizeof(Stored) % 64 == 0) {
-          __builtin_prefetch(x.terms.row(row) + i + v * kStep + kPrefetchBytes / sizeof(Stored));
+          __builtin_prefetch(x.terms.row(row) + i + v * kStep + kAhead);
         }
         partial[v] = combine(partial[v], x.at(row, i + v * kStep));
       });
