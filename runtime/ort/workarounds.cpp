@@ -122,6 +122,7 @@ Value atan_in_float64(Value x) {
   return where_with_signed_zeros(x == 0, x, rough + error);
 }
 
+// ReduceMax, ReduceMin, ArgMax, ArgMin and MaxPool drop NaN, so each is repeated over IsNaN.
 std::optional<Value> correct_floating(Builder& g, const Node& node, const Values& x) {
   const auto has_nan = [&] { return any(is_nan(x[0]), node.attribute<Ints>("axes")); };
   switch (node.op) {
@@ -160,6 +161,7 @@ std::optional<Value> correct_integer(const Node& node, const Values& x) {
   // Release 1.24 would drop a cast from a float that came before this one.
   if (node.op == Op::Cast && node.type.dtype == DType::Bool && !is_given(x[0])) return x[0] != 0;
   if (node.type.dtype != DType::Int64) return std::nullopt;
+  // The int64 kernels misorder values from 2^31 to 2^32, and Mod loses digits.
   switch (node.op) {
     case Op::Max: return where(x[0] > x[1], x[0], x[1]);
     case Op::Min: return where(x[0] < x[1], x[0], x[1]);

@@ -187,7 +187,8 @@ class Freezer {
 
 // A weight that is not computed is copied only for its layout, and for the norm that it takes in.
 // Each such copy saves about as much time, so the small ones save the most for their memory.
-// A bfloat16 weight and its copy take no more than float32 would.
+// These copies get a quarter of the weights' bytes, or kLeastRoom if that is more. bfloat16 is
+// exempt, since such a weight and its copy take no more than float32 would.
 void limit_repacking(const Graph& graph, std::vector<WeightSite>& sites) {
   constexpr int64_t kLeastRoom = 16 << 20;
   const auto repacked_bytes = [&](const WeightSite& site) {

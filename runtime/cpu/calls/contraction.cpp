@@ -1,3 +1,7 @@
+// We have our own contraction because, on AMD processors, it runs at 0.9 to 1.5 times the speed of
+// MKL's with no packed copy of the weight. Calling oneDNN through PyTorch would add about 20 us to
+// each layer, which is as long as a small layer takes.
+
 #include "runtime/cpu/calls/contraction.h"
 
 #include <algorithm>
