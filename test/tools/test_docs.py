@@ -6,10 +6,23 @@ from scripts import api_reference
 from support import run_python
 
 ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
+def samples_in(page):
+    """Each block is a program, except in the tour, whose blocks are one session."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)
+    return ["\n".join(blocks)] if page.name == "tour.md" else blocks
+
+
 SAMPLES = {
-    f"{page.stem}-{number}": code
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S))
+    f"{name_of(page)}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(samples_in(page))
 }
 
 
@@ -23,9 +36,7 @@ def test_the_reference_is_that_of_the_docstrings():
     assert api_reference.PAGE.read_text("utf-8") == api_reference.page()
 
 
-@pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda x: x.name
-)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     def anchors(path):
         headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
