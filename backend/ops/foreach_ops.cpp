@@ -118,6 +118,9 @@ class ForeachKernel final : public c10::OperatorKernel {
   bool covers(aten_ops::Arguments item, c10::Device device) const {
     const at::Tensor& self = item[0].toTensor();
     const auto is_agreed = [&](const c10::IValue& argument) { return agrees(self, argument); };
+    // lerp does not promote its end, even one with no axes.
+    if (row_.name.starts_with("aten::lerp") && item[1].toTensor().dtype() != self.dtype())
+      return false;
     return self.defined() && self.device() == device && self.is_floating_point() &&
            self.numel() != 0 && is_lowerable(row_, item) && self.is_non_overlapping_and_dense() &&
            std::ranges::all_of(item.slice(1), is_agreed) && (!is_norm_ || item.back().isNone());

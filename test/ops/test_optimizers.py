@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import assert_lowered_like_cpu, count
+from support import assert_lowered_like_cpu, assert_raises_like_cpu, count
 from torch import optim
 
 import torch_ort
@@ -79,3 +79,10 @@ def test_parameters_are_updated_in_their_own_memory(device, style):
         optimizer.step()
     # A parameter and its two moments each, and for the fused form a step count too.
     assert report.graphs[0].outputs_in_place >= 3 * len(parameters)
+
+
+def test_lerp_on_lists_refuses_an_end_of_another_dtype(device):
+    def lerp(start, end):
+        return torch._foreach_lerp([start], [end], 0.5)
+
+    assert_raises_like_cpu(device, lerp, torch.ones(3), torch.ones((), dtype=torch.float64))
