@@ -9,6 +9,7 @@ from torch_ort._device import module as device_module
 from torch_ort._integrations import (
     ao_tensors,
     bnb_kernels,
+    flex_attention,
     hf_accelerate,
     hf_activations,
     hf_generation,
@@ -50,6 +51,7 @@ def claim() -> None:
         vision,
         ao_tensors,
         bnb_kernels,
+        flex_attention,
         hf_accelerate,
         hf_activations,
         hf_generation,

@@ -67,6 +67,7 @@ ON_DEMAND = {
     "default_partition": "torch._functorch.partitioners:default_partition",
     "dynamo_config": "torch._dynamo.config",
     "dynamo_errors": "torch._dynamo.exc",
+    "flex_attention_op": "torch._higher_order_ops.flex_attention:flex_attention",
     "fma": "torch._inductor.inductor_prims:fma",
     "InputMutation": "torch._functorch._aot_autograd.descriptors:InputMutationAOTOutput",
     "inductor_config": "torch._inductor.config",
@@ -81,6 +82,8 @@ ON_DEMAND = {
     "SymbolicArguments": "torch._export.non_strict_utils:_NonStrictTorchFunctionHandler",
     "ValueRanges": "torch.utils._sympy.value_ranges:ValueRanges",
 }
+FLEX_DEVICE_CHECK = "_validate_device"  # a function of `torch.nn.attention.flex_attention`
+FAST_PATH_DEVICE_CHECK = "_check_arg_device"  # a function of `torch.nn.modules.activation`
 GROUP_MAKER = "_new_process_group_helper"  # a function of `distributed_c10d`
 GROUP_BATCH_END = "_end_coalescing"  # a method of `ProcessGroup`
 # The attributes in which a module keeps its parameters, buffers and children.
@@ -130,6 +133,15 @@ def op_name(function: Any) -> str | None:
 def without_device_autocast() -> Any:
     keys = torch._C.DispatchKeySet(DispatchKey.AutocastPrivateUse1)
     return torch._C._ExcludeDispatchKeyGuard(keys)
+
+
+def implement_flex_attention(kernel: Callable[..., Any]) -> None:
+    """On the device, `kernel` takes the op's place above autograd, and has to follow autocast."""
+    op = pkgutil.resolve_name(ON_DEMAND["flex_attention_op"])
+    keys = DispatchKey.AutocastPrivateUse1, DispatchKey.AutogradPrivateUse1, DispatchKey.PrivateUse1
+    for key in keys:
+        if key not in op.py_kernels:
+            op.py_impl(key)(kernel)
 
 
 def function_modes() -> tuple[torch.device, ...] | None:

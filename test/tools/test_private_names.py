@@ -95,6 +95,18 @@ def test_the_device_is_registered_under_its_name():
         assert (x @ x).dtype == torch.float32
 
 
+def test_flex_attention_and_the_fast_path_check_the_device_in_these_functions():
+    from torch.nn.attention import flex_attention
+
+    assert p.FLEX_DEVICE_CHECK in flex_attention.flex_attention.__code__.co_names
+    assert p.FAST_PATH_DEVICE_CHECK in inspect.getsource(nn.MultiheadAttention.forward)
+    assert p.flex_attention_op is torch.ops.higher_order.flex_attention
+    kernels = dict(p.flex_attention_op.py_kernels)
+    p.implement_flex_attention(print)  # the claim has given it its kernels already
+    assert p.flex_attention_op.py_kernels == kernels
+    assert p.DispatchKey.AutogradPrivateUse1 in kernels
+
+
 def test_plain_compile_calls_the_inductor_wrapper(monkeypatch):
     monkeypatch.setattr(p.InductorBackend, "__call__", lambda *_, **__: lambda x: [x * 5])
     torch.compiler.reset()

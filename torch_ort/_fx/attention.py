@@ -12,7 +12,9 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
+from torch_ort._integrations import flex_attention
 from torch_ort._native import ops, traits_on
+from torch_ort._private import flex_attention_op
 
 aten = torch.ops.aten
 
@@ -86,6 +88,7 @@ _REPLACEMENTS: dict[Any, Any] = {
     F.scaled_dot_product_attention: _attention,
     aten.scaled_dot_product_attention.default: _attention,
     F.multi_head_attention_forward: multi_head_attention,
+    flex_attention_op: flex_attention.attend,
 }
 
 

@@ -88,7 +88,8 @@ def is_saving_an_artifact() -> bool:
 @functools.cache
 def _our_version() -> list[tuple[str, int, int]]:
     package = Path(__file__).parents[1]
-    files = [*package.glob("*.py"), *package.glob("_fx/*.py"), *package.glob("lib/*.so")]
+    patterns = "*.py", "_fx/*.py", "_integrations/flex_attention.py", "lib/*.so"
+    files = [file for pattern in patterns for file in package.glob(pattern)]
     return [(x.name, x.stat().st_size, x.stat().st_mtime_ns) for x in sorted(files)]
 
 
