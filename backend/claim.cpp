@@ -6,7 +6,7 @@
 #include "backend/device/guard.h"
 #include "backend/device/hooks.h"
 #include "backend/on_claim.h"
-#include "backend/ops/sparse.h"
+#include "backend/ops/tensor_parts.h"
 #include "backend/replay/accelerator_graph.h"
 #include "backend/torch_ort.h"
 
@@ -25,7 +25,7 @@ void claim() {
     at::globalContext().lazyInitDevice(c10::kPrivateUse1);
     backend::register_collectives();
     backend::bypass_autocast();
-    backend::register_sparse_kernels();
+    backend::register_kernels_for_parts();
     backend::register_graphs();
     return true;
   }();

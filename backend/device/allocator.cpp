@@ -103,9 +103,8 @@ at::Tensor new_tensor(at::IntArrayRef sizes, at::IntArrayRef strides, at::Scalar
 }
 
 at::Tensor adopt(at::Tensor tensor, c10::DeviceIndex device) {
-  TORCH_CHECK_NOT_IMPLEMENTED(
-      tensor.layout() == at::kStrided && !tensor.is_quantized(),
-      "the ort device has no compressed sparse, quantized or other special tensors");
+  TORCH_CHECK_NOT_IMPLEMENTED(tensor.layout() == at::kStrided && !tensor.is_quantized(),
+                              "the ort device has no quantized or oneDNN tensors");
   if (tensor.use_count() > 1 || tensor.storage().use_count() > 1 || !tensor.storage().resizable() ||
       tape_of(device).engine().misalignment(tensor.storage().data()) != 0) {
     const NativeWork work({kOrt, device});

@@ -18,7 +18,7 @@ int64_t choose_attention(const at::Tensor& query, const at::Tensor& key, const a
                          const std::optional<at::Tensor>& mask, double dropout, bool is_causal,
                          std::optional<double> /*scale*/, bool enable_gqa) {
   for (const at::Tensor& x : {query, key, value, mask.value_or(query)}) {
-    if (x.defined() && x.unsafeGetTensorImpl()->has_symbolic_sizes_strides()) {
+    if (x.is_nested() || (x.defined() && x.unsafeGetTensorImpl()->has_symbolic_sizes_strides())) {
       return static_cast<int64_t>(at::SDPBackend::math);
     }
   }

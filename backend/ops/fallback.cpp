@@ -13,7 +13,7 @@
 #include "backend/on_claim.h"
 #include "backend/ops/dispatch.h"
 #include "backend/ops/kernel_steps.h"
-#include "backend/ops/sparse.h"
+#include "backend/ops/tensor_parts.h"
 #include "runtime/aten/boxed_calls.h"
 #include "runtime/aten/generators.h"
 #include "runtime/aten/memory.h"
@@ -35,7 +35,8 @@ class Fallback {
         const auto update = [&](const at::Tensor& dense) {
           return materialize(dense, access, reason_for_cut);
         };
-        tensor.is_sparse() ? with_parts(tensor, update) : update(tensor);
+        has_parts(tensor) ? with_parts(tensor, update) : update(tensor);
+        any_has_parts_ = any_has_parts_ || has_parts(tensor);
       });
     }
     torch::jit::Stack native;
@@ -48,7 +49,8 @@ class Fallback {
   // The kernel may have resized or restrided what it wrote.
   void update_written() const {
     for (const auto& [tensor, alias] : written_) {
-      if (tensor.is_sparse()) {
+      if (tensor.is_nested()) continue;  // whose sizes are constant
+      if (has_parts(tensor)) {
         set_parts(tensor, alias, [&](const at::Tensor& part) { return ort_part(part); });
         continue;
       }
@@ -72,7 +74,7 @@ class Fallback {
       if (alias.is_same(result)) return tensor;
     }
     if (result.device() != memory_) return result;
-    if (!result.is_sparse()) return adopt(std::move(result), device_.index());
+    if (!has_parts(result)) return adopt(std::move(result), device_.index());
     return with_parts(result, [&](const at::Tensor& part) { return adopt(part, device_.index()); });
   }
 
@@ -85,7 +87,7 @@ class Fallback {
       return parts_.emplace_back(part, materialize(part)).second;
     };
     return entry->second =
-               tensor.is_sparse() ? with_parts(tensor, native_part) : materialize(tensor);
+               has_parts(tensor) ? with_parts(tensor, native_part) : materialize(tensor);
   }
 
   // Indices or values that the kernel has left in their place stay the tensors that they were.
@@ -107,6 +109,9 @@ class Fallback {
     return map_tensors(argument, [&](const at::Tensor& tensor) {
       if (!tensor.is_privateuseone()) return tensor;
       at::Tensor alias = alias_of(tensor);
+      // A sparse product keeps the positions of its maxima only for operands that want gradients.
+      if (any_has_parts_ && tensor.requires_grad() && !schema_.is_mutable())
+        alias.set_requires_grad(true);
       if (is_written(formal)) written_.emplace_back(tensor, alias);
       return alias;
     });
@@ -115,9 +120,10 @@ class Fallback {
   const c10::FunctionSchema& schema_;
   c10::Device device_;
   c10::Device memory_;
+  bool any_has_parts_ = false;
   std::map<const c10::TensorImpl*, at::Tensor> aliases_;
   std::vector<std::pair<at::Tensor, at::Tensor>> written_;  // each with its cpu or cuda alias
-  std::vector<std::pair<at::Tensor, at::Tensor>> parts_;    // of sparse tensors, likewise
+  std::vector<std::pair<at::Tensor, at::Tensor>> parts_;    // of tensors with parts, likewise
 };
 
 void run_kernel_now(const c10::OperatorHandle& op, torch::jit::Stack& stack, c10::Device device,
@@ -153,7 +159,8 @@ void run_on_values(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   for (const char* name :
        {"nonzero", "nonzero.out", "masked_select", "masked_select.out", "_unique2", "unique_dim",
-        "unique_consecutive", "repeat_interleave.Tensor", "bincount", "equal"}) {
+        "unique_consecutive", "repeat_interleave.Tensor", "bincount", "equal",
+        "_nested_tensor_from_mask_left_aligned"}) {
     m.impl(name, torch::CppFunction::makeFromBoxedFunction<&run_on_values>());
   }
 }

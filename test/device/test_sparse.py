@@ -1,15 +1,16 @@
-"""Sparse tensors in the COO layout, which compute by fallback."""
+"""Sparse tensors, which compute by fallback."""
 
 import copy
 import functools
+import io
 
 import pytest
 import torch
-from support import count
+from support import count, to_cpu
 from torch import nn
 from torch.testing import assert_close
 
-pytestmark = pytest.mark.filterwarnings("ignore:torch_ort")
+pytestmark = pytest.mark.filterwarnings("ignore:torch_ort", "ignore:Sparse", "ignore:Validating")
 
 
 @pytest.mark.parametrize("layer", [nn.Embedding, nn.EmbeddingBag])
@@ -46,6 +47,66 @@ def test_the_parts_are_views_and_computing_is_counted(device):
     assert "aten::neg_" in count("fallbacks")
 
 
-def test_compressed_layouts_are_refused(device):
-    with pytest.raises(NotImplementedError, match="no compressed sparse"):
-        torch.eye(2).to(device).to_sparse_csr()
+COMPRESSED = {
+    torch.sparse_csr: None,
+    torch.sparse_csc: None,
+    torch.sparse_bsr: (2, 2),
+    torch.sparse_bsc: (2, 2),
+}
+
+
+@pytest.mark.every_version
+@pytest.mark.parametrize("layout", COMPRESSED, ids=str)
+def test_a_compressed_layout_is_moved_saved_and_printed_with_no_fallback(device, layout):
+    expected = torch.randn(4, 6).relu().to_sparse(layout=layout, blocksize=COMPRESSED[layout])
+    x, file = expected.to(device), io.BytesIO()
+    torch.save(x, file)
+    file.seek(0)
+    for same in (x, x.clone(), x.double().float(), x.mT.mT, x.to("ort:4"), torch.load(file)):
+        assert same.is_ort
+        assert_close(same.cpu(), expected)
+    assert str(layout) in str(x) and str(device) in str(x)
+    x.values().mul_(2)
+    assert_close(x.cpu(), expected * 2)
+    assert count("fallbacks") == {}
+
+
+@pytest.mark.parametrize("layout", COMPRESSED, ids=str)
+def test_a_compressed_layout_is_converted_by_fallback(device, layout):
+    def convert(dense):
+        x = dense.to_sparse(layout=layout, blocksize=COMPRESSED[layout])
+        return x, x.to_dense(), x.to_sparse(), x.clone().neg_()
+
+    dense = torch.randn(4, 6).relu()
+    assert_close(to_cpu(convert(dense.to(device))), convert(dense))
+    assert {"aten::_to_dense", "aten::neg_"} <= count("fallbacks").keys()
+
+
+@pytest.mark.every_version
+def test_csr_products_and_their_gradients(device):
+    def multiply(where):
+        a, x = (each.detach().to(where).requires_grad_() for each in (matrix, features))
+        y = torch.sparse.mm(a, x.relu()) + a.detach() @ x
+        sampled = torch.sparse.sampled_addmm(a.detach(), y, y.T)
+        loss = y.square().sum() + sampled.values().sum()
+        return to_cpu([y, sampled, *torch.autograd.grad(loss, [a, x])])
+
+    matrix, features = torch.randn(5, 5).relu().to_sparse_csr(), torch.randn(5, 3)
+    assert_close(multiply(device), multiply("cpu"))
+    assert "aten::sparse_sampled_addmm" in count("fallbacks")
+
+
+def test_the_gradient_of_a_product_that_takes_maxima():
+    """Only the CPU has this product."""
+
+    def gradient(where):
+        x = features.detach().to(where).requires_grad_()
+        return torch.autograd.grad(torch.sparse.mm(matrix.to(where), x, "amax").sum(), x)[0].cpu()
+
+    matrix, features = torch.randn(5, 5).relu().to_sparse_csr(), torch.randn(5, 3)
+    assert_close(gradient("ort:1"), gradient("cpu"))
+
+
+def test_an_op_in_place_may_add_elements_to_a_csr_tensor(device):
+    a, b = torch.eye(3).to_sparse_csr(), torch.ones(3, 3).tril().to_sparse_csr()
+    assert_close(a.to(device).add_(b.to(device)).cpu(), a + b)

@@ -30,13 +30,10 @@ class KnownFailure(NamedTuple):
     cause: str
 
 
-NO_SPARSE = "The device has no compressed sparse tensors."
 CPU_CANNOT_RESIZE = "The CPU's kernel raises for an empty `out`, which the device resizes."
 
 # Each must fail. One that passes is reported as a failure.
 KNOWN_FAILURES = [
-    KnownFailure("sparse.mm.reduce", "values forms gradients", None, NO_SPARSE),
-    KnownFailure("sparse.sampled_addmm", "values forms gradients", None, NO_SPARSE),
     KnownFailure("normal", "forms", None, CPU_CANNOT_RESIZE),
     KnownFailure("normal.number_mean", "forms", None, CPU_CANNOT_RESIZE),
     KnownFailure(

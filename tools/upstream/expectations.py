@@ -75,9 +75,7 @@ KNOWN_FAILURES = {
         test_modules::*.test_memory_format_nn_LSTM_train_mode_ort_float[36]*
         test_modules::*.test_memory_format_nn_Re*Pad3d_ort_*
     """,
-    "The device has no quantized or compressed sparse tensors.": """
-        test_ops::*.test_errors_sparse_mul_layout[0-3]_ort
-        test_ops::*.test_*_sparse_sampled_addmm_ort*
+    "The device has no quantized tensors.": """
         test_shape_ops::*.test_flip_ort_float32
         test_view_ops::*.test_flatten_ort
         test_view_ops::*.test_ravel_ort

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from torch_ort._private import InductorBackend, choosing_loss_precision
+from torch_ort._private import FAST_PATH_DEVICE_CHECK, InductorBackend, choosing_loss_precision
 from torch_ort._support.patching import around
 
 
@@ -32,10 +32,19 @@ def _choose_as_for_the_cpu(
     return choose(options, num_batches, in_features, num_classes, dtype, device, prob_target)
 
 
+def _takes_fast_path(check: Any, x: torch.Tensor | None) -> Any:
+    """`nn.MultiheadAttention` takes nested tensors only on its fast path, so that is open to them
+    and to its weights. A dense batch stays on the other path, whose ops have rules."""
+    if x is not None and x.device.type == "ort":
+        return x.is_nested or x.dim() < 3
+    return check(x)
+
+
 def register(backend: Callable[[fx.GraphModule, Sequence[Any]], Any]) -> None:
     """`backend` compiles in Inductor's place the graphs that use the device."""
     for owner, name in choosing_loss_precision():
         around(owner, name)(_choose_as_for_the_cpu)
+    around(torch.nn.modules.activation, FAST_PATH_DEVICE_CHECK)(_takes_fast_path)
 
     @around(InductorBackend, "__call__")
     def compile_graph(
