@@ -399,8 +399,12 @@ def is_choosing_strides(shapes: Any, frame: FrameType | None) -> bool:
     relays |= {kind.__module__ for kind in type(shapes).__mro__}
     while frame is not None and frame.f_globals.get("__name__") in relays:
         frame = frame.f_back
-    reshapes = torch._refs._reshape_view_helper, torch._refs._reshape_view_helper_core_alg
+    layouts = (
+        torch._refs._reshape_view_helper,
+        torch._refs._reshape_view_helper_core_alg,
+        torch._meta_registrations._exec_fft,
+    )
     return frame is not None and (
         frame.f_globals is vars(torch._prims_common)
-        or frame.f_code in [each.__code__ for each in reshapes]
+        or frame.f_code in [each.__code__ for each in layouts]
     )
