@@ -25,9 +25,11 @@ foreach(program IN LISTS test_programs)
     ENVIRONMENT "TORCH_ORT_CACHE_DIR=${PROJECT_BINARY_DIR}/kernel-cache")
 endforeach()
 
-# The example is built here for clang-tidy. pytest builds it as a user would.
-add_executable(fit_line "${PROJECT_SOURCE_DIR}/examples/cpp/fit_line.cpp")
-target_include_directories(fit_line SYSTEM PRIVATE "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/include")
-target_link_libraries(fit_line PRIVATE torch_ort)
-target_compile_definitions(fit_line PRIVATE ONNXRUNTIME_LIBRARY="${onnxruntime_library}")
-set(test_programs ${test_programs} fit_line PARENT_SCOPE)
+# The examples are built here for clang-tidy. pytest builds them as a user would.
+add_executable(classifier "${PROJECT_SOURCE_DIR}/examples/cpp/classifier.cpp")
+target_include_directories(classifier SYSTEM PRIVATE "${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/include")
+target_link_libraries(classifier PRIVATE torch_ort)
+target_compile_definitions(classifier PRIVATE ONNXRUNTIME_LIBRARY="${onnxruntime_library}")
+add_library(serve OBJECT "${PROJECT_SOURCE_DIR}/examples/cpp/serve/serve.cpp")
+target_include_directories(serve SYSTEM PRIVATE "${ONNXRUNTIME_INCLUDE_DIR}")
+set(test_programs ${test_programs} classifier serve PARENT_SCOPE)

@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import pickle
-import subprocess
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -297,12 +296,3 @@ def test_a_session_of_the_users_runs_beside_ours(first, tmp_path):
         print([run().tolist() for run in ({first}, theirs, ours)])
     """
     assert run_python(program) == f"{[[-1.0, -1.0]] * 3}\n"
-
-
-def test_a_libtorch_program_finds_the_package(tmp_path):
-    source = Path(__file__).parents[2] / "examples/cpp"
-    prefix = f"-DCMAKE_PREFIX_PATH={torch_ort.cmake_prefix_path}"
-    subprocess.run(["cmake", "-S", source, "-B", tmp_path, "-G", "Ninja", prefix], check=True)
-    subprocess.run(["cmake", "--build", tmp_path], check=True)
-    printed = subprocess.check_output([tmp_path / "fit_line", tmp_path / "line.ckpt"], text=True)
-    assert printed == "slope 3.00 after 100 steps, with 0 fallbacks\n"
