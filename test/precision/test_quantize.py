@@ -216,6 +216,25 @@ def test_save_pretrained_writes_nothing_that_would_load_as_random_weights(tmp_pa
     assert not any(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_prompt_tuning_finds_a_quantized_embedding(kind):
+    def loss_and_gradient(base):
+        torch.manual_seed(0)
+        model = peft.get_peft_model(base, settings).eval()
+        (loss := model(ids, labels=ids).loss).backward()
+        return loss, model.prompt_encoder.default.embedding.weight.grad
+
+    settings = peft.PromptTuningConfig(
+        task_type="CAUSAL_LM", num_virtual_tokens=3, prompt_tuning_init="SAMPLE_VOCAB"
+    )
+    floats, ids = decoder(kind).to("ort:1"), torch.randint(200, (2, 9)).to("ort:1")
+    base = torch_ort.quantize(copy.deepcopy(floats), "int8")
+    names = list(base.state_dict())
+    for actual, expected in zip(loss_and_gradient(base), loss_and_gradient(floats), strict=True):
+        assert error(actual, expected) < ERRORS["int8"]
+    assert list(base.state_dict()) == names and count("fallbacks") == {}
+
+
 def test_peft_trains_a_float_copy_of_a_head(tmp_path):
     base, ids = torch_ort.quantize(decoder(), "int8"), torch.randint(200, (2, 9))
     expected = base(ids).logits

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from torch_ort._private import own_parameters
 from torch_ort._quantization.layers import Quantized
 from torch_ort._support.patching import after_import, around, target
 
@@ -35,9 +36,28 @@ def _train_float_copies(utilities: Any) -> None:
         return result
 
 
+def _show_embeddings(peft_model: Any) -> None:
+    """Prompt tuning takes for the embedding the first layer with a parameter that has a row for
+    each word. While it looks, each quantized embedding has such a parameter, with no columns."""
+
+    @around(target(peft_model, "PeftModel"), "_setup_prompt_encoder")
+    def _(set_up: Any, model: Any, /, adapter_name: str) -> Any:
+        quantized = (x for x in model.modules() if isinstance(x, Quantized))
+        embeddings = [x for x in quantized if issubclass(x.float_class, nn.Embedding)]
+        for layer in embeddings:
+            rows = layer.typed().new_empty(layer.weight_shape[0], 0)
+            own_parameters(layer)["weight"] = nn.Parameter(rows)
+        try:
+            return set_up(model, adapter_name)
+        finally:
+            for layer in embeddings:
+                del own_parameters(layer)["weight"]
+
+
 @functools.cache
 def _adapt_peft() -> None:
     after_import("peft.utils.other", _train_float_copies)
+    after_import("peft.peft_model", _show_embeddings)
 
 
 def adapt(model: nn.Module) -> None:
