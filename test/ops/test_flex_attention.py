@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from support import count, to_cpu
+from support import count, meaningful_strides, to_cpu
 from torch.nn.attention.flex_attention import (
     AuxRequest,
     BlockMask,
@@ -91,7 +91,7 @@ def check(attend, device, make_mod, mask_mod, learns=False, queries=QUERIES):
             mask, wanted = blocks_of(mask_mod, where, queries), AuxRequest(lse=True)
             result, aux = attend(*inputs, score_mod, mask, enable_gqa=True, return_aux=wanted)
             logsumexp = aux.lse
-            assert result.stride() == inputs[0].stride()
+            assert meaningful_strides(result) == meaningful_strides(inputs[0])
         return with_gradients(result, logsumexp, inputs + [table] * learns)
 
     tensors = *operands(queries), torch.randn(HEADS, KEYS)
@@ -118,6 +118,8 @@ def test_compiled(cpu_device, make_mod, learns):
     torch.compiler.reset()
     compiled = torch.compile(flex_attention, backend="ort", fullgraph=True)
     check(compiled, cpu_device, make_mod, window, learns)
+    if not learns:  # A second length is traced as a symbol.
+        check(compiled, cpu_device, make_mod, window, learns, queries=11)
 
 
 def test_compiled_for_cpu_tensors_it_reads_the_lists_of_blocks():
