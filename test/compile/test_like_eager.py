@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from support import count, run_python
 from torch import nn
-from torch.nn.attention.flex_attention import flex_attention
+from torch._higher_order_ops.map import map as map_rows
 from torch.testing import assert_close
 
 compiled = functools.partial(torch.compile, backend="ort")
@@ -136,22 +136,20 @@ def test_a_branch_has_gradients():
     assert count("fallbacks") == {}
 
 
-@pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_other_higher_order_ops_are_counted():
-    q = torch.randn(1, 2, 8, 16)
-    assert_close(compiled(flex_attention)(q, q, q), F.scaled_dot_product_attention(q, q, q))
-    assert count("fallbacks") == {"higher_order::flex_attention": 1}
+    x = torch.randn(3, 4)
+    assert_close(compiled(lambda x: map_rows(lambda row: row.cos(), x))(x), x.cos())
+    assert count("fallbacks") == {"higher_order::map_impl": 1}
 
 
 def test_strict_mode_refuses_them():
     program = """
         import torch
-        from torch.nn.attention.flex_attention import flex_attention
-        q = torch.randn(1, 2, 8, 16)
+        from torch._higher_order_ops.map import map
         try:
-            torch.compile(flex_attention, backend="ort")(q, q, q)
+            torch.compile(lambda x: map(lambda row: row.cos(), x), backend="ort")(torch.ones(3, 4))
         except RuntimeError as error:
-            print("flex_attention" in str(error), "TORCH_ORT_STRICT" in str(error))
+            print("map_impl" in str(error), "TORCH_ORT_STRICT" in str(error))
     """
     assert run_python(program, TORCH_ORT_STRICT="1") == "True True\n"
 
@@ -168,3 +166,15 @@ def test_a_custom_op_that_mutates_is_counted_by_its_name():
 
     assert compiled(function)(torch.ones(2)).tolist() == [5, 5]
     assert count("fallbacks") == {"like_eager::double_": 1}
+
+
+def test_a_quotient_of_changing_floats_has_no_fallback():
+    """It is the bias correction of an optimizer, such as one of bitsandbytes."""
+
+    def corrected(x, rate, step):
+        return x * (rate / (1 - 0.9**step))
+
+    compiled, x = torch.compile(corrected, backend="ort"), torch.randn(3)
+    for rate, step in (0.1, 1), (0.2, 2), (0.3, 3):
+        assert_close(compiled(x, rate, step), corrected(x, rate, step))
+    assert count("fallbacks") == {}

@@ -112,7 +112,10 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
 
 
 def unify_casts(module: fx.GraphModule) -> None:
-    """Changing Python floats become tensors after decomposition, with a cast from outside ATen."""
+    """Changing Python floats become tensors after decomposition, with a cast from outside ATen,
+    and a division under another name."""
+    for node in module.graph.find_nodes(op="call_function", target=aten.true_divide.Tensor):
+        node.target = aten.div.Tensor
     target = torch.ops.prims.convert_element_type.default
     for node in module.graph.find_nodes(op="call_function", target=target):
         node.target = aten._to_copy.default
