@@ -193,14 +193,13 @@ inline Formed instance_norm_of_groups(const Call& call, const File& file, Value 
   const TensorType type{x.dtype(), {x.size(0), groups, per_group}};
   const bool is_plain =
       !x.numel().is_number() && std::ranges::none_of(x.shape(), file.depends_on_values);
-  const Value grouped = is_plain ? onnx_op("Reshape", {x, size_vector(g, {0, groups, -1})}, type)
-                                 : reshape(x, type.shape);
+  const Value grouped = reshape(x, type.shape);
   const auto each = [&](int64_t number) { return full(g, {x.dtype(), {groups}}, number); };
   Value y =
       onnx_op("InstanceNormalization", {grouped, each(1), each(0)}, type, {{"epsilon", epsilon}});
-  y = is_plain
-          ? onnx_op("Reshape", {y, onnx_op("Shape", {x}, {DType::Int64, {x.rank()}})}, x.type())
-          : reshape(y, x.shape());
+  y = is_plain ? onnx_op("Reshape", {y, onnx_op("Shape", {x}, {DType::Int64, {x.rank()}})},
+                         x.type(), {{"allowzero", 1}})
+               : reshape(y, x.shape());
   if (weight) y = y * along_axis(cast(*weight, x.dtype()), 1, x.rank());
   return bias ? y + along_axis(cast(*bias, x.dtype()), 1, x.rank()) : y;
 }
@@ -213,10 +212,41 @@ inline bool may_hold(Value x, float number) {
   return !passes_on || may_hold(x.input(0), number);
 }
 
+// Attention for opsets that lack the op. Unlike the rule, it makes no further pass over the scores:
+// the mask, which layers share, says which queries see no key and must give zeros. Query heads that
+// share keys are multiplied as the rows of one matrix, so keys and values are not repeated.
+inline Value spelled_out_attention(Value query, Value key, Value value, std::optional<Value> mask,
+                                   bool is_causal, std::optional<double> scale) {
+  Builder& g = query.builder();
+  const Shape shape{query.size(0), query.size(1), query.size(2), key.size(2)};
+  const auto by_key_head = [&](Value x) {
+    return reshape(x, {x.size(0), key.size(1), x.size(1) / key.size(1) * x.size(2), x.size(3)});
+  };
+  const Value factor =
+      scale ? g.constant(query.dtype(), *scale) : 1 / sqrt(size_like(query, query.size(3)));
+  Value scores = reshape(matmul(by_key_head(query), swap_axes(key, 2, 3)) * factor, shape);
+  std::optional<Value> sees_keys;
+  if (is_causal) {
+    const Value visible = coordinates(g, shape, 3) <= coordinates(g, shape, 2);
+    mask = where(visible, g.constant(query.dtype(), 0), -kInfinity);
+  } else if (mask && may_hold(*mask, -std::numeric_limits<float>::infinity())) {
+    sees_keys = any(*mask != -kInfinity, {mask->rank() - 1});
+    mask = maximum(*mask, where(*sees_keys, g.constant(query.dtype(), -kInfinity), 0));
+  }
+  if (mask) scores = scores + *mask;
+  const Value weights = g.add(Op::Softmax, {scores}, scores.type(), {{"axis", 3}});
+  const Value output = reshape(matmul(by_key_head(weights), value), query.shape());
+  return sees_keys ? output * cast(*sees_keys, output.dtype()) : output;
+}
+
 inline Formed fused_attention(const Call& call, const File& file, Value query, Value key,
                               Value value, std::optional<Value> given_mask, bool is_causal,
                               std::optional<double> scale) {
-  if (!is_float_layer(call, query) || file.opset < 23 || scale.value_or(1) <= 0) return {};
+  if (!is_float_layer(call, query) || scale.value_or(1) <= 0) return {};
+  if (file.opset < 23) {
+    if (given_mask && (is_causal || given_mask->rank() == 0)) return {};
+    return spelled_out_attention(query, key, value, given_mask, is_causal, scale);
+  }
   Attributes attributes{{"is_causal", int64_t{is_causal}}};
   if (scale) attributes.emplace_back("scale", *scale);
   if (!given_mask) return onnx_op("Attention", {query, key, value}, call.result(), attributes);

@@ -7,6 +7,8 @@
 #include "runtime/export/opsets.h"
 #include "runtime/export/peepholes.h"
 #include "runtime/export/refusal.h"
+#include "runtime/export/shape_hints.h"
+#include "runtime/export/tool_fixes.h"
 #include "runtime/graph/functions.h"
 #include "runtime/graph/rewrite.h"
 #include "runtime/ort/legalize.h"
@@ -117,6 +119,10 @@ Graph expand_composites(Graph graph, const std::vector<ModelInput>& inputs, File
   }
 }
 
+bool may_be_mask(const ModelInput& input) {
+  return !input.weight.defined() || input.weight.cpu().abs().ge(kMaskMagnitude).any().item<bool>();
+}
+
 // A folded weight has the name of its source so far, and gets a number if both are in the file.
 void name_inputs(std::vector<ModelInput>& inputs, Interface& interface) {
   std::set<std::string> taken(interface.outputs.begin(), interface.outputs.end());
@@ -155,9 +161,20 @@ WrittenGraph write_model(Graph graph, std::vector<ModelInput>& inputs, Interface
   graph = merge_duplicates(drop_idle_nodes(algebra.simplify(graph)));
   graph = fold_constants(graph, inputs);
   if (options.is_for_inference) graph = keep_nan_in_rectified_pools(graph);
-  if (options.is_for_inference && options.opset >= 23) graph = fuse_rms_norms(graph);
+  // The tools take the Attention of opset 23 for another op, so they fail on such files anyway.
+  const bool is_for_tools = options.is_for_inference && options.opset < 23;
+  if (is_for_tools) {
+    graph = add_norm_biases(respell_rms_norms(graph));
+  } else if (options.is_for_inference) {
+    graph = fuse_rms_norms(graph);
+  }
   graph = algebra.simplify(runtime::ort::legalize_for_export(drop_idle_nodes(graph)));
-  graph = fit_opset(fold_constants(merge_duplicates(graph), inputs), options.opset);
+  graph = clip_at_zero(fold_constants(merge_duplicates(graph), inputs));
+  if (is_for_tools) {
+    graph = keep_masks_unquantized(graph, [&](size_t i) { return may_be_mask(inputs[i]); });
+    graph = add_shape_hints(keep_indices_unquantized(graph), interface, algebra);
+  }
+  graph = fit_opset(graph, options.opset);
   name_inputs(inputs, interface);
   return write_graph(graph, interface, algebra);
 }

@@ -99,7 +99,7 @@ Graph keep_nan_in_rectified_pools(const Graph& graph) {
     std::erase_if(window, [](const auto& entry) { return entry.first == "dilations"; });
     const Value means = onnx_op("AveragePool", {x[0]}, node.type, window);
     return onnx_op("MaxPool", {x[0]}, node.type, window) +
-           onnx_op("HardSigmoid", {means}, node.type, {{"alpha", -1.0}, {"beta", 0.0}});
+           onnx_op("HardSigmoid", {means}, node.type, {{"alpha", -1.0}, {"beta", -1.0}});
   });
 }
 
@@ -108,6 +108,36 @@ Graph fuse_rms_norms(const Graph& graph) {
     if (node.op != Op::Mul || node.type.dtype != DType::Float32) return std::nullopt;
     const auto fused = rms_norm(node, x[0], x[1]);
     return fused ? fused : rms_norm(node, x[1], x[0]);
+  });
+}
+
+Graph respell_rms_norms(const Graph& graph) {
+  const auto divide = [](Builder&, const Node& node, const Values& x) -> std::optional<Value> {
+    if (node.op != Op::Mul || node.type.dtype != DType::Float32) return std::nullopt;
+    for (const size_t side : {0, 1}) {
+      if (epsilon_of_rms(x[1 - side], x[side])) return x[side] / x[1 - side].input(1);
+    }
+    return std::nullopt;
+  };
+  const auto square = [](Builder& g, const Node& node, Values x) -> std::optional<Value> {
+    if (op_type(node) != "ReduceMean" || x[0].node().op != Op::Mul ||
+        x[0].input(0).id() != x[0].input(1).id()) {
+      return std::nullopt;
+    }
+    x[0] = onnx_op("Pow", {x[0].input(0), g.constant(x[0].dtype(), 2)}, x[0].type());
+    return g.copy(node, x);
+  };
+  return rewrite(rewrite(graph, divide), square);
+}
+
+Graph clip_at_zero(const Graph& graph) {
+  return rewrite(graph, [](Builder& g, const Node& node, const Values& x) -> std::optional<Value> {
+    const bool is_max = node.op == Op::Max;
+    if ((!is_max && node.op != Op::Min) || !is_floating(node.type.dtype) || literal_of(x[1]) != 0.0)
+      return std::nullopt;
+    // A bound that is left out would be the largest finite number.
+    const Value open = g.constant(node.type.dtype, is_max ? kInfinity : -kInfinity);
+    return onnx_op("Clip", {x[0], is_max ? x[1] : open, is_max ? open : x[1]}, node.type);
   });
 }
 

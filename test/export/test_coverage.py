@@ -255,12 +255,43 @@ def test_choices_keep_the_sign_of_zero(path, dtype):
     assert_exported_like_eager(path, function, examples)
 
 
-def test_attention_with_a_row_that_sees_nothing(path):
+@pytest.mark.parametrize("opset", [None, 23])
+def test_attention_with_a_row_that_sees_nothing(path, opset):
     mask = torch.rand(2, 1, 5, 5) < 0.7
     mask[0, 0, 2] = False
     examples = [(*torch.randn(3, 2, 4, 5, 8), mask)]
-    assert_exported_like_eager(path, F.scaled_dot_product_attention, examples)
-    assert "Attention" in ops_in(path)
+    assert_exported_like_eager(path, F.scaled_dot_product_attention, examples, opset=opset)
+    assert ("Attention" in ops_in(path)) == (opset == 23)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_whose_heads_share_keys(path, is_causal):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=True)
+
+    sizes = (2, 3, 5), (1, 1, 4), (3, 6, 2), (0, 2, 2)
+    examples = [(torch.randn(b, 6, n, 8), *torch.randn(2, b, 2, m, 8)) for b, n, m in sizes]
+    keys = {0: "batch", 2: "keys"}
+    assert_exported_like_eager(path, attend, examples, {0: {0: "batch", 2: "n"}, 1: keys, 2: keys})
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32, torch.float64])
+def test_a_clamp_at_zero_keeps_the_sign_of_zero(path, dtype):
+    def clamps(x, zeros):
+        by_number = x.clamp(min=0), x.clamp(max=0), x.clamp_min(0), x.clamp(0, 6), x.clamp(-1, 0)
+        return *by_number, F.relu6(x), x.clamp(zeros), x.clamp_max(zeros)
+
+    x = torch.tensor([-0.0, 0.0, -2, 3, torch.inf, -torch.inf, torch.nan], dtype=dtype)
+    inputs = x.repeat(5), torch.zeros(35, dtype=dtype)
+    assert_exported_like_eager(path, clamps, [inputs])
+    for result in run(path, *inputs):
+        assert result[0::7].signbit().all() and not result[1::7].signbit().any()
+
+
+@pytest.mark.parametrize("axes", [[0], [0, 2], [0, 2, 3]])
+def test_group_norm_of_an_empty_batch(path, axes):
+    examples = [(torch.randn(n, 4, 3, 5),) for n in (2, 0, 1)]
+    assert_exported_like_eager(path, torch.nn.GroupNorm(2, 4), examples, {0: axes})
 
 
 @pytest.mark.parametrize(
@@ -287,13 +318,14 @@ def test_a_window_that_is_made_in_the_call(path, kind):
     assert_exported_like_eager(path, spectrum, examples, ROWS, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("opset", [None, 23])
 @pytest.mark.parametrize("is_input", [False, True])
-def test_a_row_of_the_lowest_number_attends_to_all_keys(path, is_input):
+def test_a_row_of_the_lowest_number_attends_to_all_keys(path, is_input, opset):
     q, lowest = torch.randn(1, 2, 3, 4), torch.finfo(torch.float32).min
     mask = torch.tensor([[lowest] * 3, [0, lowest, 1], [-torch.inf] * 3])
 
     def attend(q, given=mask):
         return F.scaled_dot_product_attention(q, q, q, given)
 
-    assert_exported_like_eager(path, attend, [(q, mask) if is_input else (q,)])
-    assert "Attention" in ops_in(path)
+    assert_exported_like_eager(path, attend, [(q, mask) if is_input else (q,)], opset=opset)
+    assert ("Attention" in ops_in(path)) == (opset == 23)

@@ -17,14 +17,16 @@ from torch_ort._writing import model as written
 from torch_ort.training import export_gradient_graph
 
 
-def test_stock_tools_find_the_layers_and_weights_of_bert(path):
+@pytest.mark.parametrize(("opset", "whole", "nodes"), [(None, 0, 130), (23, 2, 123)])
+def test_stock_tools_find_the_layers_and_weights_of_bert(path, opset, whole, nodes):
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
     config = transformers.BertConfig(vocab_size=50, num_hidden_layers=2, **sizes)
     example, axes = (torch.randint(50, (2, 6)), torch.ones(2, 6).long()), {0: "batch", 1: "length"}
-    torch_ort.export(transformers.BertModel(config).eval(), example, path, {0: axes, 1: axes})
+    model = transformers.BertModel(config).eval()
+    torch_ort.export(model, example, path, {0: axes, 1: axes}, opset_version=opset)
     ops = ops_in(path)
     counts = [ops.count(op) for op in ("Attention", "Gelu", "LayerNormalization", "Identity")]
-    assert counts == [2, 2, 5, 0] and len(ops) <= 123
+    assert counts == [whole, whole, 5, 0] and len(ops) <= nodes
     quantize_dynamic(path, path.with_name("int8.onnx"))
     assert ops_in(path.with_name("int8.onnx")).count("MatMulInteger") == 13
 
@@ -33,7 +35,7 @@ def test_norms_are_folded_or_whole(path):
     model = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), nn.RMSNorm(5), nn.Hardswish())
     for x in (*model[1].parameters(), model[1].running_mean, model[1].running_var, model[2].weight):
         x.data.uniform_(0.5, 2)
-    assert_exported_like_eager(path, model.eval(), [(torch.randn(2, 2, 6, 7),)])
+    assert_exported_like_eager(path, model.eval(), [(torch.randn(2, 2, 6, 7),)], opset=23)
     assert ops_in(path) == ["Conv", "RMSNormalization", "HardSwish"]
 
 

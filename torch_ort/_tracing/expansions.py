@@ -142,12 +142,24 @@ def _resize(x: Tensor, size: Sequence[Any], memory_format: Any = None) -> Any:
     return x.reshape(-1)[:count].clone().view(size)
 
 
+def _clamp(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> Any:
+    """ONNX Runtime's Max and Min may give a bound of 0.0 in place of -0.0."""
+    if not x.is_floating_point() or any(b is not None and b.dtype != x.dtype for b in (min, max)):
+        return NotImplemented
+    if min is not None:
+        x = torch.where((x < min) | min.isnan(), min, x)
+    return x if max is None else torch.where((x > max) | max.isnan(), max, x)
+
+
 @functools.cache
 def expansions() -> dict[OpOverload, Callable[..., Any]]:
     return {
         **decompositions(),
         aten._linalg_slogdet.default: _slogdet,
         aten.as_strided.default: _as_strided,
+        aten.clamp.Tensor: _clamp,
+        aten.clamp_min.Tensor: _clamp,
+        aten.clamp_max.Tensor: lambda x, bound: _clamp(x, max=bound),
         aten.index.Tensor: _index,
         aten.index_put.default: _index_put,
         aten._unique2.default: _unique,
