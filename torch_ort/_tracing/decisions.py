@@ -6,6 +6,7 @@ and layouts. So a question is recorded unless one of those is running.
 """
 
 import contextlib
+import inspect
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -21,6 +22,7 @@ from torch_ort._fx.symbols import expression
 from torch_ort._private import (
     FakeTensorMode,
     HigherOrderOperator,
+    is_choosing_strides,
     op_name,
     size_functions,
     static_value,
@@ -28,6 +30,7 @@ from torch_ort._private import (
 )
 from torch_ort._support.thread_patches import replaced
 from torch_ort._tracing.assumptions import Shapes
+from torch_ort._tracing.conversions import Namespace, converting_module
 
 Case = tuple[str, int]  # the name of a size's symbol, and 0 or 1
 
@@ -101,6 +104,8 @@ class Decisions(Shapes):
         self.asked: set[Case] = set()  # the cases that would change an answer
         self.wrong_at_zero: set[str] = set()  # the symbols at whose 0 a slice has another length
         self.fixed_at: dict[str, str] = {}  # the line that made each symbol a number
+        self.fixed_fractions: dict[Any, str] = {}  # the line that made each `int(n * 0.7)` one
+        self.converting: dict[int, Namespace] = {}  # by id, where int() or len() may have read one
 
     def fake_mode(self, kind: type[FakeTensorMode] = _FakeMode) -> Any:
         return super().fake_mode(kind)
@@ -170,11 +175,15 @@ class Decisions(Shapes):
         usual = static_value(self, term) if is_recorded else None
         if usual is not None:
             return usual if self._is_assumed(term, usual) else self._answer(term, usual)
+        if sym_node.pytype is not bool and term.free_symbols and (module := converting_module()):
+            self.converting[id(module)] = module
         answer = super().evaluate_sym_node(sym_node, *arguments, **keywords)
-        if is_recorded:
+        if is_recorded and not is_choosing_strides(self, inspect.currentframe()):
             self.assumed[term if answer else sympy.Not(term)] = None
         for symbol in term.free_symbols & self.replacements.keys():
             self.fixed_at.setdefault(symbol.name, user_line())
+        if isinstance(term, size_functions.TruncToInt):
+            self.fixed_fractions.setdefault(term, user_line())
         return answer
 
     def _is_assumed(self, term: Any, answer: Any) -> bool:

@@ -29,6 +29,7 @@ from torch_ort._private import (
 )
 from torch_ort._support.thread_patches import redirected, replaced
 from torch_ort._tracing.decisions import Decisions, cuts_dynamic_axis, may_run_user_code
+from torch_ort._tracing.size_free import size_free
 
 _ATTENTION = F.scaled_dot_product_attention
 _SET = Tensor.set_
@@ -48,7 +49,8 @@ def _max_pool1d(
         return NotImplemented
     window = (kernel_size, stride or kernel_size, padding, dilation)
     size, step, pad, gap = (
-        (n, x if isinstance(x, int) else x[0]) for n, x in zip((1, 1, 0, 1), window, strict=True)
+        (n, x[0] if isinstance(x, list | tuple) else x)
+        for n, x in zip((1, 1, 0, 1), window, strict=True)
     )
     return F.max_pool2d(input.unsqueeze(-2), size, step, pad, gap, ceil_mode).squeeze(-2)
 
@@ -79,6 +81,11 @@ def _power(base: Any, exponent: Any, plain: Callable[[Any, Any], float] = math.p
         isinstance(x, torch.SymInt | torch.SymFloat | Tensor) for x in (base, exponent)
     )
     return base**exponent if is_dynamic else plain(base, exponent)
+
+
+def _divmod(a: Any, b: Any, plain: Callable[[Any, Any], Any] = divmod) -> Any:
+    is_dynamic = isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt)
+    return (a // b, a % b) if is_dynamic else plain(a, b)
 
 
 # Python's own would branch on dynamic sizes and on the values of tensors.
@@ -164,6 +171,7 @@ class Steering(torch.overrides.TorchFunctionMode):
         yield replaced(math, "pow", _power)
         yield redirected(builtins, "max", _MAX)
         yield redirected(builtins, "min", _MIN)
+        yield redirected(builtins, "divmod", _divmod)
         for name, member in _WITHOUT_INNER_TENSOR.items():
             yield replaced(FunctionalTensor, name, member)
         yield replaced(Tensor, "set_", _set)
@@ -244,6 +252,8 @@ class Steering(torch.overrides.TorchFunctionMode):
             return func(args[0], self._steered(args[1]))
         if func in (torch.squeeze, Tensor.squeeze, torch.squeeze_copy, Tensor.squeeze_):
             _check_squeeze(self.decisions, *args, **kwargs)
+        if (result := size_free(func, args, kwargs)) is not NotImplemented:
+            return result
         if cuts_dynamic_axis(func, args, kwargs):
             with self.decisions.recording(in_cut=True):
                 return func(*args, **kwargs)

@@ -29,7 +29,8 @@ from torch_ort._private import (
     without_dynamo,
 )
 from torch_ort._support.thread_patches import replaced
-from torch_ort._tracing.assumptions import assumptions_of
+from torch_ort._tracing.assumptions import assumptions_of, in_words
+from torch_ort._tracing.conversions import symbolic_conversions
 from torch_ort._tracing.decisions import Case, Decisions
 from torch_ort._tracing.expansions import expansions
 from torch_ort._tracing.small_sizes import Branches, unless
@@ -183,8 +184,8 @@ class Tracer:
         """The nodes of the inputs and of the results. What the function writes is dropped. It may
         be called several times, and the first call is for sizes of 2 or more."""
         self._function, self._inputs = function, inputs
-        with compile_lock:
-            kept = self._attempt()
+        with compile_lock, contextlib.ExitStack() as patches:
+            kept = self._first_attempt(patches)
             apart = refused = set() if kept.fixed_sizes() else self._treated_apart(kept)
             # A branch may fix the size of another axis. Then fewer of them are tried.
             for cases in [apart, {x for x in apart if x[1] == 1}] if self._has_branches else []:
@@ -205,6 +206,26 @@ class Tracer:
                 f"the axis '{size.name}' cannot be dynamic: the model needs "
                 f"{self._kept.sizes[size]} there" + (f", at {place}" if place else "")
             )
+        for term, place in self.steering.decisions.fixed_fractions.items():
+            raise ValueError(
+                "the axes cannot be dynamic: the model needs a plain number for "
+                f"{in_words(term, self.axis_names)}, at {place}"
+            )
+
+    def _first_attempt(self, patches: contextlib.ExitStack) -> _Attempt:
+        """Traces again with symbolic `int()`, `float()` and `len()` wherever they fixed a size."""
+        first = attempt = self._attempt()
+        patched: set[int] = set()
+        while (found := attempt.steering.decisions.converting).keys() - patched:
+            for key in found.keys() - patched:
+                patches.enter_context(symbolic_conversions(found[key]))
+                patched.add(key)
+            try:
+                attempt = self._attempt()
+            except Exception:  # The code needs a plain number after all, as NumPy does.
+                patches.close()
+                return first
+        return attempt
 
     def _attempt(self, supposed: Collection[Case] = (), cases: Collection[Case] = ()) -> _Attempt:
         """With the answers for the `supposed` sizes, and a branch for each of the `cases`."""

@@ -40,7 +40,7 @@ def dtype_of(term: Any) -> torch.dtype:
     if term.is_Add or term.is_Mul:
         is_whole = all(dtype_of(each) == torch.int64 for each in term.args)
         return torch.int64 if is_whole else torch.float64
-    return torch.int64 if term.is_integer else torch.float64
+    return torch.int64 if term.is_integer and not term.is_Float else torch.float64
 
 
 def add_node(lowering: Any, op: str, inputs: list[Any], types: Any, **fields: Any) -> list[int]:
