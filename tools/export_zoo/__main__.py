@@ -1,8 +1,8 @@
 """Exports tiny architectures and OpInfo's entries with torch_ort.export and torch.onnx.export.
 
 Outcomes are kept in build/export-zoo, and those of torch.onnx.export are reused. `--again` with no
-name reuses all, and so resumes a run. A run with no filter rewrites the tables in docs/export.md
-and docs/operators.md."""
+name reuses all, and so resumes a run. A run with no filter rewrites the tables in
+docs/export-zoo.md and docs/operators.md."""
 
 import argparse
 import dataclasses
@@ -22,7 +22,7 @@ from op_suite.pool import run_all
 
 from export_zoo import report
 from export_zoo.subject import Subject
-from export_zoo.trial import EXPORTERS, Outcome, relative_speed, try_subject, try_subjects
+from export_zoo.trial import EXPORTERS, OPSETS, Outcome, relative_speed, try_subject, try_subjects
 
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / f"build/export-zoo/torch-{torch.__version__}-ort-{onnxruntime.__version__}"
@@ -48,7 +48,7 @@ def warm_up(exporter: str) -> None:
     logging.disable(logging.CRITICAL)
     torch.set_num_threads(1)
     subject = Subject(torch.nn.Linear(2, 2), [((torch.ones(3, 2),), {})], {0: {0: "batch"}})
-    try_subject(subject, exporter, FOLDER / "warm-up.onnx")
+    try_subject(subject, exporter, FOLDER / "warm-up.onnx", OPSETS[exporter])
 
 
 def run(task: Task) -> tuple[Task, Outcome]:

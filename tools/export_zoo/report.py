@@ -1,4 +1,4 @@
-"""Turns the outcomes into the last sections of docs/export.md and docs/operators.md."""
+"""Turns the outcomes into the last sections of docs/export-zoo.md and docs/operators.md."""
 
 import statistics
 import textwrap
@@ -83,7 +83,7 @@ def _operators(rows: Sequence[Row]) -> str:
 
     right = sum(row.ours.verdict == "right" for row in rows)
     sections = [
-        f"`tools/export-zoo` wrote this section. [Export](export.md#the-zoo) is right on {right} "
+        f"`tools/export-zoo` wrote this section. [Export](export-zoo.md) is right on {right} "
         "float32 entries,\nwhich are all but those below. It refuses some sample of these:",
         named("refused"),
         "For these it writes a model that ONNX Runtime cannot load or run:",
@@ -105,5 +105,5 @@ def _rewrite_from(page: Path, heading: str, text: str) -> None:
 
 def rewrite_pages(parts: Mapping[str, Sequence[Row]], docs: Path) -> None:
     results = f"{summary(parts)}\n{table(parts['architectures'])}"
-    _rewrite_from(docs / "export.md", "### Results", results)
+    _rewrite_from(docs / "export-zoo.md", "## Results", results)
     _rewrite_from(docs / "operators.md", "## Export", _operators(parts["entries"]))

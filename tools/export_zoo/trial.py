@@ -18,7 +18,8 @@ from export_zoo.subject import Subject
 from torch_ort._export.signature import Call, as_real, results_of
 from torch_ort._export.verification import from_ort, to_ort
 
-OPSET = 23
+# Ours is the default. That of torch.onnx.export has fused attention, and so its fastest files.
+OPSETS = {"torch_ort": None, "torch.onnx": 23}
 
 
 @dataclass
@@ -110,7 +111,7 @@ def _summary(error: BaseException) -> str:
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
-def try_subject(subject: Subject, exporter: str, path: Path, opset: int | None = OPSET) -> Outcome:
+def try_subject(subject: Subject, exporter: str, path: Path, opset: int | None) -> Outcome:
     start = time.process_time()
     try:
         EXPORTERS[exporter](subject, path, opset)
@@ -132,7 +133,7 @@ def try_subjects(subjects: Sequence[Subject], exporter: str, path: Path) -> Outc
     """The first outcome that is not right, or else their sums."""
     total = Outcome("right" if subjects else "no sample")
     for subject in subjects:
-        outcome = try_subject(subject, exporter, path)
+        outcome = try_subject(subject, exporter, path, OPSETS[exporter])
         if outcome.verdict != "right" and exporter == "torch.onnx":
             # Its default opset is an older one, at which it may do better.
             outcome = try_subject(subject, exporter, path, None)
