@@ -226,6 +226,35 @@ def test_an_outlier_spoils_only_its_group_and_nan_only_its_token(case):
     assert (actual - expected)[others].abs().max() < 0.05 * expected[5:].abs().max()
 
 
+@pytest.mark.parametrize("tokens", [4, 20])
+@pytest.mark.parametrize("format, block", [("int8", 0), ("uint8", 64), ("uint4", 32), ("uint4", 0)])
+def test_no_sum_of_extreme_codes_saturates(format, block, tokens):
+    codes = torch.tensor([0x00, 0xFF, 0x7F, 0x80], dtype=torch.uint8)[:, None].repeat(1, 256)
+    scales = torch.ones(4, codes.size(1) * (2 if format == "uint4" else 1) // block if block else 1)
+    weight = ops.CodedWeight(codes, scales, None, format, block)
+    exact = weight.dequantize()
+    x = torch.tensor([127.0, -127.0]).repeat(tokens // 2)[:, None].repeat(1, exact.size(1))
+    assert_close(ops.linear(x, weight, may_round=True), x @ exact.T, rtol=1e-6, atol=0)
+
+
+def test_a_few_tokens_keep_14_bits_for_int8_weights():
+    (weight, exact), x = coded("int8", 30, 512, 0), torch.randn(4, 512)
+    x[0] *= 1e30
+    x[1] *= 1e-30
+    x[2, 5], x[3, 7] = torch.nan, torch.inf
+    actual = ops.linear(x, weight, may_round=True)
+    peaks = x[:2].view(2, -1, 4).abs().amax(2).repeat_interleave(4, 1).double()
+    assert ((actual[:2] - x[:2].double() @ exact.T).abs() <= 2**-14 * peaks @ exact.abs().T).all()
+    assert actual[2].isnan().all() and not actual[3].isfinite().any()
+
+
+@pytest.mark.parametrize("tokens", [2, 37])
+def test_a_rounded_product_is_written_in_its_results_layout(tokens):
+    weight, x = moved(coded("int8", 70, 64, 0)[0], CPU), torch.randn(tokens, 64).to(CPU)
+    plain = ops.linear(x, weight, may_round=True).cpu()
+    assert torch.equal(ops.linear(x, weight, may_round=True).t().contiguous().cpu(), plain.t())
+
+
 @pytest.mark.parametrize("compiles", [False, True])
 def test_medium_precision_rounds_only_the_operands_and_only_while_it_is_set(compiles):
     def layers(x, weight, images, filters):

@@ -14,8 +14,7 @@ constexpr int64_t kStrip = 48;  // rows of the weight in a task
 constexpr int64_t kMostTokens = 256;
 constexpr int64_t kSumStep = kMostTokens + 16;
 constexpr int64_t kMostDepth = 512;  // of a strip of floats
-// The most elements of a token that are rounded with one scale. An outlier spoils only its group.
-constexpr int64_t kGroup = 64;
+constexpr int64_t kGroup = RoundedTokens::kMostGroup;
 
 void prefetch(Elements from, int64_t count) {
   for (int64_t i = 0; i < count * info(from.dtype).bytes; i += kCacheLine) {
@@ -60,7 +59,7 @@ class Product {
 
   void run(bool may_round) const {
     const bool rounds = may_round && format_.has_integer_levels;
-    if (tokens_ <= CodeKernels::kFewTokens) return run_for_few(rounds && format_.bits == 4);
+    if (tokens_ <= CodeKernels::kFewTokens) return run_for_few(rounds);
     const bool has_bytes = !zeros_ || (format_.bits == 4 && zeros_->data.dtype == DType::Int8);
     if (rounds && has_bytes) return run_in_integers();
     run_in_floats();
@@ -119,7 +118,8 @@ class Product {
     });
   }
 
-  // Calls `multiply` for each strip and each block of at most `most` tokens.
+  // Calls `multiply` for each strip and each block of at most `most` tokens, with their
+  // part of the result, in which the tokens are columns.
   template <class Multiply>
   void for_each_task(int64_t most, int64_t floats, int64_t cycles, const Multiply& multiply) const {
     const int64_t step = even_part(tokens_, most, Panels::width());
@@ -130,21 +130,20 @@ class Product {
                 const auto [block, index] = std::div(task, strips());
                 const Range tokens{block * step, std::min(step, tokens_ - block * step)};
                 const CodedRows rows = strip(index, room);
-                multiply(rows, tokens, room);
-                copy_matrix({room.sums, kSumStep},
-                            result_.from_row(tokens.first).transposed().from_row(index * kStrip),
-                            rows.count, tokens.count);
+                multiply(rows, tokens, room,
+                         result_.from_row(tokens.first).transposed().from_row(index * kStrip));
               }
             });
   }
 
   void run_in_integers() const {
     const int64_t lanes = kernels().matrices.lanes;
-    RoundedTokens all{nullptr, tokens_, depth_, block_ == 0 ? kGroup : std::min(kGroup, block_)};
+    RoundedTokens all{nullptr, tokens_, depth_, block_ == 0 ? kGroup : std::min(kGroup, block_),
+                      format_.bits == 4 && !zeros_};
     const Workspace memory(round_up(tokens_, lanes) * all.width());
     const auto part = [&](Range tokens) {
       return RoundedTokens{memory.data() + tokens.first * all.width(), tokens.count, depth_,
-                           all.group};
+                           all.group, all.are_for_nibbles};
     };
     share_out(divide_up(tokens_, lanes), threads_for(tokens_ * depth_ / 2),
               [&](int64_t i, int64_t end) {
@@ -155,8 +154,13 @@ class Product {
               });
     const int64_t most = std::clamp(cached_floats() / all.width(), Panels::width(), kMostTokens);
     for_each_task(most, 0, round_up(tokens_, lanes) * rows_ * depth_ / 64,
-                  [&](const CodedRows& rows, Range tokens, const Room& room) {
-                    kernels_.multiply_rounded(rows, part(tokens), room.sums, kSumStep);
+                  [&](const CodedRows& rows, Range tokens, const Room& room, Matrix to) {
+                    const bool is_direct = to.row_step == 1;
+                    kernels_.multiply_rounded(rows, part(tokens), room.sums, kSumStep,
+                                              is_direct ? to.data.floats() : nullptr,
+                                              to.column_step);
+                    if (!is_direct)
+                      copy_matrix({room.sums, kSumStep}, to, rows.count, tokens.count);
                   });
   }
 
@@ -168,7 +172,7 @@ class Product {
     Panels(memory.data(), depth_, tokens_, arithmetic).fill({input_.data, 1, depth_});
     const int64_t most = std::clamp(cached_floats() / words, 2 * Panels::width(), kMostTokens);
     for_each_task(most, kStrip * kStep, tokens_ * rows_ * words / 16,
-                  [&](const CodedRows& rows, Range tokens, const Room& room) {
+                  [&](const CodedRows& rows, Range tokens, const Room& room, Matrix to) {
                     Range{0, depth_}.for_each_block(kMostDepth, 32, [&](Range inner) {
                       kernels_.dequantize(rows, inner.first, inner.count, room.rest, kStep);
                       float* first = memory.data() + tokens.first * words +
@@ -180,6 +184,7 @@ class Product {
                                      /*adds=*/inner.first != 0},
                                     inner.count, {0, tokens.count});
                     });
+                    copy_matrix({room.sums, kSumStep}, to, rows.count, tokens.count);
                   });
   }
 

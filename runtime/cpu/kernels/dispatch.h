@@ -132,10 +132,14 @@ struct CodedRows {
 // Tokens that are rounded to int8 in groups along the depth. For each vector of tokens and each
 // group, it has a vector of offsets, one of scales, and then the group's words.
 struct RoundedTokens {
+  // An outlier spoils only its group. With 4 bits, the sum for half of this many fits 16 bits.
+  static constexpr int64_t kMostGroup = 64;
+
   float* data;
   int64_t count;
   int64_t depth;
   int64_t group;
+  bool are_for_nibbles;  // whether the weight has 4 bits and no zero points
 
   // How many floats each token takes.
   int64_t width() const { return (depth + group - 1) / group * (2 + group / 4); }
@@ -151,12 +155,13 @@ struct CodeKernels {
   int64_t (*arranged_width)(int64_t depth);
   void (*arrange)(const graph::CodeFormat& format, Elements token, int64_t depth, bool rounds,
                   float* to);
-  // Each of these writes the sum for a row of the weight and a token to sums[row * step + token].
+  // It writes the sum for a row of the weight and a token to sums[row * step + token].
   void (*multiply_few)(const CodedRows& rows, const float* arranged, int64_t tokens,
                        bool are_rounded, float* sums, int64_t step);
-  // The levels less the zeros must be int8. It writes whole vectors of tokens.
+  // The same for whole vectors of tokens. The levels less the zeros must be int8. Unless `result`
+  // is null, the sums are then copied to result[token * result_step + row].
   void (*multiply_rounded)(const CodedRows& rows, const RoundedTokens& tokens, float* sums,
-                           int64_t step);
+                           int64_t step, float* result, int64_t result_step);
   // At most a vector of tokens, each of which is contiguous.
   void (*round)(Elements from, int64_t token_step, const RoundedTokens& to);
   // The weights from `first`, a multiple of 16, in each row. It writes whole vectors.

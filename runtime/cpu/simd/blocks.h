@@ -15,6 +15,33 @@ inline constexpr int64_t kBlockRows = MatrixKernels::kRowsAtOnce;
 inline constexpr int64_t kPanelVectors = kVectorBytes == 64 ? 4 : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 
+// Where words are multiplied in parts, a row of `a` is stored in those, this many bytes apart.
+inline constexpr int64_t kPartStep = 4 * BlockProduct::kMostDepth + 64;
+
+template <class Products>
+void store_parts(uint8_t* to, Words words) {
+  unroll<Products::kParts>([&](auto part) {
+    store(to + part * kPartStep, std::bit_cast<Bytes>(Products::part_of_a(words, part)));
+  });
+}
+
+// One step along the depth: the word at `a(i)` times the vector at `b(v)` goes to sums[i][v].
+template <class Products, class Sums, size_t Rows, size_t Vectors, class A, class B>
+TORCH_ORT_INLINE inline void add_word(std::array<std::array<Sums, Vectors>, Rows>& sums, const A& a,
+                                      const B& b) {
+  unroll<Products::kParts>([&](auto part) TORCH_ORT_INLINE {
+    std::array<Words, Vectors> factors;
+    unroll<Vectors>(
+        [&](auto v) TORCH_ORT_INLINE { factors[v] = Products::part_of_b(load_bytes(b(v)), part); });
+    unroll<Rows>([&](auto i) TORCH_ORT_INLINE {
+      const Words word = splat_word(a(i) + part * kPartStep);
+      unroll<Vectors>([&](auto v) TORCH_ORT_INLINE {
+        sums[i][v] = Products::add(sums[i][v], word, factors[v]);
+      });
+    });
+  });
+}
+
 // Up to kBlockRows rows of a product.
 template <class Products>
 struct Strip {
@@ -74,17 +101,12 @@ struct Strip {
     const float* b = product.b + column / kPanelWidth * panel_step;
     const int64_t* offsets = product.a.columns;
     const auto step = [&](int64_t offset) TORCH_ORT_INLINE {
-      std::array<Words, Vectors> factors;
-      unroll<Vectors>([&](auto v) TORCH_ORT_INLINE {
-        factors[v] = load_bytes(b + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes);
-      });
+      add_word<Products>(
+          sums, [&](int64_t i) TORCH_ORT_INLINE { return a[i] + offset; },
+          [&](int64_t v) TORCH_ORT_INLINE {
+            return b + v / kPanelVectors * panel_step + v % kPanelVectors * kLanes;
+          });
       b += kPanelWidth;
-      unroll<Rows>([&](auto i) TORCH_ORT_INLINE {
-        const Words word = splat_word(a[i] + offset);
-        unroll<Vectors>([&](auto v) TORCH_ORT_INLINE {
-          sums[i][v] = Products::add(sums[i][v], word, factors[v]);
-        });
-      });
     };
     const int64_t* end = offsets + product.depth;
     // Each of three strips of rows prefetches a third of the next block's panel.

@@ -96,8 +96,8 @@ void copy_grid(Grid from, Grid to, Extent extent);
 void copy_words(Grid from, Grid to, Extent extent, Arithmetic arithmetic, bool makes_unsigned);
 void multiply_words(const BlockProduct& product);
 void round_tokens(Elements from, int64_t token_step, const RoundedTokens& to);
-void multiply_rounded(const CodedRows& rows, const RoundedTokens& tokens, float* sums,
-                      int64_t step);
+void multiply_rounded(const CodedRows& rows, const RoundedTokens& tokens, float* sums, int64_t step,
+                      float* result, int64_t result_step);
 CodeKernels code_kernels();
 void sum_bag(const Bag& bag);
 void score_bag(const Bag& bag, float* products);

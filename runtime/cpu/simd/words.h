@@ -4,6 +4,10 @@
 // those. The newest are in assembly, so that one copy of the kernels serves processors with and
 // without them.
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "runtime/cpu/simd/narrow.h"
 
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
@@ -71,8 +75,62 @@ Words signed_byte(Words words) {
   return std::bit_cast<Words>(std::bit_cast<UnsignedWords>(words) << (24 - 8 * Position)) >> 24;
 }
 
-// Each kind of arithmetic adds to `sums` the products within each word of `a` and `b`.
-struct FloatProducts {
+// Each half's upper byte, as a signed number.
+inline Halves upper_byte(Halves x) {
+  return std::bit_cast<Halves>(std::bit_cast<Vector<int16_t>>(x) >> 8);
+}
+
+// The sum of the two products of signed halves in each word.
+inline Words multiply_halves(Words a, Words b) {
+#if defined(__AVX512F__)
+  return std::bit_cast<Words>(
+      _mm512_madd_epi16(std::bit_cast<__m512i>(a), std::bit_cast<__m512i>(b)));
+#elif defined(__AVX2__)
+  return std::bit_cast<Words>(
+      _mm256_madd_epi16(std::bit_cast<__m256i>(a), std::bit_cast<__m256i>(b)));
+#elif defined(__SSE2__)
+  return std::bit_cast<Words>(_mm_madd_epi16(std::bit_cast<__m128i>(a), std::bit_cast<__m128i>(b)));
+#else
+  return (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
+#endif
+}
+
+// The sum of the two products of unsigned and signed bytes in each half, if that fits.
+inline Halves multiply_bytes(Words a, Words b) {
+#if defined(__AVX512F__)
+  return std::bit_cast<Halves>(
+      _mm512_maddubs_epi16(std::bit_cast<__m512i>(a), std::bit_cast<__m512i>(b)));
+#elif defined(__AVX2__)
+  return std::bit_cast<Halves>(
+      _mm256_maddubs_epi16(std::bit_cast<__m256i>(a), std::bit_cast<__m256i>(b)));
+#else
+  const auto left = std::bit_cast<Halves>(a);
+  const auto right = std::bit_cast<Halves>(b);
+  return (left & 0xFF) * upper_byte(right << 8) + (left >> 8) * upper_byte(right);
+#endif
+}
+
+// Keeps the compiler from regrouping a chain of integer sums, which would spill its terms.
+inline Words in_order(Words sums) {
+#ifdef __AVX2__
+  asm("" : "+v"(sums));
+#endif
+  return sums;
+}
+
+// Each kind of arithmetic has an add(), which adds to `sums` the products within each word of `a`
+// and `b`. These are the defaults for its other members.
+struct WholeWords {
+  // A kind may take each word in several parts, with one add() for each.
+  static constexpr int64_t kParts = 1;
+  static Words part_of_a(Words a, int64_t /*part*/) { return a; }
+  static Words part_of_b(Words b, int64_t /*part*/) { return b; }
+  // For integers: the negative of some sums, and the one number that each word of them stands for.
+  static Words negative(Words sums) { return -sums; }
+  static Words total(Words sums) { return sums; }
+};
+
+struct FloatProducts : WholeWords {
   using Element = float;
   using Sums = Floats;
   static Sums add(Sums sums, Words a, Words b) {
@@ -80,7 +138,7 @@ struct FloatProducts {
   }
 };
 
-struct PairProducts {
+struct PairProducts : WholeWords {
   using Element = uint16_t;
   using Sums = Floats;
   static Sums add(Sums sums, [[maybe_unused]] Words a, [[maybe_unused]] Words b) {
@@ -91,52 +149,50 @@ struct PairProducts {
   }
 };
 
-// The bytes of `a` are unsigned, and those of `b` signed. Without VNNI they are widened first,
-// since the older instruction for bytes saturates.
-template <bool HasVnni>
-struct QuadProducts {
+// With VNNI. The bytes of `a` are unsigned, and those of `b` signed.
+struct QuadProducts : WholeWords {
   using Element = uint8_t;
   using Sums = Words;
-  static Sums add(Sums sums, Words a, Words b) {
+  static Sums add(Sums sums, [[maybe_unused]] Words a, [[maybe_unused]] Words b) {
 #ifdef __AVX512F__
-    if constexpr (HasVnni) {
-      asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-      return sums;
-    }
+    asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
 #endif
-    const auto left = std::bit_cast<Halves>(a);
-    const auto right = std::bit_cast<Halves>(b);
-    return sums + add_pairs(left & 0xFF, high_byte(right << 8)) +
-           add_pairs(left >> 8, high_byte(right));
-  }
-
- private:
-  static Halves high_byte(Halves x) {
-    return std::bit_cast<Halves>(std::bit_cast<Vector<int16_t>>(x) >> 8);
-  }
-
-  static Words add_pairs(Halves a, Halves b) {
-#if defined(__AVX512F__)
-    return std::bit_cast<Words>(
-        _mm512_madd_epi16(std::bit_cast<__m512i>(a), std::bit_cast<__m512i>(b)));
-#elif defined(__AVX2__)
-    return std::bit_cast<Words>(
-        _mm256_madd_epi16(std::bit_cast<__m256i>(a), std::bit_cast<__m256i>(b)));
-#else
-    // The product of two bytes fits a signed half.
-    const auto both = std::bit_cast<UnsignedWords>(a * b);
-    return (std::bit_cast<Words>(both << 16) >> 16) + (std::bit_cast<Words>(both) >> 16);
-#endif
+    return sums;
   }
 };
 
-// Calls `action` with the best products of bytes that this processor has.
-template <class Action>
-void with_quad_products(const Action& action) {
-  if constexpr (kMayHaveDotProducts) {
-    if (has_vnni()) return action(QuadProducts<true>());
+// The same sums without VNNI, where the instruction for bytes would saturate. The even bytes are
+// widened to 16 bits and multiplied, and then the odd ones.
+struct WidenedProducts : WholeWords {
+  using Element = uint8_t;
+  using Sums = Words;
+  static constexpr int64_t kParts = 2;
+  static Words part_of_a(Words a, int64_t part) { return a >> 8 * part & 0x00FF00FF; }
+  static Words part_of_b(Words b, int64_t part) {
+    return std::bit_cast<Words>(upper_byte(std::bit_cast<Halves>(b) << (8 - 8 * part)));
   }
-  action(QuadProducts<false>());
+  static Sums add(Sums sums, Words a, Words b) { return in_order(sums + multiply_halves(a, b)); }
+};
+
+// Twice as fast as those, where the bytes of `a` are less than 16. A word holds two sums of 16
+// bits, which may wrap around on the way to a result that fits.
+struct NibbleProducts : WholeWords {
+  using Element = uint8_t;
+  using Sums = Words;
+  static Sums add(Sums sums, Words a, Words b) {
+    return in_order(std::bit_cast<Words>(std::bit_cast<Halves>(sums) + multiply_bytes(a, b)));
+  }
+  static Words negative(Words sums) { return std::bit_cast<Words>(-std::bit_cast<Halves>(sums)); }
+  static Words total(Words sums) { return multiply_halves(sums, splat(0x00010001)); }
+};
+
+// Calls `action` with VNNI's products if this processor has them, and else with `Otherwise`.
+template <class Otherwise, class Action>
+void with_byte_products(const Action& action) {
+  if constexpr (kMayHaveDotProducts) {
+    if (has_vnni()) return action(QuadProducts());
+  }
+  action(Otherwise());
 }
 
 }  // namespace torch_ort::runtime::cpu::CPU_CAPABILITY
