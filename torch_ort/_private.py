@@ -171,6 +171,21 @@ def write_count(x: Tensor) -> int:
     return x._version
 
 
+def watch_for_writes(x: Tensor) -> bool:
+    """Marks a cpu tensor's storage as copy-on-write, if it can be. It has one owner, so the next
+    write only takes the mark away. Unlike `write_count`, this sees a write through `.data`."""
+    try:
+        torch._lazy_clone(x.detach())
+    except RuntimeError:  # as for shared memory, or that of an array
+        return False
+    return True
+
+
+def is_unwritten(x: Tensor) -> bool:
+    """Since `watch_for_writes(x)`."""
+    return torch._C._is_cow_tensor(x)  # type: ignore[attr-defined, no-any-return]
+
+
 def gradient_hooks(x: Any) -> tuple[Any, ...]:
     """It changes when `x` gets a hook, or is told to retain its gradient."""
     return x.retains_grad, *(x._backward_hooks or ()), *(x._post_accumulate_grad_hooks or ())

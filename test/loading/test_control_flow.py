@@ -86,13 +86,12 @@ def test_a_loop_builds_a_sequence():
     assert_like_onnxruntime(model_of("(float[n] x) => (float[n] y)", body), randn(4))
 
 
-def test_a_loop_on_which_onnx_and_onnxruntime_disagree_is_refused():
+def test_the_body_stops_a_loop_that_has_no_condition():
     body = """y = Loop(most, , x) <body = b (int64 i, bool on, float h) => (bool off, float next) {
         off = Not(on) next = Add(h, h) }>"""
     model = model_of("(float x) => (float y)", body, most=tensor(3))
     assert answers(model, tensor(1.0)) == 2  # and ONNX says 8
-    with pytest.raises(NotImplementedError, match="Loop node 'y': a false condition"):
-        torch_ort.load_onnx(model)(tensor(1.0))
+    assert_like_onnxruntime(model, tensor(1.0))
 
 
 def test_a_scan_and_a_branch_on_sizes_compile_whole():

@@ -172,7 +172,7 @@ def test_rotary_embedding(positions, interleaved):
         ("FastGelu", 3, {}, "FastGelu node 'y0': its input 'x2'"),
         ("Attention", 2, {"num_heads": 1, "do_rotary": 1}, "Attention node 'y0': do_rotary"),
         ("SkipLayerNormalization", 3, {"outputs": 2}, "an output of statistics"),
-        ("MatMulNBits", 5, {"K": 1, "N": 1, "block_size": 16}, "its input group_indices"),
+        ("GroupQueryAttention", 10, {}, "its input position_ids"),
         ("MoE", 1, {}, "the op com.microsoft.MoE, of the MoE node 'y0'"),
     ],
 )

@@ -4,7 +4,9 @@ import itertools
 
 import pytest
 import torch
+from support import count
 from support.loading import (
+    ORT,
     answers,
     assert_gives,
     assert_like_onnxruntime,
@@ -134,11 +136,7 @@ def test_pooling_with_uneven_windows(how):
     check_node("MaxPool", x, outputs=2, storage_order=1, **how)
     check_node("LpPool", x, p=3, **how)
     check_node("AveragePool", x, **how)
-    if "dilations" in how:  # ONNX's tests and ONNX Runtime disagree
-        with pytest.raises(NotImplementedError, match="a dilated window that is cut"):
-            check_node("AveragePool", x, count_include_pad=1, **how)
-    else:
-        check_node("AveragePool", x, count_include_pad=1, **how)
+    check_node("AveragePool", x, count_include_pad=1, **how)
 
 
 @pytest.mark.parametrize(
@@ -216,3 +214,42 @@ def test_random_ops_draw_anew_from_their_distributions(node, mean, deviation):
     y = module(x).float()
     assert (y.mean(), y.std()) == pytest.approx((mean, deviation), abs=0.03)
     assert not torch.equal(y, module(x).float())
+
+
+@pytest.mark.parametrize(("op", "gates"), [("LSTM", 4), ("GRU", 3)])
+def test_a_usual_recurrent_layer_is_one_op_that_trains(op, gates):
+    weights = {"w": randn(2, 3 * gates, 4), "r": randn(2, 3 * gates, 3), "b": randn(2, 6 * gates)}
+    how = 'hidden_size=3, direction="bidirectional"' + ", linear_before_reset=1" * (op == "GRU")
+    signature = "(float[n, 2, 4] x) => (float[n, 2, 2, 3] y)"
+    model = model_of(signature, f"y = {op}<{how}>(x, w, r, b)", **weights)
+    unrolled = model_of(signature, f"y = {op}<{how}, clip=1000.0>(x, w, r, b)", **weights)
+    module, reference = torch_ort.load_onnx(model).to(ORT), torch_ort.load_onnx(unrolled)
+    recorded = []
+    for x in randn(3, 2, 4), randn(30, 2, 4):
+        torch_ort.reset_stats()
+        module(x.to(ORT)).square().sum().backward()
+        reference(x).square().sum().backward()
+        recorded.append(count("ops_recorded"))
+    assert recorded[1] < 1.5 * recorded[0] and count("fallbacks") == {}
+    for ours, theirs in zip(module.parameters(), reference.parameters(), strict=True):
+        assert_close(ours.grad.cpu(), theirs.grad, atol=1e-4, rtol=1e-4)
+
+
+def test_the_phase_of_a_spectrum_is_pytorchs_at_exact_zeros():
+    body = """
+        s = STFT(x, step, , length) re = Gather<axis=3>(s, first) im = Gather<axis=3>(s, second)
+        t = Div(im, re) a = Atan(t) up = Add(a, pi) down = Sub(a, pi)
+        is_up = Greater(im, zero) is_left = Less(re, zero)
+        turned = Where(is_up, up, down) y = Where(is_left, turned, a)"""
+    numbers = {"step": 20, "length": 20, "first": 0, "second": 1, "pi": torch.pi, "zero": 0.0}
+    given = {name: tensor(x) for name, x in numbers.items()}
+    model = model_of("(float[1, 60, 1] x) => (float[1, 3, 11] y)", body, **given)
+    x = torch.cat([torch.zeros(20), randn(40) - 2]).view(1, 60, 1)
+    expected = torch.fft.rfft(x.view(1, 3, 20)).angle()
+    assert expected[0, 0].eq(0).all() and expected[0, 1, 0] == torch.pi
+    assert_gives(expected, model, x, atol=1e-4, rtol=0)
+
+
+def test_any_other_quotient_of_zeros_is_nan():
+    model = model_of("(float[2] x) => (float[2] y)", "t = Div(x, x) y = Atan(t)")
+    assert_like_onnxruntime(model, tensor([0.0, 1.0]), equal_nan=True)

@@ -5,7 +5,14 @@ import pytest
 import torch
 from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
-from support.loading import answers, assert_like_onnxruntime, check_node, model_of, node_model
+from support.loading import (
+    answers,
+    assert_gives,
+    assert_like_onnxruntime,
+    check_node,
+    model_of,
+    node_model,
+)
 from torch import randn, tensor
 from torch.testing import assert_close
 
@@ -198,3 +205,29 @@ def test_convolutions_of_integers_in_groups(inputs):
 def test_products_with_a_code_book(quant_type, features):
     inputs = randn(7, features), unsigned(3 * features), scales(6 * features // 16)
     check_node(MS + "MatMulBnb4", *inputs, K=features, N=6, block_size=16, quant_type=quant_type)
+
+
+def test_weights_whose_columns_name_their_blocks():
+    groups = torch.randperm(32).int() // 16
+    inputs, packed = [randn(3, 32), unsigned(5, 2, 8), scales(5, 2)], unsigned(5, 1)
+    real = torch.cat([packed % 16, packed // 16], 1).float()
+    how = {"K": 32, "N": 5, "bits": 4, "block_size": 16}
+    models = [node_model(MS + "MatMulNBits", [*inputs, x, groups], **how) for x in (real, packed)]
+    # ONNX Runtime's kernel for the CPU ignores packed zero points here, so both follow the first.
+    expected = answers(models[0], *inputs, real, groups)
+    for model, zeros in zip(models, (real, packed), strict=True):
+        assert_gives(expected, model, *inputs, zeros, groups)
+
+
+@pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_quantized_lstm_differs_only_by_the_rounding_of_its_state(direction, per_channel):
+    count = 1 + (direction == "bidirectional")
+    shape = (count, 16) if per_channel else (count,)
+    factors = [scales(*shape), torch.zeros(shape, dtype=torch.int8)] * 2
+    weights = signed(count, 6, 16), signed(count, 4, 16), randn(count, 32), *[None] * 4
+    how = {"direction": direction, "hidden_size": 4, "outputs": 3}
+    # A first step starts from zeros, which need no rounding.
+    for steps, tolerance in (1, 1e-5), (7, 5e-3):
+        x = randn(steps, 2, 6)
+        check_node(MS + "DynamicQuantizeLSTM", x, *weights, *factors, tolerance=tolerance, **how)

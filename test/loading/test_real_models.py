@@ -1,6 +1,7 @@
 """Pretrained models, as their publisher and ONNX Runtime's optimizer write them."""
 
 import copy
+import os
 
 import onnx
 import pytest
@@ -9,6 +10,7 @@ import transformers as hf
 from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.fusion_options import FusionOptions
 from onnxruntime.transformers.optimizer import optimize_model
+from scripts.onnx_speed import FILES
 from support import count, to_cpu
 from support.loading import (
     ORT,
@@ -23,6 +25,9 @@ from torch.testing import assert_close
 import torch_ort
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
+large = pytest.mark.skipif(
+    not os.environ.get("ONNX_LARGE_FILES"), reason="downloads 480 MB; set ONNX_LARGE_FILES=1"
+)
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +97,35 @@ def test_minilm_after_the_transformer_optimizer(attention, sentences):
         x.op_type for x in model.graph.node
     }
     assert_like_onnxruntime(model, *sentences, atol=2e-5, rtol=1e-5)
+
+
+def spectrogram(waveform):
+    spectrum = torch.stft(
+        waveform.flatten(), 512, window=torch.hann_window(512), return_complex=True
+    )
+    return (spectrum.abs() + 0.01).log()
+
+
+@large
+@pytest.mark.parametrize("device", ["cpu", ORT])
+def test_piper_speaks(device):
+    path, inputs = FILES["piper"].download(), [*FILES["piper"].inputs((1, 32)).values()]
+    with torch.no_grad():
+        actual = torch_ort.load_onnx(path).to(device)(*(x.to(device) for x in inputs))
+    assert_close(actual.cpu(), answers(path, *inputs), atol=1e-3, rtol=0)
+
+
+@large
+@pytest.mark.parametrize("name", ["kokoro", "kokoro-int8"])
+@pytest.mark.parametrize("device", ["cpu", ORT])
+def test_kokoro_speaks(name, device):
+    """Its waveform depends on the phases of rounding noise, and its length on rounded durations.
+    So this compares the lengths, and the mean spectra."""
+    path, inputs = FILES[name].download(), [*FILES[name].inputs((1, 32)).values()]
+    with torch.no_grad():
+        actual = torch_ort.load_onnx(path).to(device)(*(x.to(device) for x in inputs)).cpu()
+    expected = answers(path, *inputs)
+    assert actual.isfinite().all() and count("fallbacks") == {}
+    assert actual.numel() == pytest.approx(expected.numel(), rel=0.05 if "int8" in name else 0)
+    ours, theirs = (spectrogram(x).mean(1) for x in (actual, expected))
+    assert (ours - theirs).abs().mean() < 0.2 < theirs.std() / 2

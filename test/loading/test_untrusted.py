@@ -316,8 +316,8 @@ def test_a_file_needs_no_opset_for_a_domain_that_it_does_not_use():
         torch_ort.load_onnx(model)
 
 
-@pytest.mark.parametrize("opset", [6, onnx.defs.onnx_opset_version() + 1])
-def test_an_opset_with_other_rules_is_refused(opset):
+def test_an_opset_from_the_future_is_refused():
+    opset = onnx.defs.onnx_opset_version() + 1
     with pytest.raises(NotImplementedError, match=f"opset {opset}"):
         torch_ort.load_onnx(model_of(SIMPLE, "y = Add(x, x)", opset))
 

@@ -1,5 +1,6 @@
 """Small ONNX models from text, and ONNX Runtime as the judge of their answers."""
 
+import collections
 import io
 import warnings
 
@@ -92,3 +93,10 @@ def assert_like_onnxruntime(model, *inputs, **tolerances):
 def check_node(op, *inputs, tolerance=1e-5, **how):
     given = [x for x in inputs if x is not None]
     assert_like_onnxruntime(node_model(op, inputs, **how), *given, atol=tolerance, rtol=tolerance)
+
+
+def ops_run(module, *inputs):
+    """How often a call runs each op."""
+    with torch.profiler.profile() as profile:
+        module(*inputs)
+    return collections.Counter(event.name for event in profile.events())

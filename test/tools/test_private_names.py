@@ -171,6 +171,16 @@ def test_tensors_describe_themselves():
         p.check(False, lambda: "the cause")
 
 
+def test_a_write_takes_the_copy_on_write_mark_away_and_moves_nothing():
+    x = torch.ones(3)
+    address = x.data_ptr()
+    assert not p.is_unwritten(x) and p.watch_for_writes(x)
+    assert x.float().sum() == 3 and p.is_unwritten(x)
+    x.data.add_(1)
+    assert not p.is_unwritten(x) and x.data_ptr() == address
+    assert not p.watch_for_writes(x.share_memory_())
+
+
 def test_autograd_numbers_its_nodes_and_starts_each_pass_in_one_place(monkeypatch):
     x, first, seen = torch.ones(1, requires_grad=True), p.next_sequence_number(), []
     y = x * 2

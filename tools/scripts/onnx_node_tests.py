@@ -7,11 +7,12 @@ import argparse
 import collections
 import sys
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 import torch
 from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
@@ -21,10 +22,12 @@ from torch.utils._pytree import tree_map_only
 import torch_ort
 from torch_ort._onnx import dtypes
 
-VERDICTS = "right", "rounded", "random", "refused", "broken", "misread"
+VERDICTS = "right", "rounded", "random", "disputed", "refused", "broken", "misread"
 DENSE, OTHER = "dense numeric tensors", "strings, sequences, optionals"
 LEAST_SHARE = 0.9
 ROUNDING_ULPS = 2
+# The starts of the names of tests whose answers ONNX Runtime does not give.
+DISPUTED = ("test_averagepool_3d_dilations_large",)
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,30 @@ def _compare(actual: Any, expected: Any, case: TestCase, ulps: int) -> None:
     np.testing.assert_allclose(found, exact, rtol, case.atol + ulps * unit * (wanted.itemsize > 1))
 
 
+def _with_a_sessions_answers(case: TestCase) -> TestCase | None:
+    assert case.model is not None and case.data_sets is not None
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    names = [x.name for x in case.model.graph.input]
+    try:
+        session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+        feeds = [dict(zip(names, _arrays(x), strict=True)) for x, _ in case.data_sets]
+        return replace(case, data_sets=[([*x.values()], session.run(None, x)) for x in feeds])
+    except Exception:  # its errors have no class in common
+        return None
+
+
 def judge(case: TestCase, device: str | torch.device = "cpu") -> Outcome:
+    """A test in `DISPUTED` is judged by ONNX Runtime's answers, if it fails by its own."""
+    outcome = _judge(case, device)
+    if outcome.verdict == "misread" and case.name.startswith(DISPUTED):
+        theirs = _with_a_sessions_answers(case)
+        if theirs is not None and _judge(theirs, device).verdict == "right":
+            return replace(outcome, verdict="disputed")
+    return outcome
+
+
+def _judge(case: TestCase, device: str | torch.device) -> Outcome:
     assert case.model is not None and case.data_sets is not None
     torch_ort.reset_stats()
     verdict, cause = "random" if _is_random(case) else "right", ""

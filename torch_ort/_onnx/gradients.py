@@ -7,7 +7,7 @@ from torch_ort._onnx.graph import Node
 
 _PASSING_OPS = "Cast", "CastLike", "Dropout", "Identity", "Reshape", "Transpose"
 # The ends of the names of the ops that round their first input to integers.
-_QUANTIZERS = "QuantizeLinear", "DynamicQuantizeMatMul"
+_QUANTIZERS = "QuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"
 
 
 def guard_softmaxes(nodes: Sequence[Node]) -> None:

@@ -1,6 +1,7 @@
 """A model's graphs as lists of nodes. Each value gets a name that is unique in the whole model."""
 
 import copy
+import functools
 import graphlib
 import itertools
 from collections import ChainMap
@@ -15,7 +16,11 @@ from torch_ort._onnx import dtypes, known, limits, schemas, storage
 from torch_ort._onnx.binding import Binding
 from torch_ort._onnx.known import Known
 from torch_ort._onnx.model import domain_of
+from torch_ort._onnx.ops.legacy import FIRST_USUAL_OPSET, upgraded
 from torch_ort._onnx.table import UNFOLDED, require
+
+# With one of these, a node may give a type that none of its inputs has.
+_TYPE_ATTRIBUTES = {"dtype", "output_datatype", "output_dtype", "stash_type", "to", "value"}
 
 
 class Scope:
@@ -70,9 +75,11 @@ class Node:
         self.outputs = list(map(scope.find, proto.output))
         try:
             self.attributes = {x.name: _attribute(x, scope) for x in proto.attribute}
+            if name and self.schema and not self.schema.domain and self.opset < FIRST_USUAL_OPSET:
+                self.op, self.attributes = upgraded(name, self.attributes)
             # With no binding, the op is a function of ONNX's, whose body depends on the inputs.
             self.binding = (
-                Binding(name, self.schema, self.inputs, self.attributes) if name else None
+                Binding(self.op, self.schema, self.inputs, self.attributes) if name else None
             )
         except NotImplementedError as error:
             raise NotImplementedError(f"in {self.description}: {error}") from None
@@ -80,6 +87,7 @@ class Node:
         self.graphs = [x for x in self.attributes.values() if isinstance(x, Graph)]
         self.reads = {*filter(None, self.inputs), *(x for y in self.graphs for x in y.captured)}
         self.folds = bool(name) and name not in UNFOLDED
+        self.names_a_type = bool(self.graphs) or not _TYPE_ATTRIBUTES.isdisjoint(self.attributes)
         self.memory: dict[Any, Any] = {}  # results that were folded, or bodies
 
     def settings(self) -> list[str]:
@@ -145,6 +153,14 @@ class Graph:
         read = {*self.outputs, *(name for node in self.nodes for name in node.reads)}
         self.captured: set[str] = read - made - {*self.inputs, *self.constants}
         self.steps = self._schedule()  # each node, and the values that it is the last to read
+
+    @functools.cached_property
+    def wide_constants(self) -> dict[str, Known]:
+        """With float32 in place of float16."""
+        return {
+            name: x.astype(np.float32) if x.dtype == np.float16 else x
+            for name, x in self.constants.items()
+        }
 
     def with_nodes(self, nodes: list[Node]) -> "Graph":
         graph = copy.copy(self)

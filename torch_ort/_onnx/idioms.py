@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from torch_ort._onnx import dtypes
+from torch_ort._onnx import dtypes, phases
 from torch_ort._onnx.graph import Graph, Node
 from torch_ort._onnx.known import Known
 from torch_ort._onnx.ops.attention import SPELLED_OUT
@@ -86,7 +86,10 @@ class _Finder:
             if names.get(pattern, name) == name:
                 yield {**names, pattern: name}, nodes
         elif isinstance(pattern, float):
-            if math.isclose(self._number(name) or 0, pattern, rel_tol=2**-24):
+            is_half = name in self._constants and self._constants[name].dtype == "float16"
+            if math.isclose(
+                self._number(name) or 0, pattern, rel_tol=2 ** (-11 if is_half else -24)
+            ):
                 yield match
         elif (node := self._makers.get(name)) and node.op == pattern[0]:
             for inputs in self._orders(node):
@@ -127,7 +130,7 @@ def _in_integers(graph: Graph, stored: Mapping[str, TensorProto]) -> Graph:
 
 
 def fuse(graph: Graph, constants: Mapping[str, Known], stored: Mapping[str, TensorProto]) -> Graph:
-    graph = _in_integers(graph, stored)
+    graph = _in_integers(phases.as_angles(graph), stored)
     finder, nodes, gone = _Finder(graph, constants, stored), [], set[Node]()
     for node in reversed(graph.nodes):
         if node not in gone:

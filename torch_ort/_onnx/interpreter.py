@@ -11,7 +11,7 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, folding, gradients, known, ops, schemas  # noqa: F401
+from torch_ort._onnx import dtypes, folding, gradients, halves, known, ops, schemas  # noqa: F401
 from torch_ort._onnx.graph import Graph, Node, Scope
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.model import Model
@@ -34,6 +34,7 @@ class Frame:
     device: torch.device
     training: bool
     guarded: bool
+    widens: bool
     run: Any = None
 
 
@@ -51,14 +52,17 @@ class Interpreter:
         device: torch.device,
         training: bool = True,
         guarded: bool = False,
+        widens: bool = False,
     ) -> tuple[list[Value], dict[str, Value]]:
         """From the inputs and the stored tensors, the outputs, and batch norm's new statistics.
 
         `guarded` says that the caller traces again wherever sizes would compare otherwise.
+        `widens` keeps each float16 value in float32, as the given ones must already be.
         """
-        frame = Frame({**given, "": None}, device, training, guarded)
+        frame = Frame({**given, "": None}, device, training, guarded, widens)
         for name, kind in self._carried.items():
-            frame.values[name] = _carry(given[name], kind, device)
+            if name in given:
+                frame.values[name] = _carry(given[name], kind, device)
         frame.run = functools.partial(self._run_graph, frame)
         try:
             outputs = frame.run(self.graph, [frame.values[name] for name in self.model.inputs])
@@ -77,7 +81,7 @@ class Interpreter:
         values = frame.values
         if len(inputs) != len(graph.inputs):
             raise ValueError(f"its graph takes {len(graph.inputs)} inputs, not {len(inputs)}")
-        values.update(graph.constants)
+        values.update(graph.wide_constants if frame.widens else graph.constants)
         values.update(zip(graph.inputs, inputs, strict=True))
         for node, last_reads in graph.steps:
             try:
@@ -86,6 +90,8 @@ class Interpreter:
                     raise NotImplementedError(f"only {len(results)} of its outputs can be computed")
             except FAULTS as error:
                 raise blamed(error, node.description) from error
+            if frame.widens and node.names_a_type:
+                results = list(map(halves.widened, results))
             values.update(zip(node.outputs, results, strict=False))
             values[""] = None
             for name in last_reads:

@@ -16,7 +16,7 @@ from torch_ort._onnx.external import Folders
 
 Source = bytes | str | os.PathLike[str] | onnx.ModelProto
 
-OPSETS = range(7, onnx.defs.onnx_opset_version() + 1)
+OPSETS = range(1, onnx.defs.onnx_opset_version() + 1)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from torch_ort._onnx import arguments, gradients, heads, known, tree, weights
+from torch_ort._onnx import arguments, gradients, heads, known, tree, weight_only, weights
 from torch_ort._onnx.graph import Graph
 from torch_ort._onnx.holders import Holder, refuse
 from torch_ort._onnx.interpreter import Interpreter
@@ -59,12 +59,14 @@ class OnnxModule(Holder):
 
         constants = {name: known.from_constant(x) for name, x in stored.items()}
         self._constants = {name: x for name, x in constants.items() if isinstance(x, Tensor)}
-        self._device, self._moved_constants = torch.device("cpu"), list(self._constants.values())
+        self._constants |= weight_only.recode(graph, interpreter.model.stored, stored)
+        self._device = torch.device("cpu")
         small = {name: x for name, x in constants.items() if not isinstance(x, Tensor)}
         self._follows_mode = _follows_mode(graph, small)
-        reserved = None if flat else {*dir(self), "_tree", "_program"}
+        reserved = None if flat else {*dir(self), "_tree", "_program", "_read", "_moved_constants"}
         self._tree = tree.plant(self, state, heads.linear_layers(graph), reserved)
-        self._program = Program(interpreter, small, [*self._tree.names, *self._constants])
+        self._program = Program(interpreter, small, self._tree.names, list(self._constants))
+        self._moved_constants = self._read = [self._constants[x] for x in self._program.fixed]
 
     def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         given = arguments.bind(self._expected, inputs, named_inputs)
@@ -131,7 +133,7 @@ class OnnxModule(Holder):
             self._require_whole_gradients(weights, inputs)
         tensors = [x for x in inputs if isinstance(x, Tensor)] or list(weights.values())
         device = tensors[0].device if tensors else self._device
-        constants = self._constants.values() if device.type == "cpu" else self._moved_constants
+        constants = self._read if device.type == "cpu" else self._moved_constants
         call = [*weights.values(), *constants], list(inputs), device, self.training
         if torch.compiler.is_dynamo_compiling():
             from torch_ort._onnx.compiling import run_program  # which imports Dynamo
@@ -150,6 +152,6 @@ class OnnxModule(Holder):
         with torch.inference_mode(False):
             device = fn(torch.empty(0, device=self._device)).device
             if device != self._device:
-                self._moved_constants = [x.to(device) for x in self._constants.values()]
+                self._moved_constants = [x.to(device) for x in self._read]
                 self._device = device
         return super()._apply(fn, recurse)

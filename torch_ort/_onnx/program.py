@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_ort._jit.replayer import Replayer
 from torch_ort._jit.values import Opaque
-from torch_ort._onnx import idioms, known
+from torch_ort._onnx import halves, idioms, known, weight_only
 from torch_ort._onnx.interpreter import Interpreter
 from torch_ort._onnx.known import Known, Value
 from torch_ort._onnx.model import Model
@@ -21,13 +21,23 @@ PROGRAMS = weakref.WeakValueDictionary[str, "Program"]()
 
 
 class Program(Opaque):
-    """`names` are those of the stored tensors that a call is given. The others are `constants`."""
+    """A call is given the `weights`, and then those of the `fixed` tensors that the nodes read."""
 
     def __init__(
-        self, interpreter: Interpreter, constants: Mapping[str, Known], names: Sequence[str]
+        self,
+        interpreter: Interpreter,
+        constants: Mapping[str, Known],
+        weights: Sequence[str],
+        fixed: Sequence[str],
     ) -> None:
-        self.interpreter, self.constants, self.names = interpreter, constants, names
-        interpreter.graph = idioms.fuse(interpreter.graph, constants, interpreter.model.stored)
+        self.interpreter, self.constants, self.weights = interpreter, constants, weights
+        graph = weight_only.fuse(interpreter.graph, set(fixed))
+        graph = interpreter.graph = idioms.fuse(graph, constants, interpreter.model.stored)
+        read = {*graph.outputs, *(name for node in graph.nodes for name in node.reads)}
+        self.fixed = [name for name in fixed if name in read]
+        self.names = [*weights, *self.fixed]
+        self._may_widen = halves.may_widen(graph)
+        self._wide_constants = {name: halves.widened(x) for name, x in constants.items()}
         self._replayer = Replayer(self._run, "an ONNX model", is_unasked=True)
         self.key = uuid.uuid4().hex
         PROGRAMS[self.key] = self
@@ -45,11 +55,18 @@ class Program(Opaque):
         return run((*tensors, *inputs), device, training, guarded)
 
     def _run(
-        self, arguments: Sequence[Any], device: torch.device, *how: Any
+        self, arguments: Sequence[Any], device: torch.device, training: bool, guarded: bool
     ) -> tuple[list[Any], list[Tensor]]:
-        given: dict[str, Value] = dict(self.constants)
+        widens = self._may_widen and not guarded and halves.are_slow(arguments, device)
+        if widens:
+            count = len(self.names)
+            wide_weights = map(halves.widened_weight, arguments[:count])
+            arguments = [*wide_weights, *map(halves.widened, arguments[count:])]
+        given: dict[str, Value] = dict(self._wide_constants if widens else self.constants)
         given.update(zip([*self.names, *self.interpreter.model.inputs], arguments, strict=True))
-        outputs, updates = self.interpreter.run(given, device, *how)
+        outputs, updates = self.interpreter.run(given, device, training, guarded, widens)
+        if widens:
+            outputs = halves.narrowed(outputs, self.interpreter.graph, device)
         stored = set(map(_memory_of, arguments[: len(self.names)]))
         return _plain(outputs, device, stored), _plain(list(updates.values()), device, ())
 
@@ -57,13 +74,16 @@ class Program(Opaque):
         return self
 
     def __reduce__(self) -> Any:
-        return _restored, (self.interpreter.model.skeleton, self.constants, self.names)
+        return _restored, (
+            self.interpreter.model.skeleton,
+            self.constants,
+            self.weights,
+            self.fixed,
+        )
 
 
-def _restored(
-    skeleton: onnx.ModelProto, constants: Mapping[str, Known], names: Sequence[str]
-) -> Program:
-    return Program(Interpreter(Model(skeleton)), constants, names)
+def _restored(skeleton: onnx.ModelProto, *rest: Any) -> Program:
+    return Program(Interpreter(Model(skeleton)), *rest)
 
 
 def _memory_of(x: Tensor) -> int:

@@ -9,13 +9,18 @@ from onnx import helper, inliner
 from onnx.defs import OpSchema
 
 from torch_ort._onnx.known import NeedsValues
-from torch_ort._onnx.model import OPSETS, domain_of, opsets_of
+from torch_ort._onnx.model import domain_of, opsets_of
 from torch_ort._onnx.nesting import subgraphs
 from torch_ort._onnx.table import CONTRIB, NEWEST_OPSET, OPS
 
-# ONNX Runtime puts these in ONNX's domain, at any opset.
-_GUESTS = "LayerNormalization", "SimplifiedLayerNormalization"
-_RENAMED = {("Resize", 10): "Upsample"}  # whose inputs and rules it still had
+# ONNX Runtime has these in ONNX's domain, at opsets in which ONNX does not.
+_GUESTS = (
+    *("LayerNormalization", "SimplifiedLayerNormalization", "Affine", "Crop", "DynamicSlice"),
+    *("ImageScaler", "MeanVarianceNormalization", "ParametricSoftplus", "Scale", "ScaledTanh"),
+    "ThresholdedRelu",
+)
+# Versions of an op that have the inputs and the rules of another entry in the table.
+_RENAMED = {("Resize", 10): "Upsample", ("Scan", 8): "Scan of a batch"}
 
 
 def describe(node: onnx.NodeProto) -> str:
@@ -56,13 +61,6 @@ def look_up(node: onnx.NodeProto, opsets: Mapping[str, int]) -> tuple[str | None
     domain = domain_of(node.domain)
     name, version = ".".join(filter(None, (domain, node.op_type))), opsets.get(domain, 0)
     schema = _schema(node.op_type, version, domain)
-    if schema is not None and not domain and schema.since_version < OPSETS[0]:
-        successor = _schema(node.op_type, OPSETS[0], domain)
-        if successor is None or successor.since_version != schema.since_version:
-            raise NotImplementedError(
-                f"opset {version}, of {describe(node)}, is not supported; "
-                f"those from {OPSETS[0]} to {OPSETS[-1]} are"
-            )
     if schema is None and name in _GUESTS:
         return f"{CONTRIB}.{name}", None
     if domain == CONTRIB and version <= 1 and name in OPS:  # its optimizer may name no version

@@ -31,6 +31,8 @@ _FIXED_INPUTS = {
     "MatMulBnb4": slice(1, 3),
     "MatMulIntegerToFloat": slice(2, 4),
     "DynamicQuantizeMatMul": slice(2, 3),
+    "DynamicQuantizeLSTM": slice(8, None),
+    "QEmbedLayerNormalization": slice(None),
     "GatherBlockQuantized": slice(2, 3),
     "QAttention": slice(3, 5),
     "QGemm": slice(None),

@@ -10,6 +10,7 @@ from torch_ort._onnx.ops import (  # noqa: F401
     fused_quantized,
     indexing,
     integers,
+    legacy,
     normalization,
     products,
     qdq,

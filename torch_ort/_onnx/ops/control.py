@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from torch import Tensor
 
 from torch_ort._onnx import dtypes, known, limits
 from torch_ort._onnx.known import Value
@@ -36,16 +37,12 @@ def branch(condition: Value, *, then_branch: Any, else_branch: Any, context: Con
 def loop(
     most: int | None = None, condition: Value = None, *initial: Value, body: Any, context: Context
 ) -> Any:
-    if most is None and condition is None:
-        raise ValueError("it has neither a count nor a condition, so it would never end")
+    """As in ONNX Runtime, the body can stop a loop that was given no condition."""
     state, rows = list(initial), list[list[Value]]()
     going: Value = np.array(True) if condition is None else condition
     while (most is None or len(rows) < most) and _holds(going):
         limits.require_trips(len(rows) + 1)
         going, *results = context.run(body, [np.array(len(rows), np.int64), going, *state])
-        # ONNX has such a loop go on, and ONNX Runtime has it stop.
-        is_disputed = condition is None and len(rows) + 1 != most and not _holds(going)
-        require(not is_disputed, "a false condition in a loop that was given none")
         state = results[: len(state)]
         rows.append(results[len(state) :])
     scanned = enumerate(body.output_types[1 + len(state) :])
@@ -63,7 +60,6 @@ def scan(
     scan_output_directions: Ints = (),
     context: Context,
 ) -> Any:
-    require(context.opset >= 9, "its form before opset 9")
     state, columns, rows = list(inputs[:-num_scan_inputs]), [], []
     for i, value in enumerate(inputs[-num_scan_inputs:]):
         x = known.to_typed(value, context.device)
@@ -82,3 +78,26 @@ def scan(
         axis = scan_output_axes[i] if scan_output_axes else 0
         scanned.append(_stacked([row[i] for row in rows[::step]], axis, declared, context))
     return *state, *scanned
+
+
+@op("Scan of a batch", folds=False)
+def scan_each_sample(
+    lengths: Ints = (),
+    *inputs: Tensor,
+    body: Any,
+    num_scan_inputs: int,
+    directions: Ints = (),
+    context: Context,
+) -> Any:
+    """Opset 8's form. Each input has a batch axis, and short results are filled with zeros."""
+    count, (batch, steps) = len(inputs) - num_scan_inputs, inputs[-1].shape[:2]
+    limits.require_trips(batch)
+    how = {"num_scan_inputs": num_scan_inputs, "scan_input_directions": directions}
+    rows = []
+    for i, length in enumerate(lengths or [steps] * batch):
+        given = [x[i] if j < count else x[i].narrow(0, 0, length) for j, x in enumerate(inputs)]
+        results = scan(*given, body=body, context=context, **how)  # type: ignore[arg-type]
+        row = [known.to_tensor(x, context.device) for x in results]
+        padded = (torch.cat([x, x.new_zeros(steps - length, *x.shape[1:])]) for x in row[count:])
+        rows.append([*row[:count], *padded])
+    return tuple(map(torch.stack, zip(*rows, strict=True)))

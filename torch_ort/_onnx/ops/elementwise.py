@@ -132,6 +132,12 @@ def where(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @op("Clip")
 def clip(x: Tensor, min: Tensor | float | None = None, max: Tensor | float | None = None) -> Tensor:
+    if x.is_floating_point():  # a float16 file may spell "no bound" as float32's largest number
+        most = torch.finfo(x.dtype).max
+        min, max = (
+            math.copysign(math.inf, y) if isinstance(y, float) and abs(y) > most else y
+            for y in (min, max)
+        )
     raised = x if min is None else x.clamp_min(min)
     return raised if max is None else raised.clamp_max(max)
 
@@ -150,6 +156,11 @@ def leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
 @op("Elu")
 def elu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return F.elu(x, alpha)
+
+
+@op("Celu")
+def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return alpha * F.elu(x / alpha)
 
 
 @op("Selu")

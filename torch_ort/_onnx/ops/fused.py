@@ -140,6 +140,10 @@ def skip_rms_norm(
     return F.rms_norm(total, x.shape[-1:], scale, epsilon), None, None, total
 
 
+def lengths_of(ids: Tensor, mask: Tensor | None) -> Tensor:
+    return (torch.zeros_like(ids) if mask is None else mask == 1).sum(1, dtype=torch.int32)
+
+
 @contrib("EmbedLayerNormalization")
 def embed(
     ids: Tensor,
@@ -164,8 +168,11 @@ def embed(
     total = F.embedding(ids, words) + F.embedding(position_ids, positions)
     if segments is not None and segment_ids is not None:
         total = total + F.embedding(segment_ids, segments)
-    lengths = (torch.zeros_like(ids) if mask is None else mask == 1).sum(1, dtype=torch.int32)
-    return F.layer_norm(total, total.shape[-1:], scale, shift, epsilon), lengths, total
+    return (
+        F.layer_norm(total, total.shape[-1:], scale, shift, epsilon),
+        lengths_of(ids, mask),
+        total,
+    )
 
 
 @contrib("GroupNorm")

@@ -1,19 +1,23 @@
 """ONNX Runtime's ops from quantized weights to a floating result."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from torch_ort._onnx import dtypes, known
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.attention import split_heads
-from torch_ort._onnx.ops.fused import plus
+from torch_ort._onnx.ops.fused import lengths_of, plus
 from torch_ort._onnx.ops.fused_attention import attend_masked
 from torch_ort._onnx.ops.indexing import gather
 from torch_ort._onnx.ops.integers import multiply_integers
 from torch_ort._onnx.ops.quantized import quantize_to_fit, spread
-from torch_ort._onnx.table import Context, contrib, one_of, require
+from torch_ort._onnx.ops.recurrent import memory_layer
+from torch_ort._onnx.ops.shapes import checked_axis
+from torch_ort._onnx.table import Context, Floats, contrib, one_of, require
 from torch_ort._quantization import ops
 
 
@@ -49,7 +53,7 @@ def multiply_by_blocks(
     packed: Tensor,
     scales: Tensor,
     zeros: Tensor | None = None,
-    group_indices: None = None,
+    group_indices: Tensor | None = None,
     bias: Tensor | None = None,
     *,
     K: int,
@@ -70,6 +74,11 @@ def multiply_by_blocks(
         points = points if is_real else _unpacked(points, center.bit_length())[:, :blocks].short()
         zeros = points - center if is_real else (points - center).to(torch.int8)
     codes, scales = packed.reshape(N, blocks * block_size * bits // 8), scales.reshape(N, blocks)
+    if group_indices is not None:  # from GPTQ's reordering: the block of each column
+        levels = _unpacked(codes, bits)[:, :K].float() - 2 ** (bits - 1)
+        owners = group_indices[:K].long()
+        levels = levels if zeros is None else levels - zeros[:, owners]
+        return F.linear(x, (levels * scales[:, owners]).to(x.dtype), bias)
     weight = ops.CodedWeight(codes, scales, zeros, f"uint{bits}", block_size)
     return _linear(x, weight, K, bias, may_round=accuracy_level == 4)
 
@@ -113,17 +122,23 @@ def gather_blocks(
     typed = known.to_typed(table, context.device)
     rank, kind = dtypes.bare(typed).dim(), dtypes.type_of(typed)
     one_of("type", kind, ("UINT8", "UINT4", "INT4"))
-    is_plain = rank > 1 and (gather_axis % rank, quantize_axis % rank) == (0, rank - 1)
-    require(is_plain, "anything but gathering the first axis, with blocks along the last,")
+    axis, blocked = checked_axis(gather_axis, rank), checked_axis(quantize_axis, rank)
+    require(kind != "UINT8" or blocked == rank - 1, "packed bytes in blocks along an inner axis")
+    # Only the chosen rows are dequantized, unless the blocks run across the rows.
+    chosen = None if axis == blocked else index.flatten()
 
-    def rows(value: Value) -> Tensor:
-        chosen = gather(dtypes.bare(known.to_typed(value, context.device)), index)
-        return (_unpacked(chosen, bits) if kind == "UINT8" else chosen).float()
+    def rows(value: Value, is_packed: bool = kind == "UINT8") -> Tensor:
+        whole = dtypes.bare(known.to_typed(value, context.device))
+        part = whole if chosen is None else gather(whole, chosen, axis=axis)
+        return (_unpacked(part, bits) if is_packed else part).float()
 
     steps = rows(table)
     usual = 2 ** (bits - 1) if kind == "UINT8" else 0
-    steps = steps - (usual if zeros is None else spread(rows(zeros), steps, -1, block_size))
-    return (steps * spread(gather(scales, index), steps, -1, block_size)).to(scales.dtype)
+    steps = steps - (usual if zeros is None else spread(rows(zeros), steps, blocked, block_size))
+    y = (steps * spread(rows(scales, False), steps, blocked, block_size)).to(scales.dtype)
+    if chosen is None:
+        return gather(y, index, axis=axis)
+    return y.reshape(y.shape[:axis] + index.shape + y.shape[axis + 1 :])
 
 
 @contrib("MatMulIntegerToFloat")
@@ -169,3 +184,64 @@ def attend_quantized(
     heads = [split_heads(part, num_heads) for part in parts.chunk(3, -1)]
     y, *present = attend_masked(heads, past, mask, None, unidirectional, mask_filter_value, scale)
     return y, torch.stack(present)
+
+
+@contrib("DynamicQuantizeLSTM")
+def quantized_memory_layer(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    hidden: Tensor | None = None,
+    memory: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *factors: Tensor,
+    activations: Sequence[str] = (),
+    activation_alpha: Floats = (),
+    activation_beta: Floats = (),
+    clip: float | None = None,
+    direction: str = "forward",
+    hidden_size: int = 0,
+    input_forget: int = 0,
+) -> Any:
+    """The input is rounded to bytes. ONNX Runtime rounds the state too, at each step, but here
+    it stays in float32, so that the layer is one op."""
+
+    def real(weight: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
+        shape = weight.size(0), -1, 1
+        return (weight.mT.float() - zero.reshape(shape)) * scale.reshape(shape)
+
+    w_scale, w_zero, r_scale, r_zero = factors
+    steps, scale, zero = quantize_to_fit(x)
+    return memory_layer(
+        (steps.float() - zero) * scale,
+        real(w, w_scale, w_zero),
+        real(r, r_scale, r_zero),
+        *(bias, lengths, hidden, memory, peepholes),
+        activations=activations,
+        activation_alpha=activation_alpha,
+        activation_beta=activation_beta,
+        clip=clip,
+        direction=direction,
+        input_forget=input_forget,
+    )
+
+
+@contrib("QEmbedLayerNormalization")
+def embed_quantized(
+    ids: Tensor, segment_ids: Tensor | None = None, *rest: Value, epsilon: float = 1e-12
+) -> Any:
+    """`rest` has three tables, the norm's weight and bias, a mask, five scales and five zeros."""
+    given = [None if x is None else known.to_tensor(x, ids.device) for x in rest]
+    weights, mask, scales, zeros = given[:5], given[5], given[6:11], given[11:]
+
+    def real(which: int, index: Tensor | None = None) -> Tensor:
+        codes, scale, zero = weights[which], scales[which], zeros[which]
+        if codes is None or scale is None or zero is None:
+            raise ValueError("a weight, a scale or a zero point is missing")
+        return ((codes if index is None else F.embedding(index, codes)).float() - zero) * scale
+
+    total = real(0, ids) + real(1, torch.arange(ids.size(1), device=ids.device))
+    total = total if segment_ids is None else total + real(2, segment_ids)
+    return F.layer_norm(total, total.shape[-1:], real(3), real(4), epsilon), lengths_of(ids, mask)

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from torch_ort._onnx import limits
 from torch_ort._onnx.ops.shapes import checked_axis
-from torch_ort._onnx.table import Context, one_of, op, require
+from torch_ort._onnx.table import one_of, op, require
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
@@ -96,12 +96,10 @@ def write_into_cache(
 
 
 @op("OneHot")
-def one_hot(
-    index: Tensor, depth: float, values: Tensor, *, axis: int = -1, context: Context
-) -> Tensor:
+def one_hot(index: Tensor, depth: float, values: Tensor, *, axis: int = -1) -> Tensor:
     depth = int(depth) if isinstance(depth, float) else depth
     limits.require_shape([*index.shape, depth])
-    index = _from_start(index.long(), depth) if context.opset >= 11 else index.long()
+    index = _from_start(index.long(), depth)
     classes = along(torch.arange(depth, device=index.device), axis, index.dim() + 1)
     return torch.where(index.unsqueeze(axis) == classes, values[1], values[0])
 

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ort._onnx import dtypes, known, limits
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.indexing import along
 from torch_ort._onnx.ops.quantized import saturated
+from torch_ort._onnx.ops.shapes import pad_last
 from torch_ort._onnx.ops.windows import window_of
-from torch_ort._onnx.table import op
+from torch_ort._onnx.table import Ints, op
 from torch_ort._quantization.ops import integer_convolution
 
 # float32 holds each sum of so many products of bytes.
@@ -33,6 +35,18 @@ def _zero_of(x: Tensor, zero: Value) -> Tensor:
     return x.new_zeros(()) if zero is None else known.to_tensor(zero, x.device)
 
 
+def _window_sums(
+    x: Tensor, zero: Tensor, kernel: Ints, strides: Ints, padding: Ints, dilations: Ints
+) -> Tensor:
+    """The sum of `x - zero` over all channels of each window."""
+    totals = x.sum(1, keepdim=True, dtype=torch.int32) - x.size(1) * zero.int()
+    totals = pad_last(totals, padding, padding)
+    for axis, (size, stride, dilation) in enumerate(zip(kernel, strides, dilations, strict=True)):
+        taps = totals.unfold(2 + axis, (size - 1) * dilation + 1, stride)[..., ::dilation]
+        totals = taps.sum(-1, dtype=torch.int32)
+    return totals
+
+
 def _convolve_bytes(
     x: Tensor, weight: Tensor, x_zero: Tensor, weight_zero: Value, *window: Any
 ) -> Tensor:
@@ -44,7 +58,7 @@ def _convolve_bytes(
     given = np.zeros(()) if weight_zero is None else weight_zero
     if isinstance(given, np.ndarray) and (given == center).all():
         return sums
-    totals = integer_convolution(x, torch.ones_like(filters[:1]), x_zero, *window)
+    totals = _window_sums(x, x_zero, list(weight.shape[2:]), *window)
     return sums - totals * along(_zero_of(weight, weight_zero).flatten().int() - center, 1, x.dim())
 
 
@@ -77,6 +91,8 @@ def convolve_integers(
     limits.require_settings("number of groups", group)
     window, x_zero = window_of(x, weight, rest), _zero_of(x, x_zero).reshape(())
     window.require_modest(x.size(0), weight.size(0))
+    if statically_known_true(x.numel() == 0):
+        return x.new_zeros(x.size(0), weight.size(0), *window.counts(), dtype=torch.int32)
     padding = window.before
     if not window.has_plain_padding(False):
         x, padding = window.padded(x - x_zero) + x_zero, [0] * window.rank  # bytes wrap around

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_ort._onnx import dtypes, limits
 from torch_ort._onnx.dtypes import widened
 from torch_ort._onnx.ops.shapes import checked_axis, pad_last
-from torch_ort._onnx.table import CONTRIB, Context, contrib, one_of, op, require
+from torch_ort._onnx.table import CONTRIB, Context, contrib, one_of, op
 
 
 @op("BatchNormalization", folds=False)
@@ -27,7 +27,8 @@ def batch_norm(
     training_mode: int = 0,
     context: Context,
 ) -> Any:
-    require(spatial, "spatial=0")
+    if not spatial and scale.dim() > 1:  # each element of a sample has its own statistics
+        return (x - mean) * (scale * (variance + epsilon).rsqrt()) + bias
     if not (training_mode and context.training):
         if mean.requires_grad or variance.requires_grad:  # which PyTorch's op refuses
             gain = scale * (variance + epsilon).rsqrt()
@@ -113,7 +114,7 @@ def local_response_norm(
     limits.require_settings("size", size)
     squares = widened(x).square().movedim(1, -1)
     padded = pad_last(squares, [(size - 1) // 2], [math.ceil((size - 1) / 2)])
-    means = F.avg_pool2d(padded.reshape(-1, 1, padded.size(-1)), (1, size), 1)
+    means = F.avg_pool2d(padded.reshape(-1, 1, 1, padded.size(-1)), (1, size), 1)
     return torch.div(x, (bias + alpha * means.reshape(squares.shape).movedim(-1, 1)) ** beta).to(
         x.dtype
     )

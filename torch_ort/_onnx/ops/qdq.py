@@ -1,8 +1,9 @@
-"""A layer whose input and weight both come from `DequantizeLinear`, which `idioms.py` finds."""
+"""Layers whose operands come from `DequantizeLinear`: see `idioms.py` and `weight_only.py`."""
 
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from torch_ort._onnx import dtypes, known
@@ -14,7 +15,9 @@ from torch_ort._onnx.ops.products import gemm, multiply
 from torch_ort._onnx.ops.quantized import dequantize
 from torch_ort._onnx.ops.windows import convolve
 from torch_ort._onnx.table import Context, op
+from torch_ort._quantization import ops
 
+CODED_LAYER = "a layer with a dequantized weight"
 DEQUANTIZED_LAYER = "a dequantized layer"
 LAYERS: dict[str, Callable[..., Tensor]] = {"Conv": convolve, "Gemm": gemm, "MatMul": multiply}
 
@@ -65,3 +68,23 @@ def dequantized_layer(
         return plus(y, None if bias is None else along(bias, 1, a.dim())).to(x_scale.dtype)
     y = multiply_integers(a, b.t() if outputs == 0 else b, point, zero) * factors
     return plus(y, bias).to(x_scale.dtype)
+
+
+@op(CODED_LAYER)
+def coded_layer(
+    x: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zeros: Tensor | None = None,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """Signed codes have 8 bits, and unsigned ones are pairs of 4 bits."""
+    is_packed = codes.dtype == torch.uint8
+    features = codes.size(1) * (2 if is_packed else 1)
+    if x.size(-1) != features:
+        raise ValueError(f"its input has {x.size(-1)} features, but its weight has {features}")
+    block = 0 if scales.size(1) == 1 else features // scales.size(1)
+    weight = ops.CodedWeight(codes, scales, zeros, "uint4" if is_packed else "int8", block)
+    if bias is not None and bias.shape == codes.shape[:1]:
+        return ops.linear(x, weight, bias)
+    return plus(ops.linear(x, weight), bias)

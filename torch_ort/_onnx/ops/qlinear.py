@@ -12,8 +12,8 @@ from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.fused import plus
 from torch_ort._onnx.ops.integers import multiply_integers
 from torch_ort._onnx.ops.quantized import saturated
-from torch_ort._onnx.ops.windows import average_pool, global_average_pool
-from torch_ort._onnx.table import Ints, contrib, require
+from torch_ort._onnx.ops.windows import average_pool, average_whole_windows, global_average_pool
+from torch_ort._onnx.table import Ints, contrib
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None) -> Tensor:
@@ -107,14 +107,13 @@ def average_windows(
     strides: Ints = (),
 ) -> Any:
     # ONNX Runtime counts what hangs over the padding here, and not in AveragePool.
-    require(not (ceil_mode and count_include_pad), "counting pads, with ceil_mode,")
+    pool = average_whole_windows if count_include_pad else average_pool
     axis = -1 if channels_last else 1
-    means = average_pool(
+    means = pool(
         _real(x, x_scale, x_zero).movedim(axis, 1),
         kernel_shape=kernel_shape,
         auto_pad=auto_pad,
         ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
         pads=pads,
         strides=strides,
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torch_ort._onnx import dtypes, known
 from torch_ort._onnx.dtypes import Carried
@@ -89,7 +90,8 @@ def dequantize(
 @op("DynamicQuantizeLinear")
 def quantize_to_fit(x: Tensor) -> Any:
     x = x.detach()
-    least, most = x.amin().clamp_max(0), x.amax().clamp_min(0)
+    values = x.new_zeros(1) if statically_known_true(x.numel() == 0) else x
+    least, most = values.amin().clamp_max(0), values.amax().clamp_min(0)
     # CUDA would multiply by the reciprocal of a Python number, and round otherwise.
     scale = torch.where(most == least, 1, (most - least) / torch.full_like(most, 255))
     zero = (-least / scale).clamp(0, 255).round()

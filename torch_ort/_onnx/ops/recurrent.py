@@ -1,4 +1,4 @@
-"""RNN, GRU and LSTM, as loops over their cells."""
+"""RNN, GRU and LSTM: PyTorch's own layers where those fit, and otherwise loops over cells."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +11,7 @@ from torch_ort._onnx import limits
 from torch_ort._onnx.ops.activations import Activation, named
 from torch_ort._onnx.ops.indexing import reverse_sequences
 from torch_ort._onnx.table import Floats, one_of, op
+from torch_ort._private import is_fake
 
 State = list[Tensor]
 # From the activations, the weights of one direction, the input's part of the gates, and the state.
@@ -57,12 +58,54 @@ def _run(
                 is_running = (lengths > time)[:, None]
                 state = [torch.where(is_running, a, b) for a, b in zip(new, state, strict=True)]
                 steps.append(torch.where(is_running, new[0], 0))
-        outputs.append(turned(torch.stack(steps)) if is_reversed else torch.stack(steps))
+        if not steps:
+            state = [zeros] * len(state)
+        y = torch.stack(steps) if steps else zeros[None][:0]
+        outputs.append(turned(y) if is_reversed else y)
         is_empty = None if lengths is None else (lengths == 0)[:, None]
         finals.append(state if is_empty is None else [y.masked_fill(is_empty, 0) for y in state])
     y = torch.stack(outputs, 1)
     states = (torch.stack(each, layout) for each in zip(*finals, strict=True))
     return y.permute(2, 0, 1, 3) if layout else y, *states
+
+
+def _as_one_op(
+    gates: Sequence[int],
+    usual: list[str],
+    x: Tensor,
+    weights: Sequence[Any],
+    initial: Sequence[Tensor | None],
+    how: dict[str, Any],
+) -> Any:
+    """By `torch.lstm` or `torch.gru`, whose graph does not grow with the length, or else None.
+
+    `gates` gives ONNX's position of each of PyTorch's gates.
+    """
+    w, r, bias = weights
+    direction, layout = how.get("direction", "forward"), how.get("layout", 0)
+    count = {"forward": 1, "bidirectional": 2}.get(direction, 0)
+    is_usual = list(how.get("activations") or usual * count) == usual * count
+    if not (count and is_usual) or layout or x.is_cuda or is_fake(x) or x.numel() == 0:
+        return None
+    limits.require_trips(x.size(0), "steps")
+    size = r.size(-1)
+    rows, state_shape = len(gates) * size, (count, x.size(1), size)
+    states = [x.new_zeros(state_shape) if each is None else each for each in initial]
+    wanted = [(count, rows, x.size(2)), (count, rows, size), (count, 2 * rows)]
+    pairs = [*zip(weights, wanted, strict=True), *((each, state_shape) for each in states)]
+    if size == 0 or any(y is not None and (y.shape, y.dtype) != (z, x.dtype) for y, z in pairs):
+        return None  # PyTorch's kernels do not check these
+    flat = [
+        torch.cat([each.narrow(0, gate * size, size) for gate in gates])
+        for d in range(count)
+        for each in (w[d], r[d], *(() if bias is None else bias[d].chunk(2)))
+    ]
+    settings = bias is not None, 1, 0.0, torch.is_grad_enabled(), count == 2, False
+    if len(states) == 2:
+        y, *finals = torch.lstm(x, states, flat, *settings)
+    else:
+        y, *finals = torch.gru(x, states[0], flat, *settings)
+    return y.unflatten(2, (count, size)).transpose(1, 2), *finals
 
 
 def _clipped(x: Tensor, clip: float | None) -> Tensor:
@@ -109,7 +152,10 @@ def gated_layer(
         old = reset * F.linear(h, *last) if linear_before_reset else F.linear(reset * h, *last)
         return [(1 - update) * f[1](_clipped(gates[:, cut:] + old, clip)) + update * h]
 
-    return _run(cell, ["Sigmoid", "Tanh"], x, [w, r, bias], lengths, [hidden], **how)
+    usual, weights = ["Sigmoid", "Tanh"], [w, r, bias]
+    is_plain = linear_before_reset and lengths is None and clip is None
+    results = _as_one_op((1, 0, 2), usual, x, weights, [hidden], how) if is_plain else None
+    return results or _run(cell, usual, x, weights, lengths, [hidden], **how)
 
 
 @op("LSTM")
@@ -139,5 +185,7 @@ def memory_layer(
         c = kept * c + taken * f[1](_clipped(parts[3], clip))
         return [gate(1, c) * f[2](c), c]
 
-    usual = ["Sigmoid", "Tanh", "Tanh"]
-    return _run(cell, usual, x, [w, r, bias, peepholes], lengths, [hidden, memory], **how)
+    usual, initial = ["Sigmoid", "Tanh", "Tanh"], [hidden, memory]
+    is_plain = not input_forget and lengths is None and peepholes is None and clip is None
+    results = _as_one_op((0, 2, 3, 1), usual, x, [w, r, bias], initial, how) if is_plain else None
+    return results or _run(cell, usual, x, [w, r, bias, peepholes], lengths, initial, **how)

@@ -43,6 +43,8 @@ def _extreme(function: Callable[..., Tensor], neutral: int) -> Callable[..., Ten
 
 
 def _mean(x: Tensor, axes: list[int], keep: bool) -> Tensor:
+    if statically_known_true(x.numel() == 0):  # in ONNX Runtime, the mean of nothing is 0
+        return x.sum(axes, keep)
     if x.is_floating_point():
         return x.mean(axes, keep)
     return torch.div(x.sum(axes, keep), math.prod(map(x.size, axes)), rounding_mode="trunc")
@@ -96,13 +98,15 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
+    if statically_known_true(x.numel() == 0):
+        return x
     return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1)
 
 
 def _running(function: Callable[..., Tensor], neutral: int) -> Callable[..., Tensor]:
     def run(x: Tensor, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
         terms = x.flip(axis) if reverse else x
-        if exclusive:
+        if exclusive and not statically_known_true(x.numel() == 0):
             first = torch.full_like(terms.narrow(axis, 0, 1), neutral)
             terms = torch.cat([first, terms], axis).narrow(axis, 0, x.size(axis))
         totals = function(terms, axis, dtype=x.dtype)

@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch_ort._onnx import known, limits
 from torch_ort._onnx.dtypes import widened
 from torch_ort._onnx.ops.indexing import along
+from torch_ort._onnx.ops.reductions import extremes_of
 from torch_ort._onnx.table import Floats, Ints, one_of, op, require
 
 _ROUNDINGS: dict[str, Any] = {
@@ -115,9 +116,8 @@ def _resize(
     transform, dtype, axes = coordinate_transformation_mode, x.dtype, axes or range(x.dim())
     one_of("mode", mode, ("nearest", "linear", "cubic"))
     one_of("coordinate_transformation_mode", transform, _TRANSFORMS)
-    require(mode == "nearest" or x.is_floating_point(), "interpolating integers")
     crops = transform == "tf_crop_and_resize"
-    require(not crops or (sizes and roi is not None), "cropping without sizes and a region")
+    require(not crops or roi is not None, "cropping without a region")
     if bool(sizes) == bool(scales) or len(sizes or scales) != len(axes):
         raise ValueError(f"it needs either sizes or scales, for {len(axes)} axes")
     olds = [x.size(axis) for axis in axes]
@@ -126,9 +126,13 @@ def _resize(
     elif keep_aspect_ratio_policy != "stretch":
         sizes, scales = _with_aspect_kept(olds, sizes, keep_aspect_ratio_policy)
 
+    if all(statically_known_true(old == new) for old, new in zip(olds, sizes, strict=True)):
+        return x  # as in ONNX Runtime, whatever the scales and the region
+
     x, is_outside = x if mode == "nearest" else widened(x), None
     for i, (axis, old, new) in enumerate(zip(axes, olds, sizes, strict=True)):
-        if not crops and (scales[i] == 1 if scales else statically_known_true(old == new)):
+        is_kept = statically_known_true(old == new)
+        if scales[i] == 1 if scales else is_kept:
             continue
         limits.require_shape([*x.movedim(axis, 0).shape[1:], new])
         kind = {"dtype": torch.float32, "device": x.device}
@@ -141,20 +145,28 @@ def _resize(
             is_past = along((positions < 0) | (positions > old - 1), axis, x.dim())
             is_outside = is_past if is_outside is None else is_outside | is_past
         if mode == "nearest":
-            x = x.index_select(axis, _ROUNDINGS[nearest_mode](positions).clamp(0, old - 1).long())
+            rounding = nearest_mode
+            if rounding == "simple":  # as before opset 11
+                rounding = "ceil" if scales[i] < 1 else "floor"
+            x = x.index_select(axis, _ROUNDINGS[rounding](positions).clamp(0, old - 1).long())
+            continue
+        if antialias and is_kept:
             continue
         stretch = max(1 / scales[i] if scales else int(old) / int(new), 1) if antialias else 1
         weigh = _cubic(cubic_coeff_a) if mode == "cubic" else lambda d: (1 - d).clamp_min(0)
         reach = 2 if mode == "cubic" else 1
         x = _interpolate(x, axis, positions, weigh, reach, stretch, bool(exclude_outside))
+    if mode != "nearest" and not dtype.is_floating_point:
+        # ONNX Runtime truncates. The margin keeps a flat region from losing a step to rounding.
+        x = x.round() if antialias else x + x.sign() * 1e-4
+        x = x.clamp(*extremes_of(dtype))
     return (x if is_outside is None else torch.where(is_outside, extrapolation_value, x)).to(dtype)
 
 
 @op("Upsample")
 def upsample(x: Tensor, scales: Floats, *, mode: str = "nearest") -> Tensor:
-    require(mode != "nearest" or min(scales) >= 1, "shrinking to the nearest, before opset 11,")
-    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return _resize(x, None, scales, (), mode=mode, **how)  # type: ignore[arg-type]
+    how = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "simple"}
+    return _resize(x, None, scales, (), mode=mode.removeprefix("bi"), **how)  # type: ignore[arg-type]
 
 
 @op("Resize")

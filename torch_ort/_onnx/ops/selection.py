@@ -23,12 +23,12 @@ def top_k(x: Tensor, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 
 @op("NonZero")
 def nonzero(x: Tensor) -> Tensor:
     known.require_values(x, _SIZE)
-    return x.nonzero().t()
+    return torch.atleast_1d(x).nonzero().t()
 
 
 @op("Compress")
 def compress(x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
-    chosen = nonzero(condition)[0]
+    chosen = nonzero(condition[: x.numel() if axis is None else x.size(axis)])[0]
     return x.flatten()[chosen] if axis is None else x.index_select(axis, chosen)
 
 

@@ -15,6 +15,9 @@ from torch_ort._onnx.known import Known, Value, larger
 from torch_ort._onnx.table import Context, Floats, Ints, one_of, op, require
 from torch_ort._private import check
 
+# ONNX Runtime reads these ends of a Slice as "all the way", in either direction.
+_TO_THE_END = 2**31 - 1, 2**63 - 1
+
 
 def _literal(array: Known, device: torch.device) -> Tensor | dtypes.Carried:
     """Made of Python's numbers, which a tracer takes where it would refuse a real tensor."""
@@ -174,6 +177,8 @@ def sliced(
     ranges = zip(axes or range(len(starts)), starts, ends, steps or [1] * len(starts), strict=True)
     for axis, start, end, step in ranges:
         if step < 0:
+            if type(end) is int and end in _TO_THE_END:
+                end = -(2**63)
             if start < -1:  # one that is before the axis means its first element
                 start = larger(start, -x.size(axis))
             x, start, end, step = x.flip(axis), -1 - start, -1 - end, -step
@@ -210,7 +215,15 @@ def pad(
     one_of("mode", mode, ("constant", "edge", "reflect", "wrap"))
     require(x.dtype != torch.int64 or abs(value) <= 2**53, "an integer value past 2**53")
     chosen = axes or range(x.dim())
-    for axis, before, after in zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True):
+    sides = list(zip(chosen, pads[: len(chosen)], pads[len(chosen) :], strict=True))
+    if statically_known_true(x.numel() == 0):
+        shape = list(x.shape)
+        for axis, before, after in sides:
+            shape[axis] += before + after
+        limits.require_shape(shape)
+        if mode == "constant" or 0 in shape:
+            return x.new_full(shape, value)
+    for axis, before, after in sides:
         if statically_known_true(before == 0) and statically_known_true(after == 0):
             continue
         grown = [larger(side, 0) for side in (before, after)]

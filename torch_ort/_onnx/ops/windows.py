@@ -36,9 +36,11 @@ class Window:
         pads: Ints = (),
         strides: Ints = (),
         ceil_mode: int = 0,
+        convolves: bool = False,
     ) -> None:
         one_of("auto_pad", auto_pad, ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"))
         self.rank = rank = len(kernel_shape)
+        self._convolves = convolves
         self.sizes, self.kernel, self.ceil_mode = sizes, list(kernel_shape), bool(ceil_mode)
         self.dilations, self.strides = list(dilations or [1] * rank), list(strides or [1] * rank)
         if {len(sizes), len(self.dilations), len(self.strides)} != {rank}:
@@ -53,8 +55,13 @@ class Window:
         pads = () if auto_pad == "VALID" else pads
         self.before, self.after = list(pads[:rank] or [0] * rank), list(pads[rank:] or [0] * rank)
         for axis in range(rank if auto_pad.startswith("SAME") else 0):
-            total = larger(self.reaches[axis] - (sizes[axis] - 1) % self.strides[axis], 0)
-            self.divide(axis, total, auto_pad)
+            total = self.reaches[axis] - (sizes[axis] - 1) % self.strides[axis]
+            self.divide(axis, larger(total, 0), auto_pad)
+            if self.strides[axis] > self.reaches[axis] + 2:
+                # ONNX Runtime crops an input that the windows do not cover, rounding like this.
+                cut = larger(-total - (auto_pad == "SAME_LOWER") - convolves, 0) // 2
+                self.before[axis] -= cut
+                self.after[axis] = total - self.before[axis]
 
     def divide(self, axis: int, padding: int, auto_pad: str) -> None:
         self.before[axis] = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
@@ -64,25 +71,35 @@ class Window:
         """Checks the padded input, which some kernels make, and a result with these first sizes."""
         sizes = [sum(each) for each in zip(self.before, self.sizes, self.after, strict=True)]
         if all(type(size) is int for size in (*sizes, *self.reaches)):
-            if min(self.counts(), default=1) < 0:
-                spans = [reach + 1 for reach in self.reaches]
+            spans = [reach + 1 for reach in self.reaches]
+            if min(self.counts(), default=1) < 0 or (self._convolves and not self.fits()):
                 raise ValueError(f"its window spans {spans}, and the padded input only {sizes}")
-            _require_channel(sizes, self.sizes)
+            _require_channel(list(map(max, sizes, spans)), self.sizes)
             limits.require_shape([batch, channels, *self.counts()])
 
     def has_plain_padding(self, pools: bool) -> bool:
         """Whether PyTorch's op takes it."""
-        return all(
-            type(a) is int and type(b) is int and a == b and not (pools and 2 * a > size)
+        return self.fits() and all(
+            type(a) is int and type(b) is int and a == b >= 0 and not (pools and 2 * a > size)
             for a, b, size in zip(self.before, self.after, self.kernel, strict=True)
         )
 
+    def room(self, axis: int) -> int:
+        """How far the window can move in the padded input."""
+        return self.before[axis] + self.sizes[axis] + self.after[axis] - self.reaches[axis] - 1
+
+    def fits(self) -> bool:
+        return not any(type(x) is int and x < 0 for x in map(self.room, range(self.rank)))
+
     def counts(self) -> list[int]:
-        """How many windows there are along each axis. None starts in the padding at the end."""
+        """How many windows there are along each axis. None starts in the padding at the end.
+
+        As in ONNX Runtime, there is one if the window is longer than the input by under a stride.
+        """
         counts = []
         for i, stride in enumerate(self.strides):
-            room = self.before[i] + self.sizes[i] + self.after[i] - self.reaches[i] - 1
-            last = room // stride
+            room = self.room(i)
+            last = -(-room // stride) if type(room) is int and room < 0 else room // stride
             if self.ceil_mode:
                 last = (room + stride - 1) // stride
                 last -= int(bool(last * stride >= self.before[i] + self.sizes[i]))
@@ -90,9 +107,9 @@ class Window:
         return counts
 
     def padded(self, x: Tensor, value: float = 0, overhang: float | None = None) -> Tensor:
-        """With `ceil_mode`, a last window may hang over the padding."""
+        """With `ceil_mode`, or in a short input, a last window may hang over the padding."""
         x = pad_last(x, self.before, self.after, value)
-        if not self.ceil_mode:
+        if not self.ceil_mode and self.fits():
             return x
         axes = zip(self.counts(), self.strides, self.reaches, x.shape[2:], strict=True)
         more = [(count - 1) * stride + reach + 1 - size for count, stride, reach, size in axes]
@@ -112,12 +129,19 @@ class Window:
 
 
 def window_of(x: Tensor, weight: Tensor, attributes: dict[str, Any]) -> Window:
-    window = Window(x.shape[2:], **{"kernel_shape": weight.shape[2:], **attributes})
+    window = Window(x.shape[2:], **{"kernel_shape": weight.shape[2:], **attributes}, convolves=True)
     if window.kernel != list(weight.shape[2:]):
         raise ValueError(
             f"its kernel_shape is {window.kernel}, but its weight {list(weight.shape)}"
         )
     return window
+
+
+def _no_windows(x: Tensor, window: Window) -> Tensor | None:
+    """The result of a pooling, if it is empty."""
+    window.require_modest(x.size(0), x.size(1))
+    is_empty = not window.fits() and 0 in window.counts()
+    return x.new_zeros(*x.shape[:2], *window.counts()) if is_empty else None
 
 
 @op("Conv")
@@ -192,7 +216,8 @@ def _positions(x: Tensor, column_major: bool) -> Tensor:
 @op("MaxPool")
 def max_pool(x: Tensor, *, storage_order: int = 0, context: Context, **rest: Any) -> Any:
     window, least = Window(x.shape[2:], **rest), extremes_of(x.dtype)[0]
-    window.require_modest(x.size(0), x.size(1))
+    if (empty := _no_windows(x, window)) is not None:
+        return empty, empty.long()
     if len(context.outputs) > 1 or not x.is_floating_point():
         taps = window.taps(window.padded(x, least))
         positions = window.taps(window.padded(_positions(x, bool(storage_order)), -1))
@@ -212,24 +237,39 @@ def _means(window: Window, padded: Tensor) -> Any:
 
 
 @op("AveragePool")
+def average_by_opset(x: Tensor, *, count_include_pad: int = 0, context: Context, **how: Any) -> Any:
+    """Before opset 19, ONNX Runtime counts the whole of a window that is longer than the input."""
+    counts_all = count_include_pad and context.opset < 19 and not how.get("ceil_mode")
+    if counts_all and not Window(x.shape[2:], **how).fits():
+        return average_whole_windows(x, **how)
+    return average_pool(x, count_include_pad=count_include_pad, **how)
+
+
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **rest: Any) -> Any:
     window = Window(x.shape[2:], **rest)
-    window.require_modest(x.size(0), x.size(1))
+    if (empty := _no_windows(x, window)) is not None:
+        return empty
     fits = window.rank < 3 or all(a >= b for a, b in zip(window.sizes, window.kernel, strict=True))
     if window.has_plain_padding(True) and set(window.dilations) == {1} and fits:
         settings = window.before, window.ceil_mode, bool(count_include_pad)
         return _pool("avg_pool", window.rank)(x, window.kernel, window.strides, *settings)
-    if count_include_pad and window.ceil_mode and set(window.dilations) != {1}:
-        # ONNX's tests count what hangs over the padding, and ONNX Runtime does not.
-        whole = Window(x.shape[2:], **{**rest, "ceil_mode": 0})
-        require(window.counts() == whole.counts(), "counting pads in a dilated window that is cut")
+    # ONNX's tests count what a dilated window has past the padding, and ONNX Runtime does not.
     counted = window.padded(torch.ones_like(x[:1, :1]), bool(count_include_pad), 0)
     return _means(window, window.padded(x)) / _means(window, counted)
+
+
+def average_whole_windows(x: Tensor, **how: Any) -> Any:
+    """What is outside the input counts as zeros, even past the padding."""
+    window = Window(x.shape[2:], **how)
+    empty = _no_windows(x, window)
+    return _means(window, window.padded(x)) if empty is None else empty
 
 
 @op("LpPool")
 def norm_pool(x: Tensor, *, p: int = 2, **rest: Any) -> Any:
     window = Window(x.shape[2:], **rest)
+    if (empty := _no_windows(x, window)) is not None:
+        return empty
     return torch.linalg.vector_norm(window.taps(window.padded(widened(x))), p, 2).to(x.dtype)
 
 
@@ -269,3 +309,25 @@ def add_up_windows(x: Tensor, image_shape: Ints, block_shape: Ints, **rest: Any)
     image = image.index_add(2, window.taps(numbers).flatten(), blocks.flatten(2))
     cut = [-size for size in window.before], [-size for size in window.after]
     return pad_last(image.unflatten(2, sizes), *cut)
+
+
+@op("MaxRoiPool")
+def pool_regions(
+    x: Tensor, regions: Tensor, *, pooled_shape: Ints, spatial_scale: float = 1.0
+) -> Tensor:
+    """A region is an image's number and two corners. A bin with no pixel gives 0."""
+    limits.require_settings("pooled_shape", *pooled_shape)
+    sizes = list(map(max, pooled_shape, x.shape[2:]))
+    limits.require_shape([regions.size(0), x.size(1), *sizes, max(pooled_shape)])
+    scaled = regions[:, 1:].detach().float() * spatial_scale
+    corners = (scaled.abs() + 0.5).floor() * scaled.sign()
+    y = x.index_select(0, regions[:, 0].long())
+    for axis, count in zip((2, 3), pooled_shape, strict=True):
+        first, last = corners[:, 3 - axis, None, None], corners[:, 5 - axis, None, None]
+        step = (last - first + 1).clamp_min(1) / count
+        bins = torch.arange(count, device=x.device)[:, None]
+        pixels = torch.arange(x.size(axis), device=x.device) - first
+        inside = (pixels >= (bins * step).floor()) & (pixels < ((bins + 1) * step).ceil())
+        lines = y.movedim(axis, -1).unsqueeze(-2)
+        y = torch.where(inside[:, None, None], lines, -math.inf).amax(-1).movedim(-1, axis)
+    return torch.where(y == -math.inf, 0, y)
