@@ -154,12 +154,14 @@ class Result {
     }
   }
 
-  void write(const float* sums, int64_t sum_step) const {
+  [[gnu::flatten, gnu::noinline]] void write(const float* sums, int64_t sum_step) const {
     if (data_ == nullptr) return;
     for (int64_t token = 0; token < extent_.rows; token += kLanes) {
       for (int64_t row = 0; row < extent_.columns; row += kLanes) {
-        transpose([&](int64_t i) { return sums + (row + i) * sum_step + token; },
-                  [&](int64_t i) { return data_ + (token + i) * step_ + row; },
+        transpose([=](int64_t i) { return sums + (row + i) * sum_step + token; },
+                  [first = data_ + token * step_ + row, step = step_](int64_t i) {
+                    return first + i * step;
+                  },
                   std::min(kLanes, extent_.columns - row), std::min(kLanes, extent_.rows - token));
       }
     }
