@@ -112,7 +112,7 @@ class Hinter {
   }
 
   Spelling derive(Value x, int64_t axis) {
-    const Dim size = x.size(axis);
+    const Dim& size = x.size(axis);
     if (size.is_number()) return kOurs;
     const Value maker = x.node().op == Op::Extra ? x.input(0) : x;
     const std::string_view op = op_type(maker.node());

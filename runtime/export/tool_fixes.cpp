@@ -40,10 +40,10 @@ bool is_huge(const Node& constant) {
 
 Value sum_of(const Node& node, const Values& x) { return onnx_op("Sum", {x[0], x[1]}, node.type); }
 
-}  // namespace
+bool is_softmax(const Node& node) { return node.op == Op::Softmax; }
 
-Graph keep_masks_unquantized(const Graph& graph, const std::function<bool(size_t)>& may_be_mask) {
-  const auto is_softmax = [](const Node& node) { return node.op == Op::Softmax; };
+// By node: whether it holds scores on their way to a Softmax, to which a mask has been applied.
+std::vector<bool> find_masked(const Graph& graph, const std::function<bool(size_t)>& may_be_mask) {
   const std::vector<bool> feeds_softmax = find_feeding(graph, is_softmax);
   std::vector<bool> holds_mask(graph.size());
   for (size_t i = 0; i < graph.inputs.size(); ++i)
@@ -61,6 +61,13 @@ Graph keep_masks_unquantized(const Graph& graph, const std::function<bool(size_t
       if (is_masked[input] || (applies && holds_mask[input])) is_masked[id] = true;
     }
   }
+  return is_masked;
+}
+
+}  // namespace
+
+Graph keep_masks_unquantized(const Graph& graph, const std::function<bool(size_t)>& may_be_mask) {
+  const std::vector<bool> is_masked = find_masked(graph, may_be_mask);
   return rewrite(graph, [&](Builder& g, const Node& node, const Values& x) -> std::optional<Value> {
     if (node.op == Op::Add && is_masked[id_of(node, graph)]) return sum_of(node, x);
     if (!is_softmax(node) || !is_masked[node.inputs[0]]) return std::nullopt;

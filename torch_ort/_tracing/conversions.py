@@ -38,7 +38,7 @@ def _len(x: Any) -> Any:
     return x.size(0) if is_tensor and x.dim() else len(x)
 
 
-_SYMBOLIC = {"int": _int, "float": _float, "len": _len}
+_SYMBOLIC: dict[str, Any] = {"int": _int, "float": _float, "len": _len}
 
 
 def _calls(code: CodeType, shadowed: Collection[str]) -> list[tuple[str, int, int]]:

@@ -212,8 +212,8 @@ def _global_pool(reduce: Callable[..., Tensor], rank: int) -> Callable[..., Any]
 
     def pool(input: Tensor, kernel_size: Any, stride: Any = None, *rest: Any, **named: Any) -> Any:
         window = [*kernel_size] if isinstance(kernel_size, Sequence) else [kernel_size] * rank
-        options = {**dict(enumerate(rest)), **named}
-        is_plain = all(x == 1 if name == "dilation" else not x for name, x in options.items())
+        options = [*enumerate(rest), *named.items()]
+        is_plain = all(x == 1 if name == "dilation" else not x for name, x in options)
         if not _is_dynamic(*window) or not is_plain or tuple(window) != input.shape[-rank:]:
             return NotImplemented
         return reduce(input, [*range(-rank, 0)], keepdim=True)
