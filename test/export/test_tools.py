@@ -19,6 +19,7 @@ from torch.testing import assert_close
 
 import torch_ort
 from torch_ort._export.signature import Call, results_of
+from torch_ort._onnx.ops.attention import SPELLED_OUT
 
 # Without VNNI, ONNX Runtime's products of full bytes saturate.
 SAFE = {"reduce_range": True}
@@ -124,6 +125,18 @@ def test_a_session_fuses_norms_activations_and_scales(exported, path):
     assert after.keys().isdisjoint({"Erf", "Pow", "Sigmoid"})
     assert ("FusedConv" in after) == ("Conv" in before)
     assert after["FusedMatMul"] >= before["LogSoftmax"]
+
+
+@torch.no_grad()
+def test_load_onnx_finds_the_layers_again(path):
+    def function(x, mask):
+        return F.gelu(F.scaled_dot_product_attention(x, x, x, mask))
+
+    inputs = torch.randn(2, 2, 5, 8), torch.ones(5, 5, dtype=torch.bool).tril(-1)
+    torch_ort.export(function, inputs, path)
+    module = torch_ort.load_onnx(path)
+    assert {SPELLED_OUT, "Gelu"} <= {x.op for x in module._program.interpreter.graph.nodes}
+    assert_close(module(*inputs), function(*inputs))
 
 
 def test_openvino(exported):

@@ -23,12 +23,18 @@ _TWICE_GATE = "Add", ("Erf", ("Div", "x", math.sqrt(2))), 1.0
 _PRODUCT = "MatMul", "query", "keys"
 _SCORES: list[Pattern] = [("Div", _PRODUCT, "divisor"), ("Mul", _PRODUCT, "factor"), _PRODUCT]
 _MASKED: list[Pattern] = [("Add", scores, "mask") for scores in _SCORES]
+# `export` writes a masked Softmax in ops that quantizers leave alone.
+_WEIGHTS: list[Pattern] = [
+    *(("Softmax", x) for x in (*_MASKED, *_SCORES)),
+    *(("Exp", ("LogSoftmax", ("Sum", scores, "mask"))) for scores in _SCORES),
+]
 _IDIOMS: list[tuple[str, Pattern]] = [
     ("LayerNormalization", ("Add", ("Mul", ("Div", _CENTRED, _DEVIATION), "scale"), "bias")),
     ("Gelu", ("Mul", ("Mul", "x", _TWICE_GATE), 0.5)),
     ("Gelu", ("Mul", "x", ("Mul", _TWICE_GATE, 0.5))),
+    ("Gelu", ("Mul", ("Mul", "x", 0.5), _TWICE_GATE)),
     ("Gemm", ("Add", ("MatMul", "x", "weight"), "bias")),
-    *((SPELLED_OUT, ("MatMul", ("Softmax", x), "value")) for x in (*_MASKED, *_SCORES)),
+    *((SPELLED_OUT, ("MatMul", x, "value")) for x in _WEIGHTS),
 ]
 
 
@@ -73,7 +79,9 @@ class _Finder:
         if not all(x is not None and 0 < x < math.inf for x in numbers.values()):
             return None
         inputs = [names[x] for x in ("query", "keys", "value", "mask") if x in names]
-        return root.replaced(SPELLED_OUT, inputs, numbers | self._makers[root.inputs[0]].attributes)
+        softmax = self._makers[root.inputs[0]]
+        softmax = self._makers[softmax.inputs[0]] if softmax.op == "Exp" else softmax
+        return root.replaced(SPELLED_OUT, inputs, numbers | softmax.attributes)
 
     def _number(self, name: str) -> float | None:
         value = self._constants.get(name)
