@@ -12,12 +12,15 @@ from op_suite.outcome import Outcome
 INTRODUCTION = """\
 # Operators
 
-`tools/opsuite` wrote this page from PyTorch {version}'s OpInfo database, on the `cpu` executor.
-[Testing](testing.md) describes the comparison. An entry is
+Nearly every PyTorch op works on the device. Most are **lowered**: they join the graph, and fuse
+with their neighbours. The rest are [**fallbacks**](device.md#fallbacks), which PyTorch's own kernel
+computes. To see which ops fall back in your program, read `torch_ort.stats()["fallbacks"]`. To look
+one up, search this page for its name.
 
-- **lowered** if no sample fell back to PyTorch, in any form of the op, which is also true of views;
-- a **fallback** if it passes, but PyTorch's kernel computed at least one sample;
-- **failing** if a sample or an error differs from the CPU's.
+`tools/opsuite` writes this page. It [compares](testing.md#the-op-suite) the `cpu` executor with
+PyTorch's CPU on each entry of PyTorch {version}'s OpInfo database, which is one op with its sample
+inputs. An entry counts as lowered if no sample fell back, in any form of the op, and as failing if
+any result or error differs from the CPU's.
 """
 
 
