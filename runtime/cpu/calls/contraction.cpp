@@ -144,6 +144,7 @@ class Blocks {
  public:
   void run(const Contraction& x, Range rows, Range columns, Range depth) {
     const int64_t width = kernels_.panel_width;
+    first_listed_ = -1;
     // With few rows, each panel is prefetched while the last one is multiplied.
     const int64_t most_columns = x.is_packed && rows.count <= kFewRows ? width : kMostColumns;
     const int64_t most_depth =
@@ -219,7 +220,9 @@ class Blocks {
     find_panels(x, across, inner, is_last, product);
     const Range elements{inner.first * per,
                          std::min(inner.count * per, count_of(x.depth) - inner.first * per)};
-    list(packs ? x.depth : in_words(x), &Loop::a, packs ? elements : inner, a_depth_);
+    if (std::exchange(first_listed_, inner.first) != inner.first) {
+      list(packs ? x.depth : in_words(x), &Loop::a, packs ? elements : inner, a_depth_);
+    }
     const bool is_direct = writes_directly(x);
     const int64_t step = packs ? kStrip : (is_direct ? kMostRows : 4 * kStrip);
     for (int64_t row = 0; row < down.count; row += step) {
@@ -249,6 +252,7 @@ class Blocks {
   Table<kMostRows> c_rows_;
   Table<kMostColumns> c_columns_;
   Table<4 * kMostDepth> a_depth_;
+  int64_t first_listed_;  // the word of the depth that `a_depth_` starts at
   const MatrixKernels& kernels_ = kernels().matrices;
 };
 

@@ -8,6 +8,7 @@ namespace {
 
 // So few, such as an image's colours, are not worth the shuffles of a whole square.
 constexpr int64_t kFewRows = kLanes / 4;
+constexpr size_t kLongRunBytes = 384;
 
 // Up to a vector's worth of one axis of a copy, and whether its elements are next to each other.
 struct Stretch {
@@ -55,8 +56,34 @@ void copy_square(const From* from, To* to, const Stretch& down, const Stretch& a
   }
 }
 
+bool is_run(const int64_t* offsets, int64_t count) {
+  int64_t gaps = 0;
+  for (int64_t i = 0; i < count; ++i) gaps |= offsets[i] - offsets[0] - i;
+  return gaps == 0;
+}
+
+// For rows that are contiguous on both sides.
+template <class From, class To>
+void copy_runs(Grid from, Grid to, Extent extent) {
+  constexpr int64_t kRowsAhead = 2;
+  const auto* source = static_cast<const From*>(from.data.address) + *from.columns;
+  for (int64_t row = 0; row < extent.rows; ++row) {
+    const From* run = source + from.rows[row];
+    const From* upcoming = source + from.rows[std::min(row + kRowsAhead, extent.rows - 1)];
+    To* target = static_cast<To*>(to.data.address) + *to.columns + to.rows[row];
+    for_each_vector(extent.columns, [&](int64_t i, auto... lanes) {
+      __builtin_prefetch(upcoming + i);
+      store_rounded(target + i, widened(run + i, lanes...), lanes...);
+    });
+  }
+}
+
 template <class From, class To>
 [[gnu::flatten]] void copy_squares(Grid from, Grid to, Extent extent) {
+  if (extent.columns * sizeof(From) >= kLongRunBytes && is_run(from.columns, extent.columns) &&
+      is_run(to.columns, extent.columns)) {
+    return copy_runs<From, To>(from, to, extent);
+  }
   const auto* source = static_cast<const From*>(from.data.address);
   std::array<Stretch, 32> across;
   for (int64_t column = 0; column < extent.columns;) {
