@@ -5,21 +5,41 @@
 namespace torch_ort::runtime::cpu::CPU_CAPABILITY {
 namespace {
 
-void dequantize(const CodedRows& rows, int64_t first, int64_t count, float* to, int64_t step) {
+// `level_of` takes a vector of unpacked codes.
+template <class LevelOf>
+void dequantize_with(const CodedRows& rows, int64_t first, int64_t count, float* to, int64_t step,
+                     LevelOf level_of) {
   constexpr int64_t kPiece = 1024;
-  const Levels levels(*rows.format);
-  const bool has_nibbles = rows.format->bits == 4;
+  const int64_t shift = rows.block_shift;
   std::array<uint8_t, kPiece> bytes;
-  for (int64_t row = 0; row < rows.count; ++row) {
-    for (int64_t k = 0; k < count; k += kLanes) {
-      if (k % kPiece == 0) unpack(rows, row, first + k, std::min(kPiece, count - k), bytes.data());
-      const Words codes = zero_extended<int32_t>(&bytes[k % kPiece], kLanes);
-      Floats level = has_nibbles ? levels.of_lowest_bits(codes)
-                                 : __builtin_convertvector(codes - int32_t{kByteExcess}, Floats);
-      const int64_t block = row * rows.blocks + ((first + k) >> rows.block_shift);
-      if (rows.zeros != nullptr) level -= rows.zeros[block];
-      store(to + row * step + k, level * rows.scales[block]);
+  for (int64_t row = 0; row < rows.count; ++row, to += step) {
+    for (int64_t start = 0; start < count; start += kPiece) {
+      const int64_t end = std::min(count, start + kPiece);
+      unpack(rows, row, first + start, end - start, bytes.data());
+      for (int64_t k = start; k < end;) {
+        const int64_t block = (first + k) >> shift;
+        const float scale = rows.scales[row * rows.blocks + block];
+        const float zero = rows.zeros != nullptr ? rows.zeros[row * rows.blocks + block] : 0;
+        for (const int64_t stop = std::min(end, ((block + 1) << shift) - first); k < stop;
+             k += kLanes) {
+          store(to + k,
+                (level_of(zero_extended<int32_t>(&bytes[k - start], kLanes)) - zero) * scale);
+        }
+      }
     }
+  }
+}
+
+void dequantize(const CodedRows& rows, int64_t first, int64_t count, float* to, int64_t step) {
+  const graph::CodeFormat& format = *rows.format;
+  if (format.has_integer_levels) {
+    const int32_t excess = format.bits == 4 ? kNibbleExcess : kByteExcess;
+    dequantize_with(rows, first, count, to, step,
+                    [=](Words codes) { return __builtin_convertvector(codes - excess, Floats); });
+  } else {
+    dequantize_with(rows, first, count, to, step, [levels = Levels(format)](Words codes) {
+      return levels.of_lowest_bits(codes);
+    });
   }
 }
 

@@ -64,6 +64,14 @@ Vector<Lane> zero_extended(const T* from, int64_t count) {
   } else {
     return std::bit_cast<Vector<Lane>>(_mm512_cvtepu8_epi32(std::bit_cast<__m128i>(narrow)));
   }
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Lane) == 2) {
+    return std::bit_cast<Vector<Lane>>(_mm256_cvtepu8_epi16(std::bit_cast<__m128i>(narrow)));
+  } else if constexpr (sizeof(T) == 2) {
+    return std::bit_cast<Vector<Lane>>(_mm256_cvtepu16_epi32(std::bit_cast<__m128i>(narrow)));
+  } else {
+    return std::bit_cast<Vector<Lane>>(_mm256_cvtepu8_epi32(_mm_loadu_si64(&narrow)));
+  }
 #else
   return __builtin_convertvector(narrow, Vector<Lane>);
 #endif
