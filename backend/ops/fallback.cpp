@@ -165,6 +165,16 @@ IMPL_ON_CLAIM(aten, PrivateUse1, m) {
   }
 }
 
+void refuse_quantized(const c10::OperatorHandle& op, torch::jit::Stack* /*stack*/) {
+  TORCH_CHECK_NOT_IMPLEMENTED(false, op.schema().name(),
+                              ": the ort device has no tensors of torch.qint8 and its kin. "
+                              "Quantize the float model with torch_ort.quantize instead");
+}
+
+IMPL_ON_CLAIM(_, QuantizedPrivateUse1, m) {
+  m.fallback(torch::CppFunction::makeFromBoxedFunction<&refuse_quantized>());
+}
+
 IMPL_ON_CLAIM(_, PrivateUse1, m) {
   m.fallback(torch::CppFunction::makeFromBoxedFunction<&fall_back>());
 }

@@ -110,3 +110,10 @@ def test_the_gradient_of_a_product_that_takes_maxima():
 def test_an_op_in_place_may_add_elements_to_a_csr_tensor(device):
     a, b = torch.eye(3).to_sparse_csr(), torch.ones(3, 3).tril().to_sparse_csr()
     assert_close(a.to(device).add_(b.to(device)).cpu(), a + b)
+
+
+@pytest.mark.filterwarnings("ignore:torch.quantize_per_tensor")
+def test_a_tensor_of_qint8_is_refused_by_name(device):
+    x = torch.quantize_per_tensor(torch.ones(2), 0.1, 0, torch.qint8)
+    with pytest.raises(NotImplementedError, match=r"torch\.qint8.*torch_ort\.quantize"):
+        x.to(device)
