@@ -139,8 +139,10 @@ def test_load_onnx_finds_the_layers_again(path):
     assert_close(module(*inputs), function(*inputs))
 
 
-def test_openvino(exported):
-    openvino = pytest.importorskip("openvino")
+def test_openvino(exported, monkeypatch):
+    monkeypatch.setenv("OPENVINO_TELEMETRY_OPTOUT", "1")  # or the import reports itself
+    import openvino
+
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": 1}
     model = openvino.compile_model(exported.path, "CPU", settings)
     for inputs, results in zip(exported.inputs, exported.results, strict=True):
