@@ -55,7 +55,7 @@ def tuning(memory: torch.device) -> str:
     """What the executor has chosen for this machine."""
     if memory.type == "cuda":
         return f"{torch_ort.stats()['graphs_specialized']} graphs frozen or captured for replay"
-    return f"{torch.backends.cpu.get_cpu_capability()} kernels on {torch.get_num_threads()} threads"
+    return f"{torch.backends.cpu.get_cpu_capability()} kernels, threads: {torch.get_num_threads()}"
 
 
 def main() -> None:
