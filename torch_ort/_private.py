@@ -183,7 +183,7 @@ def watch_for_writes(x: Tensor) -> bool:
 
 def is_unwritten(x: Tensor) -> bool:
     """Since `watch_for_writes(x)`."""
-    return torch._C._is_cow_tensor(x)  # type: ignore[attr-defined, no-any-return]
+    return torch._C._is_cow_tensor(x)
 
 
 def gradient_hooks(x: Any) -> tuple[Any, ...]:
@@ -214,6 +214,11 @@ def before_backward_passes(inspect: Callable[[Sequence[Any], Sequence[Any]], Non
 
     torch._dynamo.eval_frame.skip_code(checked.__code__)  # as Dynamo skips autograd's own frames
     autograd._engine_run_backward = checked
+
+
+def is_transforming() -> bool:
+    """Whether a `torch.func` transform is running."""
+    return torch._C._are_functorch_transforms_active()
 
 
 def is_transformed(x: Tensor) -> bool:

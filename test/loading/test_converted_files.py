@@ -239,3 +239,13 @@ def test_float16_on_the_cpu_trains():
 def test_a_float16_clip_with_a_bound_that_only_float32_has():
     body = "y = Clip<min=0.0, max=3.4028234e38>(x)"
     assert_like_onnxruntime(model_of("(float16[n] x) => (float16[n] y)", body, 10), randn(9).half())
+
+
+def test_float16_on_the_cpu_under_transforms_and_the_compiler():
+    module, x = torch_ort.load_onnx(half_network()), randn(1, 2, 8).half().requires_grad_()
+    slope = torch.func.grad(lambda x: module(x).sum())(x)
+    assert_close(slope, *torch.autograd.grad(module(x).sum(), x))
+    assert_close(torch.vmap(module)(x[None])[0], module(x))
+    torch.compiler.reset()
+    compiled = torch.compile(module, backend="ort", fullgraph=True)
+    assert_close(compiled(x), module(x), atol=0.05, rtol=0.01)

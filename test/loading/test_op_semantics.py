@@ -253,3 +253,43 @@ def test_the_phase_of_a_spectrum_is_pytorchs_at_exact_zeros():
 def test_any_other_quotient_of_zeros_is_nan():
     model = model_of("(float[2] x) => (float[2] y)", "t = Div(x, x) y = Atan(t)")
     assert_like_onnxruntime(model, tensor([0.0, 1.0]), equal_nan=True)
+
+
+def ones(*shape):
+    return torch.ones(shape, dtype=torch.uint8)
+
+
+LONG_WINDOW = {"kernel_shape": [4], "strides": [5]}
+MISSING_WINDOW = {"kernel_shape": [2], "pads": [1, 1]}
+SPARSE_WINDOWS = {"strides": [5], "auto_pad": "SAME_UPPER"}
+
+
+@pytest.mark.parametrize(
+    ("op", "opset", "inputs", "how"),
+    [
+        ("AveragePool", 11, lambda: [randn(1, 2, 3)], {"count_include_pad": 1, **LONG_WINDOW}),
+        ("AveragePool", 19, lambda: [randn(1, 2, 3)], {"count_include_pad": 1, **LONG_WINDOW}),
+        ("AveragePool", 19, lambda: [randn(1, 2, 1)], {"dilations": [2], **MISSING_WINDOW}),
+        ("ArgMax", 21, lambda: [randn(0, 0)], {}),
+        ("SpaceToDepth", 21, lambda: [randn(0, 4, 6, 2)], {"blocksize": 2}),
+        ("Celu", 21, lambda: [randn(())], {}),
+        ("Compress", 21, lambda: [randn(2), tensor([False, True, True])], {}),
+        ("Conv", 21, lambda: [randn(1, 1, 5), randn(1, 1, 1)], SPARSE_WINDOWS),
+        ("ConvInteger", 21, lambda: [ones(0, 2, 3), ones(2, 2, 2)], {}),
+        ("CumSum", 21, lambda: [randn(0), tensor(0)], {"exclusive": 1}),
+        ("DynamicQuantizeLinear", 21, lambda: [randn(0, 8)], {"outputs": 3}),
+        ("Hardmax", 11, lambda: [randn(2, 0)], {}),
+        ("LRN", 21, lambda: [randn(0, 4, 2, 2)], {"size": 3}),
+        ("MaxPool", 21, lambda: [randn(1, 2, 3)], LONG_WINDOW),
+        ("MaxPool", 21, lambda: [randn(1, 2, 3)], {"kernel_shape": [4]}),
+        ("NonZero", 21, lambda: [tensor(1.0)], {}),
+        ("OneHot", 9, lambda: [tensor([-1]), tensor(3), randn(2)], {}),
+        ("Pad", 21, lambda: [randn(0, 2), tensor([0, -2, 0, 1])], {"mode": "edge"}),
+        ("ReduceMean", 11, lambda: [randn(0, 2)], {"axes": [0]}),
+        ("Resize", 10, lambda: [randn(1, 1, 5, 7), tensor([1, 1, 0.7, 0.4])], {}),
+        ("Resize", 21, lambda: [randn(1, 1, 1, 9), None, tensor([1, 1, 1.5, 1.1])], {}),
+        ("Slice", 10, lambda: [randn(5), *tensor([[-1], [2**63 - 1], [0], [-1]])], {}),
+    ],
+)
+def test_an_edge_is_as_in_onnxruntime(op, opset, inputs, how):
+    check_node(op, *inputs(), opset=opset, **how)

@@ -137,3 +137,19 @@ def test_a_weight_is_seen_to_change():
             y = to_cpu(module(x.to(ORT)))
             assert_close(y, factor * answers(model, x), atol=1e-4, rtol=1e-4)
     assert count("fallbacks") == {}
+
+
+def test_arithmetic_on_sizes_is_shared_between_nodes_and_follows_each_call():
+    body = """
+        a = Shape(x) b = Mul(a, two) p = ConstantOfShape(b)
+        c = Shape(y) d = Mul(c, two) q = ConstantOfShape(d)
+        e = Concat<axis=0>(b, d) r = Cast<to=1>(e) s = Cast<to=6>(e)"""
+    signature = "(float[n] x, float[m] y) => (float[i] p, float[j] q, float[2] r, int32[2] s)"
+    model = model_of(signature, body, two=torch.tensor([2]))
+    module = torch_ort.load_onnx(model)
+    for sizes in (2, 2), (2, 3), (3, 2), (3, 2), (40, 2), (2, 2):
+        inputs = list(map(torch.randn, sizes))
+        results = module(*inputs)
+        assert_close(results, answers(model, *inputs))
+        for result in results:
+            result.add_(1)

@@ -167,6 +167,8 @@ def test_tensors_describe_themselves():
     assert not p.is_transformed(x) and not p.is_traceable_wrapper_subclass(x)
     for transform in torch.vmap, torch.func.functionalize:
         assert transform(lambda x: x * p.is_transformed(x))(torch.ones(1)) == 1
+        assert transform(lambda x: x * p.is_transforming())(torch.ones(1)) == 1
+    assert not p.is_transforming()
     with pytest.raises(RuntimeError, match="the cause"):
         p.check(False, lambda: "the cause")
 

@@ -1,6 +1,7 @@
 """Computes what is known from what is known."""
 
 import contextlib
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +17,13 @@ from torch_ort._onnx.table import Context
 from torch_ort._private import DisableTorchFunction, without_dispatch_modes
 
 _CPU = torch.device("cpu")
-_MOST_REMEMBERED = 64
+_MOST_REMEMBERED = 512
+
+
+def recall(node: Node, inputs: Sequence[Any]) -> Sequence[Value] | None:
+    """The results of the node's last fold, if that had these very arrays, which never change."""
+    last = node.last_fold
+    return last[1] if last and all(map(operator.is_, inputs, last[0])) else None
 
 
 def fold(
@@ -27,7 +34,9 @@ def fold(
         if x is not None and not isinstance(x, np.ndarray):
             return None
     if not any(map(known.is_symbolic, inputs)):
-        return _of_numbers(node, inputs, context)
+        results = _of_numbers(node, inputs, context)
+        node.last_fold = (inputs, results) if results else None
+        return results
     with contextlib.suppress(sizes.Undecided):
         return _of_symbols(node, inputs, context, guarded)
     return None
@@ -36,8 +45,8 @@ def fold(
 def _of_numbers(node: Node, inputs: Sequence[Any], context: Context) -> Sequence[Value] | None:
     """A model does the same arithmetic on its sizes at each call, so the results are remembered."""
     key = tuple(x if x is None else (x.dtype, x.shape, x.tobytes()) for x in inputs)
-    with contextlib.suppress(KeyError):
-        return node.memory[key]  # type: ignore[no-any-return]
+    if (remembered := node.memory.get(key, key)) is not key:
+        return remembered  # type: ignore[no-any-return]
     assert node.binding is not None
     with (
         without_dispatch_modes(),

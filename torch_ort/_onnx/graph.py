@@ -5,7 +5,7 @@ import functools
 import graphlib
 import itertools
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ _TYPE_ATTRIBUTES = {"dtype", "output_datatype", "output_dtype", "stash_type", "t
 class Scope:
     def __init__(self, opsets: Mapping[str, int], stored: Collection[str]) -> None:
         self.opsets, self.stored = opsets, stored
+        self.memories: dict[Any, dict[Any, Any]] = {}  # by op and attributes
         self._names = ChainMap[str, str]()
         self._taken, self._numbers = set(stored), itertools.count(1)
 
@@ -88,7 +89,12 @@ class Node:
         self.reads = {*filter(None, self.inputs), *(x for y in self.graphs for x in y.captured)}
         self.folds = bool(name) and name not in UNFOLDED
         self.names_a_type = bool(self.graphs) or not _TYPE_ATTRIBUTES.isdisjoint(self.attributes)
+        self.last_fold: tuple[Sequence[Any], Sequence[Any]] | None = None  # inputs and results
         self.memory: dict[Any, Any] = {}  # results that were folded, or bodies
+        if self.folds and not self.graphs:  # a model's layers repeat their arithmetic on sizes
+            attributes = (x.SerializeToString() for x in proto.attribute)
+            kind = self.op, self.opset, *map(bool, self.outputs), *attributes
+            self.memory = scope.memories.setdefault(kind, {})
 
     def settings(self) -> list[str]:
         return self.binding.settings() if self.binding else []
@@ -103,6 +109,7 @@ class Node:
             {*filter(None, inputs)},
         )
         node.binding, node.memory = Binding(op, None, inputs, attributes), {}
+        node.last_fold = None
         return node
 
 

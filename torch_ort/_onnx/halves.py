@@ -3,6 +3,7 @@
 PyTorch's float16 products and convolutions are tens of times slower on most processors.
 """
 
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,15 +12,14 @@ import torch
 from onnx import TensorProto
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_ort._onnx import known
 from torch_ort._onnx.graph import Graph
 from torch_ort._onnx.known import Value
-from torch_ort._private import function_modes, is_transformed, is_unwritten, watch_for_writes
+from torch_ort._private import function_modes, is_transforming, is_unwritten, watch_for_writes
 
 # From a weight's storage to its place in that storage, and its values in float32.
-_COPIES = WeakIdKeyDictionary()
+_COPIES = weakref.WeakKeyDictionary[Any, Any]()
 
 
 def may_widen(graph: Graph) -> bool:
@@ -61,9 +61,9 @@ def widened_weight(x: Tensor) -> Tensor:
     if x.dtype != torch.float16:
         return x
     is_plain = type(x) is nn.Parameter or (
-        type(x) is Tensor and not is_transformed(x) and forward_ad.unpack_dual(x).tangent is None
+        type(x) is Tensor and forward_ad.unpack_dual(x).tangent is None
     )
-    if not is_plain:
+    if not is_plain or is_transforming():
         return x.float()
     storage, place = x.untyped_storage(), (x.storage_offset(), x.shape, x.stride())
     last_place, wide = _COPIES.get(storage, (None, None))

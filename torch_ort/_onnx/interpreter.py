@@ -73,6 +73,8 @@ class Interpreter:
     def run_node(self, node: Node, inputs: Sequence[Value], frame: Frame) -> Sequence[Value]:
         if not node.binding:
             return self._run_body(node, inputs, frame)
+        if node.last_fold and (recalled := folding.recall(node, inputs)):
+            return recalled
         context = Context(node.opset, node.outputs, frame.device, frame.training, frame.run)
         folded = folding.fold(node, inputs, context, frame.guarded) if node.folds else None
         return node.binding.call(inputs, context) if folded is None else folded

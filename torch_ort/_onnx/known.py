@@ -3,6 +3,7 @@
 They are NumPy arrays, so that `Shape` and the arithmetic after it can give `Reshape` its sizes.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -42,7 +43,15 @@ def from_constant(tensor: Tensor) -> Tensor | Known:
     return tensor.numpy() if are_bytes and (tensor == tensor[:1]).all() else from_tensor(tensor)
 
 
+@functools.lru_cache(4096)
+def _from_numbers(sizes: tuple[int, ...], shape: tuple[int, ...]) -> Known:
+    """Equal sizes get the same array, by which `folding.recall` knows them."""
+    return np.array(sizes, np.int64).reshape(shape)
+
+
 def from_sizes(sizes: Sequence[Any], shape: Sequence[int]) -> Known:
+    if all(type(x) is int for x in sizes):
+        return _from_numbers(tuple(sizes), tuple(shape))
     plain = [
         x if isinstance(x, torch.SymInt) and not x.node.expr.is_number else int(x) for x in sizes
     ]

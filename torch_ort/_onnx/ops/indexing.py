@@ -2,10 +2,12 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torch_ort._onnx import limits
+from torch_ort._onnx import known, limits
+from torch_ort._onnx.known import Value
 from torch_ort._onnx.ops.shapes import checked_axis
 from torch_ort._onnx.table import one_of, op, require
 
@@ -22,6 +24,14 @@ def along(vector: Tensor, axis: int, rank: int) -> Tensor:
 
 
 @op("Gather")
+def gather_or_select(x: Tensor, index: Value, *, axis: int = 0) -> Tensor:
+    """One known index gives a view, and needs no kernel."""
+    is_fixed = type(x.size(checked_axis(axis, x.dim()))) is int
+    if is_fixed and isinstance(index, np.ndarray) and index.shape == () and index.dtype.kind == "i":
+        return x.select(axis, int(index))
+    return gather(x, known.to_tensor(index, x.device), axis=axis)
+
+
 def gather(x: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     axis = checked_axis(axis, x.dim())
     rows = x.index_select(axis, _from_start(index, x.size(axis)).flatten())

@@ -58,6 +58,8 @@ def _product(x: Tensor, axes: list[int], keep: bool) -> Tensor:
 
 def _position(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def run(x: Tensor, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Tensor:
+        if statically_known_true(x.numel() == 0):
+            return x.sum(axis, bool(keepdims), dtype=torch.int64)
         if select_last_index:
             return x.size(axis) - 1 - function(x.flip(axis), axis, bool(keepdims))
         return function(x, axis, bool(keepdims))

@@ -23,7 +23,7 @@ def top_k(x: Tensor, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 
 @op("NonZero")
 def nonzero(x: Tensor) -> Tensor:
     known.require_values(x, _SIZE)
-    return torch.atleast_1d(x).nonzero().t()
+    return (x[None] if x.dim() == 0 else x).nonzero().t()
 
 
 @op("Compress")

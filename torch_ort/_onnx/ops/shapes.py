@@ -223,6 +223,8 @@ def pad(
         limits.require_shape(shape)
         if mode == "constant" or 0 in shape:
             return x.new_full(shape, value)
+    if mode == "constant" and not axes and all(type(size) is int and size >= 0 for size in pads):
+        return pad_last(x, pads[: x.dim()], pads[x.dim() :], value)
     for axis, before, after in sides:
         if statically_known_true(before == 0) and statically_known_true(after == 0):
             continue
@@ -263,4 +265,7 @@ def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     one_of("mode", mode, ("DCR", "CRD"))
     limits.require_settings("blocksize", blocksize)
     y = F.pixel_unshuffle(x, blocksize)
+    if statically_known_true(x.numel() == 0):  # whose shape PyTorch leaves as it is
+        batch, channels, height, width = x.shape
+        return y.reshape(batch, channels * blocksize**2, height // blocksize, width // blocksize)
     return y.unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2) if mode == "DCR" else y

@@ -37,7 +37,7 @@ def _as_product(frames: Tensor, bins: int) -> Tensor:
     waves = torch.where(waves.abs() < 1e-12, 0, waves).to(widened(frames).dtype)  # as at pi
     matrix = F.embedding(steps[:, None] * steps[:bins] % length, waves).flatten(1)
     with torch.autocast("ort", enabled=False):
-        return (widened(frames) @ matrix).unflatten(-1, (bins, 2)).to(frames.dtype)
+        return torch.unflatten(widened(frames) @ matrix, -1, (bins, 2)).to(frames.dtype)
 
 
 @op("DFT")

@@ -255,7 +255,8 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **rest: Any) -> Any:
         return _pool("avg_pool", window.rank)(x, window.kernel, window.strides, *settings)
     # ONNX's tests count what a dilated window has past the padding, and ONNX Runtime does not.
     counted = window.padded(torch.ones_like(x[:1, :1]), bool(count_include_pad), 0)
-    return _means(window, window.padded(x)) / _means(window, counted)
+    share = _means(window, counted)  # which is 0 if a dilated window misses the input
+    return _means(window, window.padded(x)) / torch.where(share == 0, 1, share)
 
 
 def average_whole_windows(x: Tensor, **how: Any) -> Any:
