@@ -288,6 +288,15 @@ def test_a_clamp_at_zero_keeps_the_sign_of_zero(path, dtype):
         assert result[0::7].signbit().all() and not result[1::7].signbit().any()
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32])
+def test_bitwise_ops_with_a_number(path, dtype):
+    def function(x):
+        return x & 3, x | -8, x ^ True, torch.bitwise_and(261, x), x[0] | 4, x & x.size(0)
+
+    examples = [(torch.arange(n).to(dtype),) for n in (7, 12)]
+    assert_exported_like_eager(path, function, examples, {0: [0]})
+
+
 @pytest.mark.parametrize("axes", [[0], [0, 2], [0, 2, 3]])
 def test_group_norm_of_an_empty_batch(path, axes):
     examples = [(torch.randn(n, 4, 3, 5),) for n in (2, 0, 1)]

@@ -151,10 +151,25 @@ def _clamp(x: Tensor, min: Tensor | None = None, max: Tensor | None = None) -> A
     return x if max is None else torch.where((x > max) | max.isnan(), max, x)
 
 
+def _bitwise_with_number(op: OpOverload, a: Any, b: Any) -> Any:
+    """One operand is a number, and only the overload for two tensors has a rule."""
+    x, number = (a, b) if isinstance(a, Tensor) else (b, a)
+    if isinstance(number, float | torch.SymFloat):
+        return NotImplemented
+    is_widened = x.dtype == torch.bool and not isinstance(number, bool | torch.SymBool)
+    other = torch.scalar_tensor(number, dtype=torch.int64)
+    return op(x, other if is_widened else other.to(x.dtype))
+
+
 @functools.cache
 def expansions() -> dict[OpOverload, Callable[..., Any]]:
     return {
         **decompositions(),
+        **{
+            overload: functools.partial(_bitwise_with_number, op.Tensor)
+            for op in (aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor)
+            for overload in (op.Scalar, op.Scalar_Tensor)
+        },
         aten._linalg_slogdet.default: _slogdet,
         aten.as_strided.default: _as_strided,
         aten.clamp.Tensor: _clamp,
