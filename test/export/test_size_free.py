@@ -1,6 +1,7 @@
 """Code that would tie a model to the example's sizes, if it were traced as PyTorch runs it."""
 
 import math
+import numbers
 import sys
 
 import numpy as np
@@ -80,11 +81,21 @@ def train_and_test(x):
     return x[:count], x[count:], [x[int(len(x) * k)] for k in (0.25, 0.5)]
 
 
+def checks_types(x):
+    count, scale = int(len(x) * 0.7), float(len(x))
+    is_plain = isinstance(count, int) and isinstance(scale, float)
+    is_plain = is_plain and isinstance(count, numbers.Integral) and not isinstance(scale, int)
+    return x[:count] / scale if is_plain else x
+
+
 @needs_call_bit
 @pytest.mark.parametrize(
     "function",
     [
         train_and_test,
+        checks_types,
+        lambda x: x * int(len(x) * 0.29 * 100) + int(len(x) * 0.1 + len(x) * 0.7),
+        lambda x: x * len(x) * int.from_bytes(*(bytes([x.size(1)]), "big")),
         lambda x: x.topk(int(math.sqrt(x.size(0))), 0).values / float(x.size(0)),
         lambda x: F.interpolate(x.T[None], int(x.size(0) * 1.5), mode="linear"),
         lambda x: x.view(int(x.size(0)), 2, 2),
@@ -110,6 +121,7 @@ def test_a_branch_on_len_is_taken_by_the_model(path):
         lambda x: torch.stack([x[i] for i in range(int(x.size(0) * 0.7))]),
         lambda x: x[torch.from_numpy(np.arange(int(x.size(0) * 0.7)))],
         lambda x: torch.stack([x[i] for i in range(len(x))]),
+        lambda x: x * math.exp(-x.size(0) / 100),
     ],
 )
 def test_a_size_that_must_be_a_plain_number_is_refused_with_its_line(path, function):

@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from torch_ort._diagnostics.explain import is_library
+from torch_ort._support.thread_patches import replaced
 
 Namespace = dict[str, Any]  # the globals of a module
 
@@ -54,6 +55,7 @@ def _calls(code: CodeType, shadowed: Collection[str]) -> list[tuple[str, int, in
         and step.argval in _SYMBOLIC
         and step.argval not in shadowed
         and step.arg in range(1, 256, 2)
+        and after.opname != "LOAD_ATTR"  # as in `int.from_bytes(*arguments)`
     ]
 
 
@@ -83,6 +85,27 @@ def converting_module() -> Namespace | None:
     while frame is not None and is_library(frame):
         frame = frame.f_back
     return frame.f_globals if frame and _calls(frame.f_code, frame.f_globals) else None
+
+
+def _get_attribute(number: Any, name: str) -> Any:
+    if name == "__class__":
+        caller = sys._getframe(1)
+        if caller.f_globals.get("__name__") == "abc" and caller.f_back:  # for `numbers.Real`
+            caller = caller.f_back
+        if not is_library(caller):
+            return int if type(number) is torch.SymInt else float
+    return object.__getattribute__(number, name)
+
+
+@contextlib.contextmanager
+def passing_for_numbers() -> Iterator[None]:
+    """Keeps `isinstance(int(n), int)` true in the user's code, which may branch on it.
+    `isinstance` falls back on an object's `__class__` attribute."""
+    with (
+        replaced(torch.SymInt, "__getattribute__", _get_attribute),
+        replaced(torch.SymFloat, "__getattribute__", _get_attribute),
+    ):
+        yield
 
 
 @contextlib.contextmanager

@@ -182,7 +182,8 @@ class Decisions(Shapes):
             self.assumed[term if answer else sympy.Not(term)] = None
         for symbol in term.free_symbols & self.replacements.keys():
             self.fixed_at.setdefault(symbol.name, user_line())
-        if isinstance(term, size_functions.TruncToInt):
+        is_float_of_a_size = sym_node.pytype is float and len(term.free_symbols) == 1
+        if is_float_of_a_size or isinstance(term, size_functions.TruncToInt):
             self.fixed_fractions.setdefault(term, user_line())
         return answer
 

@@ -11,6 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.sym_node import SymNode
 
 from torch_ort._diagnostics.explain import user_line
 from torch_ort._fx import resampling
@@ -21,6 +23,7 @@ from torch_ort._private import (
     SymbolicArguments,
     is_functionalizing,
     pooled_sizes_from,
+    size_functions,
     symbolic_extreme,
     tensor_from_pieces,
     tree_any_only,
@@ -86,6 +89,20 @@ def _power(base: Any, exponent: Any, plain: Callable[[Any, Any], float] = math.p
 def _divmod(a: Any, b: Any, plain: Callable[[Any, Any], Any] = divmod) -> Any:
     is_dynamic = isinstance(a, torch.SymInt) or isinstance(b, torch.SymInt)
     return (a // b, a % b) if is_dynamic else plain(a, b)
+
+
+def _in_written_order(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """SymPy would regroup `n * 0.29 * 100` as `n * (0.29 * 100)`, which rounds differently."""
+
+    def grouped(x: Any) -> Any:
+        if not isinstance(x, SymNode) or x.pytype is not float:
+            return x
+        if not (x.expr.is_Add or x.expr.is_Mul):
+            return x
+        return SymNode(size_functions.Identity(x.expr), x.shape_env, float, x.hint)
+
+    # The proxy mode notes the call, and then repeats it with the mode turned off.
+    return lambda a, b: method(a, b) if get_proxy_mode() else method(grouped(a), grouped(b))
 
 
 # Python's own would branch on dynamic sizes and on the values of tensors.
@@ -172,6 +189,8 @@ class Steering(torch.overrides.TorchFunctionMode):
         yield redirected(builtins, "max", _MAX)
         yield redirected(builtins, "min", _MIN)
         yield redirected(builtins, "divmod", _divmod)
+        for name in ("add", "sub", "mul"):
+            yield replaced(SymNode, name, _in_written_order(getattr(SymNode, name)))
         for name, member in _WITHOUT_INNER_TENSOR.items():
             yield replaced(FunctionalTensor, name, member)
         yield replaced(Tensor, "set_", _set)

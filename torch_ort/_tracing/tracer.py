@@ -30,7 +30,7 @@ from torch_ort._private import (
 )
 from torch_ort._support.thread_patches import replaced
 from torch_ort._tracing.assumptions import assumptions_of, in_words
-from torch_ort._tracing.conversions import symbolic_conversions
+from torch_ort._tracing.conversions import passing_for_numbers, symbolic_conversions
 from torch_ort._tracing.decisions import Case, Decisions
 from torch_ort._tracing.expansions import expansions
 from torch_ort._tracing.small_sizes import Branches, unless
@@ -217,6 +217,8 @@ class Tracer:
         first = attempt = self._attempt()
         patched: set[int] = set()
         while (found := attempt.steering.decisions.converting).keys() - patched:
+            if not patched:
+                patches.enter_context(passing_for_numbers())
             for key in found.keys() - patched:
                 patches.enter_context(symbolic_conversions(found[key]))
                 patched.add(key)
