@@ -272,6 +272,8 @@ SPARSE_WINDOWS = {"strides": [5], "auto_pad": "SAME_UPPER"}
         ("AveragePool", 19, lambda: [randn(1, 2, 1)], {"dilations": [2], **MISSING_WINDOW}),
         ("ArgMax", 21, lambda: [randn(0, 0)], {}),
         ("SpaceToDepth", 21, lambda: [randn(0, 4, 6, 2)], {"blocksize": 2}),
+        ("GatherND", 21, lambda: [randn(0, 7, 0), tensor([0])], {}),
+        ("Reshape", 21, lambda: [randn(3, 2, 0), tensor([0, 2, -1])], {"allowzero": 1}),
         ("Celu", 21, lambda: [randn(())], {}),
         ("Compress", 21, lambda: [randn(2), tensor([False, True, True])], {}),
         ("Conv", 21, lambda: [randn(1, 1, 5), randn(1, 1, 1)], SPARSE_WINDOWS),

@@ -49,6 +49,9 @@ def gather_points(x: Tensor, index: Tensor, *, batch_dims: int = 0) -> Tensor:
         points, rest = index.shape[batch_dims:-1], x.shape[batch_dims:]
         alone = x.reshape(*x.shape[:batch_dims], *[1] * len(points), *rest)
         return alone.expand(*x.shape[:batch_dims], *points, *rest)
+    rest = x.shape[batch_dims + index.size(-1) :]
+    if any(type(size) is int and size == 0 for size in rest):  # so no index is read
+        return x.new_zeros(*index.shape[:-1], *rest)
     batches = [
         along(torch.arange(x.size(axis), device=x.device), axis, index.dim() - 1)
         for axis in range(batch_dims)

@@ -104,6 +104,10 @@ def reshape(x: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
         shape = [
             x.size(i) if type(size) is int and size == 0 else size for i, size in enumerate(shape)
         ]
+    elif all(type(size) is int for size in (*shape, *x.shape)) and {0, -1} <= {*shape}:
+        # ONNX forbids this, and ONNX Runtime infers the size from the axes that are not empty.
+        rest = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
+        shape = [rest if size == -1 else size for size in shape]
     if type(count := x.numel()) is int:  # PyTorch's product of the sizes could overflow
         limits.require_shape(shape, max(count, limits.ELEMENTS))
     return x.reshape(shape)
