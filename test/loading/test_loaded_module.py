@@ -2,6 +2,7 @@
 
 import copy
 import io
+from pathlib import Path
 from urllib.parse import unquote
 
 import onnx
@@ -148,6 +149,19 @@ def test_a_copy_has_weights_of_its_own():
     module.get_parameter(ESCAPED).data.zero_()
     for twin in twins:
         assert_close(to_cpu(twin.to(ORT)(x.to(ORT))), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_module_that_the_first_release_pickled_opens():
+    """It was trained for a step, and saved with its optimizer, an input and the answer."""
+    saved = torch.load(Path(__file__).parents[1] / "data/loaded_module.pt", weights_only=False)
+    module, x = saved["module"], saved["x"]
+    assert_close(module.state_dict(), saved["state"], rtol=0, atol=0)
+    assert_close(module(x), saved["y"])
+    assert not module.training and not module.b.requires_grad and module.labels == ["no", "yes"]
+    module(x).sum().backward()
+    saved["optimizer"].step()
+    assert not torch.equal(module.dense.weight, saved["state"]["dense.weight"])
+    assert_close(to_cpu(copy.deepcopy(module).to(ORT)(x.to(ORT))), module(x))
 
 
 @pytest.mark.parametrize("compiles", [False, True])

@@ -5,7 +5,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from torch_ort._onnx import arguments, gradients, heads, known, tree, weight_only, weights
+from torch_ort._onnx import arguments, gradients, heads, known, pickles, tree, weight_only, weights
 from torch_ort._onnx.graph import Graph
 from torch_ort._onnx.holders import Holder, refuse
 from torch_ort._onnx.interpreter import Interpreter
@@ -67,6 +67,14 @@ class OnnxModule(Holder):
         self._tree = tree.plant(self, state, heads.linear_layers(graph), reserved)
         self._program = Program(interpreter, small, self._tree.names, list(self._constants))
         self._moved_constants = self._read = [self._constants[x] for x in self._program.fixed]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if pickles.is_from_before_trees(state):
+            old_weights = pickles.weights_of(state)
+            vars(self).clear()
+            OnnxModule.__init__(self, pickles.file_of(state, old_weights))
+            pickles.carry_over(state, old_weights, self)
 
     def forward(self, /, *inputs: Any, **named_inputs: Any) -> Any:
         given = arguments.bind(self._expected, inputs, named_inputs)

@@ -28,7 +28,7 @@ class Program(Opaque):
         interpreter: Interpreter,
         constants: Mapping[str, Known],
         weights: Sequence[str],
-        fixed: Sequence[str],
+        fixed: Sequence[str] = (),
     ) -> None:
         self.interpreter, self.constants, self.weights = interpreter, constants, weights
         graph = weight_only.fuse(interpreter.graph, set(fixed))

@@ -99,6 +99,11 @@ class Tree:
             holders.append(holder)
         return holders
 
+    def places(self, root: Holder) -> list[tuple[Holder, str, str]]:
+        """Each weight's module, its name in that, and its name in the file."""
+        holders = self.holders(root)
+        return [(holders[i], *names) for i, leaves in self._leaves for names in leaves]
+
     def weights(self, holders: list[Holder]) -> dict[str, Tensor]:
         """By their names in the file, in the order of `names`. The root's hooks must have run."""
         found: dict[str, Any] = {}
