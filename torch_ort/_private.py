@@ -347,6 +347,30 @@ def pooled_sizes_from(formula: Callable[..., Any]) -> Any:
     return redirected(torch._meta_registrations, "pooling_output_shape_pad_lr", formula)
 
 
+_RESHAPE_BY_STEPS = torch._refs._reshape_view_helper_core_alg
+
+
+def _is_quotient(size: Any) -> bool:
+    from torch.utils._sympy.functions import FloorDiv
+
+    return isinstance(size, torch.SymInt) and bool(size.node.expr.has(FloorDiv))
+
+
+def reshaping_to_given_sizes() -> Any:
+    """A fake reshape splits and merges axes as the example's sizes allow, and has sizes that hold
+    only then: [n, 4] as [2, n, 2] ends in `4 * (n // 2) // n`. This puts the given ones back."""
+
+    def reshape(x: Tensor, shape: Any, allow_copy: bool) -> Tensor:
+        if torch._prims_common.is_contiguous_or_false(x):
+            return x.as_strided(shape, torch._prims_common.make_contiguous_strides_for(shape))
+        y: Tensor = _RESHAPE_BY_STEPS(x, shape, allow_copy)
+        sizes: Any = zip(y.shape, shape, strict=True)
+        is_split = any(_is_quotient(n) and str(n) != str(given) for n, given in sizes)
+        return y.as_strided(shape, y.stride()) if is_split else y
+
+    return redirected(torch._refs, _RESHAPE_BY_STEPS.__name__, reshape)
+
+
 def unchecked_distributions() -> Any:
     return replaced(torch.distributions.Distribution, "_validate_args", False)
 
@@ -421,7 +445,7 @@ def is_choosing_strides(shapes: Any, frame: FrameType | None) -> bool:
         frame = frame.f_back
     layouts = (
         torch._refs._reshape_view_helper,
-        torch._refs._reshape_view_helper_core_alg,
+        _RESHAPE_BY_STEPS,
         torch._meta_registrations._exec_fft,
     )
     return frame is not None and (

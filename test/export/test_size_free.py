@@ -24,6 +24,18 @@ def rows(*counts, columns=4):
     return [(torch.randn(n, columns),) for n in counts]
 
 
+@pytest.mark.parametrize(
+    "shape", [(1, 2, -1, 2), (2, -1), (4, -1), (2, 2, -1), (-1, 2), (2, -1, 1)]
+)
+@pytest.mark.parametrize("example", [8, 5])
+def test_a_reshape_does_not_need_the_divisors_of_the_example(path, shape, example):
+    def function(x):
+        y = x.view(shape)
+        return y.transpose(0, -1).flatten(1).sum(0), x.t().reshape(shape) * y.size(-1)
+
+    assert_exported_like_eager(path, function, rows(example, 7, 4, 1), ROWS)
+
+
 @pytest.mark.parametrize("columns", [3, 16])
 @pytest.mark.parametrize("counts", [(5, 40, 1), (40, 5)])
 def test_cdist_on_both_sides_of_25_rows(path, columns, counts):

@@ -263,6 +263,8 @@ def test_what_export_sets_while_it_traces():
         assert torch.tensor([rows]).shape == (1,) and not rows.node.expr.is_number
     with fake_mode, p.pooled_sizes_from(lambda *_: 7):
         assert F.avg_pool2d(torch.empty(1, rows, rows), 2).shape == (1, 7, 7)
+    with fake_mode, p.reshaping_to_given_sizes():
+        assert str(torch.empty(rows, 4).view(2, rows, 2).size(2)) == "2"
 
 
 def test_a_release_with_one_flag_for_all_threads_is_told_per_thread(monkeypatch):

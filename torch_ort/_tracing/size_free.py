@@ -4,6 +4,7 @@ Those read a size as a plain number, or switch algorithms at some size. A formul
 call that has a dynamic size, and returns NotImplemented for one that it leaves to PyTorch.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -14,13 +15,18 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torch_ort._private import tree_leaves
+from torch_ort._private import tree_leaves, without_dispatch_modes
 
 _FEW_COORDINATES = 8
 
 
 def _is_dynamic(*sizes: Any) -> bool:
     return any(isinstance(size, torch.SymInt) for size in sizes)
+
+
+def _hints(sizes: Sequence[Any]) -> list[Any]:
+    """The example's sizes, with None for one that depends on values."""
+    return [n.node.hint if isinstance(n, torch.SymInt) else n for n in sizes]
 
 
 def _positions(count: Any) -> Tensor:
@@ -137,7 +143,7 @@ def _multi_dot(tensors: Sequence[Tensor]) -> Any:
         return NotImplemented
     inner = [x.size(0) for x in tensors[1:]]
     sizes = [math.prod(tensors[0].shape[:-1]), *inner, math.prod(tensors[-1].shape[1:])]
-    hints = [(n.node.hint or 1) if isinstance(n, torch.SymInt) else n for n in sizes]
+    hints = [n or 1 for n in _hints(sizes)]
 
     @functools.cache
     def cheapest(start: int, end: int) -> tuple[int, int]:
@@ -153,6 +159,18 @@ def _multi_dot(tensors: Sequence[Tensor]) -> Any:
         return tensors[start] if split == start else product(start, split) @ product(split, end)
 
     return product(0, len(tensors))
+
+
+def _reshape(input: Tensor, *given: Any, **named: Any) -> Any:
+    """PyTorch compares sizes to find out whether it must copy. This asks only of the example's."""
+    shape = tree_leaves((given, named))
+    sizes, strides, wanted = map(_hints, (input.shape, input.stride(), shape))
+    if not all(isinstance(n, int) for n in (*sizes, *strides, *wanted)):
+        return NotImplemented
+    with without_dispatch_modes(), contextlib.suppress(RuntimeError, ValueError):
+        torch.empty_strided(sizes, strides, device="meta").view(wanted)
+        return NotImplemented
+    return input.clone(memory_format=torch.contiguous_format).view(shape)
 
 
 def _kron(input: Tensor, other: Tensor) -> Tensor:
@@ -250,6 +268,7 @@ _FORMULAS: dict[Any, Callable[..., Any]] = {
     torch.cdist: _cdist,
     torch.linalg.multi_dot: _multi_dot,
     **dict.fromkeys((torch.kron, Tensor.kron), _kron),
+    **dict.fromkeys((torch.reshape, Tensor.reshape), _reshape),
     torch.vander: _vander,
     **dict.fromkeys((torch.take_along_dim, Tensor.take_along_dim), _take_along_dim),
     F.adaptive_avg_pool1d: _adaptive_avg_pool1d,

@@ -23,6 +23,7 @@ from torch_ort._private import (
     SymbolicArguments,
     is_functionalizing,
     pooled_sizes_from,
+    reshaping_to_given_sizes,
     size_functions,
     symbolic_extreme,
     tensor_from_pieces,
@@ -184,6 +185,7 @@ class Steering(torch.overrides.TorchFunctionMode):
     def _patches(self) -> Iterator[contextlib.AbstractContextManager[Any]]:
         """None of them is seen by another thread."""
         yield pooled_sizes_from(_pooled_size)
+        yield reshaping_to_given_sizes()
         yield replaced(math, "sqrt", _root)
         yield replaced(math, "pow", _power)
         yield redirected(builtins, "max", _MAX)
