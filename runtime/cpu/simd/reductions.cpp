@@ -14,7 +14,8 @@ using graph::Op;
 
 constexpr int64_t kVectorsAtOnce = 4;
 constexpr int64_t kMostNarrowTerms = 64;  // in one lane, down the rows
-constexpr int64_t kPrefetchBytes = 2048;
+// Each was the fastest on an AMD EPYC with vectors of that width.
+constexpr int64_t kPrefetchBytes = kVectorBytes == 64 ? 2048 : 512;
 
 template <class T>
 using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
