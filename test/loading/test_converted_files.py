@@ -196,8 +196,8 @@ def test_float16_runs_in_float32_on_the_cpu_and_converts_its_weights_once():
     with torch.profiler.profile(record_shapes=True) as profile:
         y = module(x)
     types = collections.defaultdict(list)
-    for event in profile.events():
-        types[event.name].append(event.input_dtypes[:1])
+    for event in profile.profiler.kineto_results.events():
+        types[event.name()].append(event.dtypes()[:1])
     assert types["aten::convolution"] == types["aten::addmm"] == [["float"]]
     assert len(types["aten::_to_copy"]) == 2  # the input and the output
     assert {y.dtype, *(x.dtype for x in module.parameters())} == {torch.float16}

@@ -13,6 +13,7 @@ import torch
 from onnx import helper
 
 from torch_ort._fx.symbols import Encoded, NotLowerable, Symbols
+from torch_ort._private import size_functions
 
 # The ops that take their operands in the type of their result.
 _ARITHMETIC = {
@@ -84,7 +85,9 @@ class ModelSizes(Symbols):
             return super().encode_expression(expression)
         except NotLowerable:
             vector = self._compute(expression, torch.int64)
-        example = expression.xreplace(self._examples)
+        # PyTorch 2.11 does not evaluate through the Identity that keeps floats in their order.
+        plain = expression.replace(size_functions.Identity, lambda x: x)
+        example = plain.xreplace(self._examples)
         unknown = dict.fromkeys(example.free_symbols, sympy.Integer(_UNKNOWN))
         self._indices[expression] = self._lowering.add_symbol(int(example.xreplace(unknown)))
         self._lowering.bind(self._indices[expression], vector, None)

@@ -22,6 +22,11 @@ def _transform(x: Tensor, length: int | None, axis: int, inverse: int, onesided:
     require(is_real or inverse or not onesided, "one side of a complex signal")
     signal = wide[..., 0] if is_real else torch.complex(wide[..., 0], wide[..., 1])
     limits.require_shape([*signal.movedim(axis, 0).shape[1:], length or signal.size(axis)])
+    if 0 in signal.movedim(axis, 0).shape[1:]:  # which PyTorch 2.11's transforms refuse
+        one = x.new_zeros(signal.size(axis), x.size(-1))
+        sizes = [*signal.shape]
+        sizes[axis], parts = _transform(one, length, 0, inverse, onesided).shape
+        return x.new_zeros(*sizes, parts)
     if inverse and onesided:
         return torch.fft.irfft(signal, length, axis)[..., None].to(x.dtype)  # type: ignore[no-any-return]
     function = torch.fft.ifft if inverse else torch.fft.rfft if onesided else torch.fft.fft
