@@ -163,11 +163,7 @@ class Graph:
 
     @functools.cached_property
     def wide_constants(self) -> dict[str, Known]:
-        """With float32 in place of float16."""
-        return {
-            name: x.astype(np.float32) if x.dtype == np.float16 else x
-            for name, x in self.constants.items()
-        }
+        return {name: known.without_float16(x) for name, x in self.constants.items()}
 
     def with_nodes(self, nodes: list[Node]) -> "Graph":
         graph = copy.copy(self)

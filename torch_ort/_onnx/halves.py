@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from onnx import TensorProto
 from torch import Tensor, nn
@@ -34,14 +33,6 @@ def are_slow(arguments: Sequence[Any], device: torch.device) -> bool:
         return False
     has_halves = any(getattr(x, "dtype", None) is torch.float16 for x in arguments)
     return has_halves and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-
-
-def widened(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        return value.float() if value.dtype == torch.float16 else value
-    if isinstance(value, np.ndarray):
-        return value.astype(np.float32) if value.dtype == np.float16 else value
-    return list(map(widened, value)) if isinstance(value, list) else value
 
 
 class _Widened(torch.autograd.Function):

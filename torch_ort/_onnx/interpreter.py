@@ -11,7 +11,7 @@ import torch
 from onnx import helper
 from torch import Tensor
 
-from torch_ort._onnx import dtypes, folding, gradients, halves, known, ops, schemas  # noqa: F401
+from torch_ort._onnx import dtypes, folding, gradients, known, ops, schemas  # noqa: F401
 from torch_ort._onnx.graph import Graph, Node, Scope
 from torch_ort._onnx.known import Value
 from torch_ort._onnx.model import Model
@@ -93,7 +93,7 @@ class Interpreter:
             except FAULTS as error:
                 raise blamed(error, node.description) from error
             if frame.widens and node.names_a_type:
-                results = list(map(halves.widened, results))
+                results = list(map(known.without_float16, results))
             values.update(zip(node.outputs, results, strict=False))
             values[""] = None
             for name in last_reads:

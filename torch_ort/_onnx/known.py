@@ -43,6 +43,15 @@ def from_constant(tensor: Tensor) -> Tensor | Known:
     return tensor.numpy() if are_bytes and (tensor == tensor[:1]).all() else from_tensor(tensor)
 
 
+def without_float16(value: Any) -> Any:
+    """With float32 in its place, in a tensor, an array or a sequence."""
+    if isinstance(value, Tensor):
+        return value.float() if value.dtype == torch.float16 else value
+    if isinstance(value, np.ndarray):
+        return value.astype(np.float32) if value.dtype == np.float16 else value
+    return list(map(without_float16, value)) if isinstance(value, list) else value
+
+
 @functools.lru_cache(4096)
 def _from_numbers(sizes: tuple[int, ...], shape: tuple[int, ...]) -> Known:
     """Equal sizes get the same array, by which `folding.recall` knows them."""

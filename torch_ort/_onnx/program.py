@@ -37,7 +37,7 @@ class Program(Opaque):
         self.fixed = [name for name in fixed if name in read]
         self.names = [*weights, *self.fixed]
         self._may_widen = halves.may_widen(graph)
-        self._wide_constants = {name: halves.widened(x) for name, x in constants.items()}
+        self._wide_constants = {name: known.without_float16(x) for name, x in constants.items()}
         self._replayer = Replayer(self._run, "an ONNX model", is_unasked=True)
         self.key = uuid.uuid4().hex
         PROGRAMS[self.key] = self
@@ -61,7 +61,7 @@ class Program(Opaque):
         if widens:
             count = len(self.names)
             wide_weights = map(halves.widened_weight, arguments[:count])
-            arguments = [*wide_weights, *map(halves.widened, arguments[count:])]
+            arguments = [*wide_weights, *map(known.without_float16, arguments[count:])]
         given: dict[str, Value] = dict(self._wide_constants if widens else self.constants)
         given.update(zip([*self.names, *self.interpreter.model.inputs], arguments, strict=True))
         outputs, updates = self.interpreter.run(given, device, training, guarded, widens)
